@@ -1,0 +1,46 @@
+"""R's multilevel and epidemiological models, native in Python, audited against R."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from pyport._version import __version__ as __version__
+from pyport.errors import ConvergenceWarning as ConvergenceWarning
+from pyport.errors import DataError as DataError
+from pyport.errors import DataWarning as DataWarning
+from pyport.errors import FormulaError as FormulaError
+from pyport.errors import LimitError as LimitError
+from pyport.errors import ModelError as ModelError
+from pyport.errors import PyportError as PyportError
+from pyport.errors import PyportWarning as PyportWarning
+from pyport.errors import RankWarning as RankWarning
+from pyport.errors import RecordingError as RecordingError
+from pyport.errors import RError as RError
+from pyport.errors import RNotFoundError as RNotFoundError
+from pyport.errors import SingularFitWarning as SingularFitWarning
+
+if TYPE_CHECKING:
+    from pyport.data.examples import dataset as dataset
+    from pyport.data.files import read as read
+    from pyport.mixed.lmer import lmer as lmer
+    from pyport.parity.audit import audit as audit
+    from pyport.results.fit import Fit as Fit
+
+# Loaded on first use, so that a program pays only for the models it fits.
+_HOMES = {
+    "Fit": "results.fit",
+    "audit": "parity.audit",
+    "dataset": "data.examples",
+    "lmer": "mixed.lmer",
+    "read": "data.files",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'pyport' has no attribute {name!r}")
+    globals()[name] = getattr(import_module(f"pyport.{_HOMES[name]}"), name)
+    return globals()[name]
+
+
+def __dir__() -> list[str]:
+    return sorted({*globals(), *_HOMES})

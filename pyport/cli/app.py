@@ -1,0 +1,158 @@
+"""Commands and their options. Heavy imports wait until a command needs them, so that `--help` is quick."""
+
+import inspect
+import json
+from enum import StrEnum
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+import pyport
+from pyport.errors import ModelError
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+app = typer.Typer(
+    help="R's multilevel and epidemiological models, native in Python, audited against R.",
+    no_args_is_help=True,
+    add_completion=False,
+    rich_markup_mode=None,
+    pretty_exceptions_enable=False,
+)
+r_app = typer.Typer(help="Manage the R that audits run.", no_args_is_help=True, rich_markup_mode=None)
+app.add_typer(r_app, name="r")
+
+
+class Model(StrEnum):
+    lmer = "lmer"
+
+
+class Format(StrEnum):
+    text = "text"
+    json = "json"
+
+
+def _print_records(table: "pd.DataFrame") -> None:
+    finite = table.replace([float("inf"), -float("inf")], float("nan"))  # JSON has neither.
+    print(json.dumps(finite.astype(object).where(finite.notna(), None).to_dict("records"), indent=1))
+
+
+def _read_contrasts(pairs: list[str]) -> dict[str, str]:
+    if malformed := [pair for pair in pairs if "=" not in pair]:
+        raise ModelError(f"--contrast {malformed[0]!r} must be FACTOR=CONTRAST, such as dose=sum.")
+    return dict(pair.rsplit("=", 1) for pair in pairs)
+
+
+def _fit(
+    model: Annotated[Model, typer.Argument(help="The kind of model.")],
+    formula: Annotated[str, typer.Argument(help="An R formula, such as 'y ~ x + (1 | g)'.")],
+    file: Annotated[str, typer.Argument(help="A delimited text file, or an example: sleepstudy or cbpp.")],
+    reml: Annotated[
+        bool | None, typer.Option("--reml/--ml", help="lmer: the likelihood to maximise.")
+    ] = None,
+    weights: Annotated[str | None, typer.Option(help="A column or R expression. Not survey weights.")] = None,
+    offset: Annotated[str | None, typer.Option(help="A column or R expression.")] = None,
+    subset: Annotated[str | None, typer.Option(help="An R condition, such as 'age > 18'.")] = None,
+    contrast: Annotated[
+        list[str] | None, typer.Option(help="FACTOR=sum, helmert, poly or SAS. Repeatable.")
+    ] = None,
+    encoding: Annotated[str, typer.Option(help="Of the file.")] = "utf-8",
+) -> "pyport.Fit":
+    from pyport.data.examples import EXAMPLES
+
+    fitter = getattr(pyport, model)
+    options = {"reml": reml, "weights": weights, "offset": offset, "subset": subset}
+    given = {name: value for name, value in options.items() if value is not None}
+    if foreign := [name for name in given if name not in inspect.signature(fitter).parameters]:
+        raise ModelError(f"{model} has no option --{foreign[0]}.")
+    data = pyport.dataset(file) if file in EXAMPLES else pyport.read(file, encoding=encoding)
+    return fitter(formula, data, contrasts=_read_contrasts(contrast or []), **given)
+
+
+def _model_command(command: Any) -> None:
+    """Register a command that takes a fit, giving it the arguments that make one."""
+    model_parameters = inspect.signature(_fit).parameters
+    own_parameters = list(inspect.signature(command).parameters.values())[1:]
+
+    def run(**arguments: Any) -> None:
+        command(_fit(**{name: arguments.pop(name) for name in model_parameters}), **arguments)
+
+    run.__signature__ = inspect.Signature([*model_parameters.values(), *own_parameters])  # type: ignore[attr-defined]
+    app.command(command.__name__, help=command.__doc__)(run)
+
+
+_FormatOption = Annotated[Format, typer.Option(help="A readable table, or a JSON list of records.")]
+
+
+@_model_command
+def fit(fitted: "pyport.Fit", format: _FormatOption = Format.text) -> None:
+    """Fit a model and print its summary."""
+    if format == Format.json:
+        _print_records(fitted.tidy())
+    else:
+        print(fitted.summary())
+
+
+@_model_command
+def audit(
+    fitted: "pyport.Fit",
+    format: _FormatOption = Format.text,
+    recording: Annotated[
+        Path | None, typer.Option(help="Compare with this file of R's answers instead.")
+    ] = None,
+    record: Annotated[
+        bool, typer.Option("--record", help="Run R and save its answers as --recording.")
+    ] = False,
+    timeout: Annotated[float, typer.Option(min=0, help="Seconds after which R is stopped.")] = 1800,
+) -> None:
+    """Fit a model, refit it in R and compare. The exit status is 1 if anything differs."""
+    report = pyport.audit(fitted, recording=recording, record=record, timeout=timeout)
+    if format == Format.json:
+        _print_records(report.table())
+    else:
+        print(report)
+    raise typer.Exit(0 if report.passed else 1)
+
+
+@r_app.command()
+def install(
+    channel: Annotated[
+        str, typer.Option(help="conda-forge, or the address of a mirror of it.")
+    ] = "conda-forge",
+    force: Annotated[bool, typer.Option("--force", help="Replace an existing installation.")] = False,
+) -> None:
+    """Install a pinned R, its packages and rpy2 into your cache folder."""
+    from pyport.parity import installation
+
+    print(f"Setting up R in {installation.managed_installation().prefix}", flush=True)
+    installation.install(channel, force)
+    status()
+
+
+@r_app.command()
+def status() -> None:
+    """Start the R that audits would use, and print its versions."""
+    from pyport.parity.installation import OWN_PYTHON, find_installation
+    from pyport.parity.session import r_versions
+
+    found = find_installation()
+    versions = r_versions()
+    print(f"R is ready: {found.prefix or f'{found.python}, from {OWN_PYTHON}'}")
+    print(", ".join(f"{name} {version}" for name, version in versions.items()))
+
+
+def _show_version(asked: bool) -> None:
+    if asked:
+        print(f"pyport {pyport.__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_show_version, help="Print the version.")
+    ] = False,
+) -> None:
+    pass

@@ -1,0 +1,26 @@
+"""A few tiny published data sets."""
+
+from pathlib import Path
+
+import pandas as pd
+
+from pyport.errors import DataError, suggest
+
+# The columns of each that are factors.
+EXAMPLES = {"sleepstudy": ("Subject",), "cbpp": ("herd", "period")}
+
+
+def dataset(name: str) -> pd.DataFrame:
+    """Return a new copy of an example data set.
+
+    `sleepstudy`: reaction times under sleep restriction. Belenky et al. (2003), Journal of Sleep Research 12, 1-12.
+
+    `cbpp`: contagious bovine pleuropneumonia in Ethiopian herds. Lesnoff et al. (2004), Preventive Veterinary
+    Medicine 64, 27-40.
+    """
+    if name not in EXAMPLES:
+        raise DataError(f"There is no example data set {name!r}. {suggest(str(name), EXAMPLES)}")
+    frame = pd.read_csv(Path(__file__).with_name(f"{name}.csv"))
+    return frame.assign(
+        **{column: frame[column].astype("category").cat.rename_categories(str) for column in EXAMPLES[name]}
+    )

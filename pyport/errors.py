@@ -1,0 +1,84 @@
+"""Everything pyport raises or warns of."""
+
+import difflib
+import sys
+import warnings
+from collections.abc import Iterable
+from types import FrameType
+
+
+class PyportError(Exception):
+    """Base class of all pyport errors."""
+
+
+class FormulaError(PyportError, ValueError):
+    """A formula cannot be read, or names something that does not exist."""
+
+
+class DataError(PyportError, ValueError):
+    """The data cannot be used as given."""
+
+
+class ModelError(PyportError, ValueError):
+    """The model cannot be estimated, or an option makes no sense for it."""
+
+
+class LimitError(PyportError, ValueError):
+    """The input is past one of the documented limits."""
+
+
+class RError(PyportError):
+    """R failed, crashed or ran out of time."""
+
+
+class RNotFoundError(RError):
+    """There is no R to run."""
+
+
+class RecordingError(PyportError):
+    """A recording of R's answers is missing, damaged or belongs to another fit."""
+
+
+class PyportWarning(UserWarning):
+    """Base class of all pyport warnings."""
+
+
+class ConvergenceWarning(PyportWarning):
+    """The optimiser did not reach a verified optimum."""
+
+
+class SingularFitWarning(PyportWarning):
+    """The optimum lies on the boundary of the parameter space."""
+
+
+class RankWarning(PyportWarning):
+    """Columns of the model matrix were dropped because earlier columns determine them."""
+
+
+class DataWarning(PyportWarning):
+    """The data were usable, but probably not in the way intended."""
+
+
+def warn(message: str, category: type[PyportWarning]) -> None:
+    """Warn, pointing at the first caller outside pyport."""
+    level = 1
+    frame: FrameType | None = sys._getframe()
+    while frame and frame.f_globals.get("__name__", "").partition(".")[0] == "pyport":
+        frame, level = frame.f_back, level + 1
+    warnings.warn(message, category, stacklevel=level)
+
+
+def suggest(name: str, known: Iterable[str]) -> str:
+    """Return a sentence proposing the nearest known name, or listing the first few."""
+    by_lower = {option.lower(): option for option in known}
+    nearest = difflib.get_close_matches(name.lower(), by_lower, n=1)
+    if nearest:
+        return f"Did you mean {by_lower[nearest[0]]!r}?"
+    shown = ", ".join(map(repr, list(by_lower.values())[:12]))
+    return f"Available: {shown or 'none'}{', ...' if len(by_lower) > 12 else ''}."
+
+
+def require_choice(option: str, value: object, choices: Iterable[str]) -> None:
+    """Raise unless `value` is one of the choices of the named option."""
+    if not isinstance(value, str) or value not in choices:
+        raise ModelError(f"{option}={value!r} is not valid. Use one of {', '.join(map(repr, choices))}.")

@@ -1,0 +1,222 @@
+"""From a specification to the arrays that solvers take, with R's names and R's choice of rows."""
+
+from dataclasses import dataclass
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from pyport.errors import DataError, ModelError, suggest
+from pyport.formula.coding import Coding, frame_name, learn_coding
+from pyport.formula.evaluation import Evaluator, Memory
+from pyport.formula.grouping import Grouping
+from pyport.formula.model_formula import RandomTerm
+from pyport.formula.specification import Specification, predictor_variables
+from pyport.formula.syntax import Node
+from pyport.formula.values import Factor, Numeric, Value
+from pyport.numerics.arrays import Floats, Ints, Mask
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class RandomDesign:
+    term: RandomTerm
+    coding: Coding
+    matrix: Floats  # (rows, effects)
+    grouping: Grouping
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Design:
+    specification: Specification
+    memory: Memory
+    rows: Ints | None  # Positions in the caller's data; None when all rows are used.
+    missing_rows: Ints  # Positions dropped for missing values.
+    zero_weight_rows: Ints
+    variables: dict[str, Value]  # The model frame: each expression on the rows used, by its text.
+    weights: Floats | None
+    offset: Floats | None
+    coding: Coding
+    matrix: Floats  # (rows, columns), aliased columns included.
+    random: tuple[RandomDesign, ...]  # In lme4's order.
+
+    def __len__(self) -> int:
+        return len(self.matrix)
+
+    @property
+    def response(self) -> Value:
+        return self.variables[self.specification.formula.response.text]
+
+    @property
+    def positions(self) -> Ints:
+        return np.arange(len(self)) if self.rows is None else self.rows
+
+    @property
+    def index(self) -> pd.Index:
+        """The caller's labels of the rows used."""
+        index = self.specification.table.index
+        return index if self.rows is None else index[self.rows]
+
+    @property
+    def groupings(self) -> dict[str, Grouping]:
+        return {random.grouping.name: random.grouping for random in self.random}
+
+    def by_row(self, values: Floats, **naming: Any) -> Any:
+        """Label a vector or matrix with the caller's rows; `na_action="exclude"` restores the dropped ones."""
+        index = self.index
+        if self.specification.na_action == "exclude" and self.rows is not None:
+            shown = np.union1d(self.rows, np.concatenate([self.missing_rows, self.zero_weight_rows]))
+            padded = np.full((len(shown), *values.shape[1:]), np.nan)
+            padded[np.searchsorted(shown, self.rows)] = values
+            values, index = padded, self.specification.table.index[shown]
+        return (pd.Series if values.ndim == 1 else pd.DataFrame)(values, index=index, copy=True, **naming)
+
+    def numeric_response(self) -> Floats:
+        return numeric_vector(self.response, f"The response {self.specification.formula.response.text}")
+
+
+def numeric_vector(value: Value, description: str) -> Floats:
+    if isinstance(value, Factor):
+        example = next((label for label in value.levels if not _is_number(label)), None)
+        found = f"holds text such as {example!r}" if example else "is stored as text or a factor"
+        raise DataError(f"{description} must be numeric, but {found}. Convert it to numbers.")
+    if value.values.size != len(value):
+        raise DataError(f"{description} must be a single column, but has {value.values.shape[1]}.")
+    return value.floats.reshape(len(value))
+
+
+def _is_number(text: str) -> bool:
+    return bool(pd.notna(pd.to_numeric(text, errors="coerce")))
+
+
+def total_offset(nodes: list[Node], variables: dict[str, Value]) -> Floats | None:
+    parts = [numeric_vector(variables[node.text], f"The offset {node.text}") for node in nodes]
+    return np.sum(parts, axis=0) if parts else None
+
+
+def _subset(evaluator: Evaluator, node: Node) -> Mask:
+    value = evaluator.column(node)
+    if not isinstance(value, Numeric) or value.kind != "logical":
+        raise DataError("subset= must be true or false for each row, such as 'age > 18' or a boolean array.")
+    return numeric_vector(value, "subset=") == 1
+
+
+def non_finite(variables: dict[str, Value]) -> dict[str, Value]:
+    """Return the variables that have a missing or infinite value."""
+
+    def is_clean(value: Value) -> bool:
+        if isinstance(value, Factor):
+            return bool(value.codes.min(initial=0) >= 0)
+        return value.values.dtype == np.int64 or bool(np.isfinite(value.values).all())
+
+    return {text: value for text, value in variables.items() if not is_clean(value)}
+
+
+def refuse_infinite(variables: dict[str, Value], used: Mask, index: pd.Index) -> None:
+    for text, value in variables.items():
+        if isinstance(value, Numeric):
+            infinite = np.isinf(value.values).reshape(len(value), -1).any(axis=1) & used
+            if infinite.any():
+                raise DataError(
+                    f"{text} must be finite, but is infinite in {infinite.sum()} of {used.sum()} rows "
+                    f"(first: row {index[infinite.argmax()]}). Correct or remove those rows."
+                )
+
+
+def _choose_rows(
+    specification: Specification, evaluator: Evaluator, variables: dict[str, Value]
+) -> tuple[Ints | None, Ints, Ints]:
+    """Return the rows used, those with missing values and those with zero weight."""
+    options, index = specification.row_options, specification.table.index
+    suspects = non_finite(variables)
+    missing = zero_weight = np.empty(0, dtype=np.int64)
+    if not suspects and not options:
+        return None, missing, zero_weight
+    used = _subset(evaluator, options["subset"]) if "subset" in options else np.ones(len(index), dtype=bool)
+    if not used.any():
+        raise DataError("subset= leaves no rows.")
+    gaps = {text: gap for text, value in suspects.items() if (gap := value.missing() & used).any()}
+    if gaps:
+        missing = np.flatnonzero(np.logical_or.reduce(list(gaps.values())))
+        if specification.na_action == "fail" or len(missing) == used.sum():
+            worst = max(gaps, key=lambda text: gaps[text].sum())
+            rule = (
+                "na_action='fail' allows no missing values"
+                if len(missing) < used.sum()
+                else "No row is complete"
+            )
+            raise DataError(
+                f"{rule}: {worst} is missing in {gaps[worst].sum()} of {used.sum()} rows "
+                f"(first: row {index[gaps[worst].argmax()]}). Fill it in or leave it out of the model."
+            )
+        used[missing] = False
+    refuse_infinite(suspects, used, index)
+    if "weights" in options:
+        text = options["weights"].text
+        weights = numeric_vector(variables[text], f"The weight {text}")
+        if (negative := np.flatnonzero((weights < 0) & used)).size:
+            raise DataError(
+                f"The weight {text} must not be negative, but is {weights[negative[0]]:g} in row "
+                f"{index[negative[0]]}. Correct or remove such rows."
+            )
+        zero_weight = np.flatnonzero((weights == 0) & used)
+        used[zero_weight] = False
+        if not used.any():
+            raise DataError(f"The weight {text} is zero in every row.")
+    return None if used.all() else np.flatnonzero(used), missing, zero_weight
+
+
+def _random_designs(
+    terms: tuple[RandomTerm, ...], variables: dict[str, Value], rows: int
+) -> tuple[RandomDesign, ...]:
+    groupings: dict[str, Grouping] = {}
+    designs = []
+    for term in terms:
+        if term.group not in groupings:
+            parts = [variables[node.text] for node in term.group_variables]
+            groupings[term.group] = Grouping.of(term.group, parts)
+        designs.append(
+            RandomDesign(term, *learn_coding(term.effects, variables, rows, {}), groupings[term.group])
+        )
+    if any(first.grouping.count < second.grouping.count for first, second in pairwise(designs)):
+        designs = sorted(designs, key=lambda design: design.grouping.count)[::-1]  # lme4 reverses ties.
+    return tuple(designs)
+
+
+def _require_known_contrasts(specification: Specification, coding: Coding) -> None:
+    factors = [frame_name(node) for node in coding.terms.variables if node.text in coding.factors]
+    for name in specification.contrasts:
+        if name not in factors:
+            raise ModelError(
+                f"contrasts= names {name!r}, which is not a factor among the fixed effects. "
+                + suggest(str(name), factors)
+            )
+
+
+def build_design(specification: Specification) -> Design:
+    """Evaluate every expression on all rows, as R does, and only then drop rows and code the terms."""
+    formula, options = specification.formula, specification.row_options
+    evaluator = Evaluator(specification.table)
+    nodes = [formula.response, *predictor_variables(formula.fixed, formula.random)]
+    nodes += [node for option, node in options.items() if option != "subset"]
+    variables = {text: evaluator.column(node) for text, node in {node.text: node for node in nodes}.items()}
+    rows, missing, zero_weight = _choose_rows(specification, evaluator, variables)
+    if rows is not None:
+        variables = {text: value.take(rows) for text, value in variables.items()}
+    count = len(variables[formula.response.text])
+    coding, matrix = learn_coding(formula.fixed, variables, count, specification.contrasts)
+    _require_known_contrasts(specification, coding)
+    offsets = [*formula.fixed.offsets, *([options["offset"]] if "offset" in options else [])]
+    return Design(
+        specification,
+        evaluator.memory,
+        rows,
+        missing,
+        zero_weight,
+        variables,
+        numeric_vector(variables[options["weights"].text], "weights=") if "weights" in options else None,
+        total_offset(offsets, variables),
+        coding,
+        matrix,
+        _random_designs(formula.random, variables, count),
+    )

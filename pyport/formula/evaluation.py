@@ -1,0 +1,113 @@
+"""Evaluate expressions on a table by walking the syntax tree. Nothing is ever passed to `eval`."""
+
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+
+from pyport.errors import DataWarning, FormulaError, PyportError, suggest, warn
+from pyport.formula import basis_functions, factor_functions, math_functions  # noqa: F401 (they fill FUNCTIONS)
+from pyport.formula.arguments import FUNCTIONS, Learnt
+from pyport.formula.operators import apply_binary, apply_unary
+from pyport.formula.syntax import Call, Literal, Name, Node, Operation, Sum
+from pyport.formula.table import CONSTANTS, Table
+from pyport.formula.values import Factor, Numeric, Value, conformed, text_value
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Memory:
+    """What the fitted data taught each subexpression, by its text, for prediction to reuse."""
+
+    learnt: dict[str, Learnt] = field(default_factory=dict)
+    factors: dict[str, Factor] = field(default_factory=dict)  # Levels and kind, with no rows.
+
+
+class Evaluator:
+    """Evaluates on the fitted data, filling a new memory, or on new data with the fit's memory."""
+
+    def __init__(self, table: Table, memory: Memory | None = None) -> None:
+        self.table = table
+        self.fitting = memory is None
+        self.memory = memory or Memory()
+
+    def column(self, node: Node) -> Value:
+        """Return an expression's value, which must have one row per row of the table."""
+        if isinstance(node, Name):
+            value = self._value(node)
+        else:
+            with np.errstate(all="ignore"):
+                value = self._value(node)
+        if len(value) != len(self.table):
+            raise FormulaError(f"{node.text} gives {len(value)} values for {len(self.table)} rows.")
+        return value
+
+    def _value(self, node: Node) -> Value:
+        if isinstance(node, Literal):
+            if node.value is None:
+                raise FormulaError("NULL is not a value here.")
+            if isinstance(node.value, str):
+                return text_value([node.value])
+            return Numeric(np.array([node.value]), node.kind)
+        if isinstance(node, Name):
+            columns = self.table.columns
+            return self._on_fitted_levels(
+                node, columns[node.name] if node.name in columns else CONSTANTS[node.name]
+            )
+        if isinstance(node, Call) and node.function not in FUNCTIONS and node.function != "cbind":
+            raise FormulaError(
+                f"Formulas cannot call {node.function}(). {suggest(node.function, [*FUNCTIONS, 'cbind'])} "
+                "Otherwise compute it as a column first."
+            )
+        nullable = isinstance(node, Call) and node.function != "cbind"
+        operands = [None if nullable and part.text == "NULL" else self._value(part) for part in node.operands]
+        try:
+            value = self._apply(node, operands)
+        except PyportError as error:
+            raise type(error)(f"Cannot compute {node.text}: {error}") from None
+        self._warn_of_new_gaps(node, value, operands)
+        return self._on_fitted_levels(node, value)
+
+    def _apply(self, node: Operation | Sum | Call, operands: list[Value | None]) -> Value:
+        values = [value for value in operands if value is not None]
+        if isinstance(node, Operation):
+            return (
+                apply_unary(node.operator, *values)
+                if len(values) == 1
+                else apply_binary(node.operator, *values)
+            )
+        if isinstance(node, Sum):
+            total = values[0]
+            for sign, value in zip(node.signs[1:], values[1:], strict=True):
+                total = apply_binary(sign, total, value)
+            return total
+        if node.function != "cbind":
+            learnt = self.memory.learnt.setdefault(node.text, {})
+            return FUNCTIONS[node.function](node.keywords, operands, learnt)
+        if not values:
+            raise FormulaError("it needs at least one column.")
+        names = [
+            keyword or (operand.name if isinstance(operand, Name) else "")
+            for keyword, operand in zip(node.keywords, node.operands, strict=True)
+        ]
+        return math_functions.bind_columns(values, names)
+
+    def _on_fitted_levels(self, node: Node, value: Value) -> Value:
+        if self.fitting:
+            if isinstance(value, Factor) and value.kind != "text":
+                self.memory.factors[node.text] = replace(value, codes=value.codes[:0].copy())
+            return value
+        fitted = self.memory.factors.get(node.text)
+        return value if fitted is None else replace(conformed(value, fitted.levels), kind=fitted.kind)
+
+    def _warn_of_new_gaps(self, node: Node, value: Value, operands: list[Value | None]) -> None:
+        """Rows that a function makes missing, such as log(-1), would otherwise vanish unnoticed."""
+        if len(value) != len(self.table) or not (gaps := value.missing()).any():
+            return
+        for operand in operands:
+            if operand is not None and len(operand) in (1, len(gaps)):
+                gaps = gaps & ~operand.missing()
+        if gaps.any():
+            warn(
+                f"{node.text} has no value in {gaps.sum()} of {len(gaps)} rows (first: row "
+                f"{self.table.index[gaps.argmax()]}), which count as missing.",
+                DataWarning,
+            )

@@ -1,0 +1,61 @@
+"""Grouping factors of random terms."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from pyport.errors import FormulaError
+from pyport.formula.values import Factor, Value, as_factor, conformed, level_codes
+from pyport.numerics.arrays import Ints, dense_codes
+
+
+@dataclass(frozen=True, eq=False)
+class Grouping:
+    """Groups are numbered at once, but labelled and sorted only on demand: a fit needs neither."""
+
+    name: str
+    codes: Ints  # (rows,)
+    count: int
+    variables: tuple[Value, ...]  # More than one for `a:b`.
+
+    @classmethod
+    def of(cls, name: str, variables: Sequence[Value]) -> "Grouping":
+        if any(not isinstance(value, Factor) and value.values.size != len(value) for value in variables):
+            raise FormulaError(f"The grouping factor {name} must be a single column, not a matrix.")
+        codes, count = level_codes(variables[0])
+        for value in variables[1:]:
+            inner, inner_count = level_codes(value)
+            codes, count = dense_codes(codes * inner_count + inner)
+        return cls(name, codes, count, tuple(variables))
+
+    @cached_property
+    def _parts(self) -> list[Factor]:
+        """Each variable, with one row per group."""
+        example = np.empty(self.count, dtype=np.int64)
+        example[self.codes] = np.arange(len(self.codes))
+        return [as_factor(value.take(example)) for value in self.variables]
+
+    @cached_property
+    def order(self) -> Ints:
+        """The groups in R's order of levels."""
+        return np.lexsort([part.codes for part in reversed(self._parts)])
+
+    @cached_property
+    def levels(self) -> list[str]:
+        """The labels, in R's order."""
+        columns = [part.take(self.order).labels() for part in self._parts]
+        return [":".join(map(str, labels)) for labels in zip(*columns, strict=True)]
+
+    def match(self, variables: Sequence[Value]) -> Ints:
+        """Return the group of each row of new data, or -1 where the fit has no such group."""
+        joint = np.zeros(self.count + len(variables[0]), dtype=np.int64)
+        for part, value in zip(self._parts, variables, strict=True):
+            new = conformed(value, part.levels)
+            joint, _ = dense_codes(
+                joint * (len(new.levels) + 1) + np.concatenate([part.codes, new.codes]) + 1
+            )
+        group_of = np.full(len(joint), -1)
+        group_of[joint[: self.count]] = np.arange(self.count)
+        return group_of[joint[self.count :]]

@@ -1,0 +1,170 @@
+"""Split a model formula into its response, its fixed terms and its random terms."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import lru_cache
+
+from pyport.errors import FormulaError
+from pyport.formula.parser import parse
+from pyport.formula.syntax import Call, Literal, Name, Node, Operation, Sum, names_in, without_brackets
+from pyport.formula.terms import Terms, expand_terms
+
+# Each covariance structure, with its default for `hom`, one standard deviation for all effects.
+STRUCTURES = {"us": False, "diag": False, "cs": False, "ar1": True}
+_ONE, _ZERO = Literal(1.0, "double", "1"), Literal(0.0, "double", "0")
+_FLAGS = {"TRUE": True, "T": True, "FALSE": False, "F": False}
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class RandomTerm:
+    effects: Terms
+    group: str  # As lme4 names it, such as `cask:batch`.
+    group_variables: tuple[Node, ...]
+    structure: str
+    homogeneous: bool
+    text: str  # The term on its own, such as `(0 + Days | Subject)`.
+
+    @property
+    def identity(self) -> tuple[object, ...]:
+        """Equal for terms that are only spelled differently."""
+        group = frozenset(variable.text for variable in self.group_variables)
+        return group, self.effects.intercept, frozenset(self.effects.labels)
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class ModelFormula:
+    source: str  # As the user wrote it.
+    text: str  # As R would print it.
+    response: Node
+    fixed: Terms
+    random: tuple[RandomTerm, ...]
+
+
+def _is_bar(node: Node) -> bool:
+    return isinstance(node, Operation) and node.operator in ("|", "||")
+
+
+def _is_random(node: Node) -> bool:
+    node = without_brackets(node)
+    return _is_bar(node) or (isinstance(node, Call) and node.function in STRUCTURES)
+
+
+def _fixed_part(node: Node, random: list[Node]) -> Node | None:
+    """Return `node` without the random terms that it adds up, which go to `random`."""
+    if _is_random(node):
+        random.append(without_brackets(node))
+        return None
+    if isinstance(node, Operation) and node.operator == "(":
+        inner = _fixed_part(node.operands[0], random)
+        return inner and Operation("(", (inner,))
+    if not isinstance(node, Sum):
+        return node
+    kept = [
+        (sign, part)
+        for sign, operand in zip(node.signs, node.operands, strict=True)
+        if (part := _fixed_part(operand, random) if sign == "+" else operand)
+    ]
+    if not kept:
+        return None
+    signs, operands = zip(*(kept if kept[0][0] == "+" else [("+", _ONE), *kept]), strict=True)
+    return Sum(signs, operands)
+
+
+def _plain_terms(node: Node, dot: Sequence[str] = ()) -> Terms:
+    terms = expand_terms(node, dot)
+    for variable in terms.variables:
+        if _is_random(variable):
+            raise FormulaError(f"The random term ({variable.text}) must be added on its own, with +.")
+    return terms
+
+
+def _groupings(node: Node) -> list[Node]:
+    """Expand nesting as lme4 does: `a/b` gives `b:a`, then `a`."""
+    inner = without_brackets(node)
+    if not isinstance(inner, Operation) or inner.operator != "/":
+        return [node]
+    outer = _groupings(inner.operands[0])
+    return [Operation(":", (child, outer[0])) for child in _groupings(inner.operands[1])] + outer
+
+
+def _crossed_variables(node: Node) -> Iterator[Node]:
+    node = without_brackets(node)
+    if isinstance(node, Operation) and node.operator == ":":
+        for operand in node.operands:
+            yield from _crossed_variables(operand)
+    elif isinstance(node, Name | Call):
+        yield node
+    else:
+        raise FormulaError(
+            f"{node.text!r} is not a grouping factor. After the bar write g, a:b or a/b, and give each "
+            "random term its own brackets: y ~ x + (1 | a) + (1 | b)."
+        )
+
+
+def _unwrap_structure(node: Node) -> tuple[Operation, str, bool]:
+    if isinstance(node, Operation):
+        return node, "us", False
+    assert isinstance(node, Call)
+    name = node.function
+    bar = without_brackets(node.operands[0]) if node.operands else None
+    options = [(keyword, value.text) for keyword, value in zip(node.keywords, node.operands, strict=True)][1:]
+    if not isinstance(bar, Operation) or bar.operator != "|":
+        raise FormulaError(f"{node.text}: write {name}(effects | group), with a single bar.")
+    if not options:
+        return bar, name, STRUCTURES[name]
+    if name == "us" or len(options) > 1 or options[0][0] != "hom" or options[0][1] not in _FLAGS:
+        raise FormulaError(f"{node.text}: the only option, for diag, cs and ar1, is hom = TRUE or FALSE.")
+    return bar, name, _FLAGS[options[0][1]]
+
+
+def _uncorrelated(effects: Node) -> list[Node]:
+    """Split the left side of `||` into the intercept and one piece per term."""
+    terms = _plain_terms(effects)
+    slopes = [Sum(("+", "+"), (_ZERO, parse(label))) for label in terms.labels]
+    return [_ONE, *slopes] if terms.intercept else [*slopes] or [effects]
+
+
+def _random_terms(node: Node) -> Iterator[RandomTerm]:
+    bar, structure, homogeneous = _unwrap_structure(node)
+    left, right = bar.operands
+    if "." in names_in(bar):
+        raise FormulaError(f"({bar.text}): '.' cannot stand in a random term. Name the columns.")
+    wrapper = "" if structure == "us" else structure
+    option = "" if homogeneous == STRUCTURES[structure] else f", hom = {str(homogeneous).upper()}"
+    for piece in _uncorrelated(left) if bar.operator == "||" else [left]:
+        effects = _plain_terms(piece)
+        if effects.offsets or not (effects.terms or effects.intercept):
+            raise FormulaError(f"({bar.text}) needs an intercept or a slope before the bar, and no offset.")
+        for group in _groupings(right):
+            text = f"{wrapper}({piece.text} | {group.text}{option})"
+            label = group.name if isinstance(group, Name) else group.text
+            yield RandomTerm(effects, label, tuple(_crossed_variables(group)), structure, homogeneous, text)
+
+
+def split_right_side(right_side: Node, dot: Sequence[str] = ()) -> tuple[Terms, tuple[RandomTerm, ...]]:
+    """Return the fixed and the random terms of the right side of a formula."""
+    bars: list[Node] = []
+    fixed = _plain_terms(_fixed_part(right_side, bars) or _ONE, dot)
+    return fixed, tuple(term for bar in bars for term in _random_terms(bar))
+
+
+@lru_cache(maxsize=256)
+def _read_formula(text: str, columns: tuple[str, ...]) -> ModelFormula:
+    tree = parse(text)
+    if not (isinstance(tree, Operation) and tree.operator == "~" and len(tree.operands) == 2):
+        raise FormulaError(f"{text!r} is not a model formula. Write response ~ terms, such as 'y ~ x'.")
+    response, right_side = tree.operands
+    if _is_bar(right_side):
+        raise FormulaError(f"{text!r}: put each random term in brackets, as in y ~ x + (1 | g).")
+    in_response = set(names_in(response))
+    fixed, random = split_right_side(right_side, [name for name in columns if name not in in_response])
+    if response.text in fixed.labels:
+        raise FormulaError(f"The response {response.text} is also on the right side. Remove it there.")
+    return ModelFormula(text, tree.text, response, fixed, random)
+
+
+def read_formula(text: str, columns: Sequence[str]) -> ModelFormula:
+    """Read a two-sided formula; `columns` gives `.` its meaning."""
+    if not isinstance(text, str):
+        raise FormulaError(f"The formula must be text, such as 'y ~ x', not {type(text).__name__}.")
+    return _read_formula(text, tuple(columns) if "." in text else ())

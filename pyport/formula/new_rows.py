@@ -1,0 +1,92 @@
+"""Code new data exactly as the fitted data were coded."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from pyport.errors import DataError
+from pyport.formula.coding import Coding
+from pyport.formula.design import Design, RandomDesign, non_finite, refuse_infinite, total_offset
+from pyport.formula.evaluation import Evaluator
+from pyport.formula.specification import read_row_options, read_table, vector_name
+from pyport.formula.syntax import Name, Node
+from pyport.formula.table import as_frame
+from pyport.formula.values import as_factor
+from pyport.numerics.arrays import Floats, Ints, Mask
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class NewRows:
+    index: pd.Index
+    complete: Mask  # The arrays below cover these rows only.
+    matrix: Floats
+    offset: Floats | None
+    random: list[tuple[Floats, Ints]]  # Per random term: its matrix, and each row's group or -1.
+
+    def by_row(self, values: Floats, **naming: Any) -> Any:
+        """Label a vector or matrix with the caller's rows, with NaN for the incomplete ones."""
+        padded = np.full((len(self.index), *values.shape[1:]), np.nan)
+        padded[self.complete] = values
+        return (pd.Series if values.ndim == 1 else pd.DataFrame)(padded, index=self.index, **naming)
+
+
+def _coded_variables(coding: Coding) -> list[Node]:
+    terms = coding.terms
+    return [terms.variables[position] for position in sorted({i for term in terms.terms for i in term})]
+
+
+def _offset_option(design: Design, given: dict[str, Node]) -> list[Node]:
+    fitted = design.specification.row_options.get("offset")
+    if given or fitted is None:
+        return list(given.values())
+    if isinstance(fitted, Name) and fitted.name == vector_name("offset"):
+        raise DataError("The fit was given its offset as an array, so new data need one too: pass offset=.")
+    return [fitted]
+
+
+def code_new_rows(
+    design: Design,
+    data: Any,
+    random: Sequence[RandomDesign] = (),
+    *,
+    allow_new_levels: bool = False,
+    offset: Any = None,
+) -> NewRows:
+    """Return the fixed part, and the given random terms, for new data."""
+    frame = as_frame(data)
+    options, vectors = read_row_options(frame, {"offset": offset})
+    offsets = [*design.coding.terms.offsets, *_offset_option(design, options)]
+    needed = [*_coded_variables(design.coding), *offsets]
+    needed += [node for term in random for node in _coded_variables(term.coding)]
+    grouping_nodes = [node for term in random for node in term.term.group_variables]
+    evaluator = Evaluator(read_table(frame, needed + grouping_nodes, vectors), design.memory)
+    variables = {node.text: evaluator.column(node) for node in needed + grouping_nodes}
+
+    complete = np.ones(len(frame), dtype=bool)
+    suspects = non_finite({node.text: variables[node.text] for node in needed})
+    for value in suspects.values():
+        complete &= ~value.missing()
+    refuse_infinite(suspects, complete, frame.index)
+    rows = np.flatnonzero(complete)
+    if len(rows) < len(frame):
+        variables = {text: value.take(rows) for text, value in variables.items()}
+
+    def matrix(coding: Coding) -> Floats:
+        return coding.matrix(variables, len(rows)) if len(rows) else np.empty((0, len(coding.names)))
+
+    def groups(term: RandomDesign) -> Ints:
+        parts = [variables[node.text] for node in term.term.group_variables]
+        codes = term.grouping.match(parts)
+        if not allow_new_levels and (unseen := np.flatnonzero(codes < 0)).size:
+            label = ":".join(as_factor(part.take(unseen[:1])).labels()[0] or "NA" for part in parts)
+            raise DataError(
+                f"{term.grouping.name} has the level {label!r} in row {frame.index[rows[unseen[0]]]}, which the "
+                "fit lacks. Pass allow_new_levels=True to give such groups a random effect of zero."
+            )
+        return codes
+
+    coded = [(matrix(term.coding), groups(term)) for term in random]
+    return NewRows(frame.index, complete, matrix(design.coding), total_offset(offsets, variables), coded)

@@ -1,0 +1,81 @@
+"""What the user asked for, frozen: the formula, the row options and a private copy of the raw columns."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import pandas as pd
+
+from pyport.errors import DataError, ModelError, require_choice
+from pyport.formula.model_formula import ModelFormula, RandomTerm, read_formula
+from pyport.formula.parser import parse
+from pyport.formula.syntax import Name, Node, names_in
+from pyport.formula.table import Table, as_frame, column_names, read_columns, read_vector
+from pyport.formula.terms import Terms
+from pyport.formula.values import Value
+
+NA_ACTIONS = ("omit", "exclude", "fail")
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Specification:
+    formula: ModelFormula
+    table: Table
+    # weights, offset and subset, where given. An array is a column of the table named like `(weights)`.
+    row_options: dict[str, Node]
+    contrasts: dict[str, Any]
+    na_action: str
+
+
+def predictor_variables(fixed: Terms, random: tuple[RandomTerm, ...]) -> Iterator[Node]:
+    """Yield every variable on the right side of a formula."""
+    yield from fixed.variables
+    for term in random:
+        yield from term.effects.variables
+        yield from term.group_variables
+
+
+def vector_name(option: str) -> str:
+    return f"({option})"
+
+
+def read_row_options(
+    frame: pd.DataFrame, options: Mapping[str, Any]
+) -> tuple[dict[str, Node], dict[str, Value]]:
+    """Read options given as a column name, an R expression or an array; return the arrays apart."""
+    nodes: dict[str, Node] = {}
+    vectors: dict[str, Value] = {}
+    for option, given in options.items():
+        if isinstance(given, str):
+            nodes[option] = Name(given) if given in column_names(frame) else parse(given)
+        elif given is not None:
+            nodes[option] = Name(vector_name(option))
+            vectors[vector_name(option)] = read_vector(given, option, frame.index)
+    return nodes, vectors
+
+
+def read_table(frame: pd.DataFrame, nodes: list[Node], vectors: dict[str, Value]) -> Table:
+    names = (name for node in nodes for name in names_in(node) if name not in vectors)
+    return Table(read_columns(frame, names) | vectors, frame.index)
+
+
+def specify(
+    formula: str,
+    data: Any,
+    *,
+    contrasts: Mapping[str, Any] | None = None,
+    na_action: str = "omit",
+    **row_options: Any,
+) -> Specification:
+    """Read a formula and copy what it needs from the caller's data."""
+    require_choice("na_action", na_action, NA_ACTIONS)
+    if not isinstance(contrasts, Mapping | None):
+        raise ModelError("contrasts= must map variables to contrasts, such as {'dose': 'contr.sum'}.")
+    frame = as_frame(data)
+    model = read_formula(formula, column_names(frame))
+    options, vectors = read_row_options(frame, row_options)
+    nodes = [model.response, *predictor_variables(model.fixed, model.random), *options.values()]
+    table = read_table(frame, nodes, vectors)
+    if not len(table):
+        raise DataError("The data have no rows.")
+    return Specification(model, table, options, dict(contrasts or {}), na_action)

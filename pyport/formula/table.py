@@ -1,0 +1,143 @@
+"""The caller's frame, read column by column into private copies."""
+
+from collections import Counter
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from pyport.errors import DataError, FormulaError, suggest
+from pyport.formula.values import Factor, Numeric, Value, as_factor
+
+# Names that R knows when the data have no such column.
+CONSTANTS = {
+    "pi": Numeric(np.array([np.pi])),
+    "T": Numeric(np.ones(1), "logical"),
+    "F": Numeric(np.zeros(1), "logical"),
+}
+_KINDS = {"f": "double", "i": "integer", "u": "integer", "b": "logical"}
+_INFERRED_KINDS = {
+    "boolean": "logical",
+    "integer": "integer",
+    **dict.fromkeys(("floating", "mixed-integer-float", "decimal", "empty"), "double"),
+}
+_DAY = pd.Timedelta(days=1)
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Table:
+    """Raw columns, dropped rows included: what an audit hands to R."""
+
+    columns: dict[str, Value]
+    index: pd.Index
+
+    def __len__(self) -> int:
+        return len(self.index)
+
+
+def as_frame(data: Any) -> pd.DataFrame:
+    """Return a pandas view of a pandas, polars or Arrow frame, or of a dict of columns."""
+    if isinstance(data, pd.DataFrame):
+        return data
+    if hasattr(data, "to_pandas") and isinstance(converted := data.to_pandas(), pd.DataFrame):
+        return converted
+    if isinstance(data, dict):
+        try:
+            return pd.DataFrame(data)
+        except ValueError as error:
+            raise DataError(f"The dict of columns does not form a table: {error}") from None
+    raise DataError(f"The data must be a pandas, polars or Arrow frame, not {type(data).__name__}.")
+
+
+def column_names(frame: pd.DataFrame) -> list[str]:
+    return [str(name) for name in frame.columns.tolist()]
+
+
+def _numeric(column: pd.Series, kind: str) -> Numeric:
+    if kind == "integer" and not column.hasnans:
+        return Numeric(column.to_numpy(dtype=np.int64, copy=True), kind)
+    return Numeric(column.to_numpy(dtype=np.float64, na_value=np.nan, copy=True), kind)
+
+
+def _categorical(column: pd.Series, name: str) -> Factor:
+    categorical = column.array
+    categories = categorical.categories
+    if categories.inferred_type in ("string", "interval", "period"):
+        levels = list(map(str, categories.tolist()))
+    else:
+        levels = [str(label) for label in as_factor(read_column(categories.to_series(), name)).labels()]
+    if len(set(levels)) < len(levels):
+        raise DataError(f"Two categories of {name!r} print alike. Give them distinct names.")
+    return Factor(categorical.codes.astype(np.int64), levels, "ordered" if categorical.ordered else "factor")
+
+
+def _text(column: pd.Series, name: str) -> Factor:
+    codes, distinct = pd.factorize(column)
+    levels = distinct.tolist()
+    for level in levels:
+        if not isinstance(level, str):
+            raise DataError(
+                f"Column {name!r} must hold numbers only or text only, but {level!r} is of type "
+                f"{type(level).__name__}. Convert it with pd.to_numeric or .astype(str)."
+            )
+    return Factor(codes.astype(np.int64, copy=False), levels, "text")
+
+
+def read_column(column: pd.Series, name: str) -> Value:
+    """Copy a pandas column of any storage type into the value that R would hold."""
+    dtype = column.dtype
+    if isinstance(dtype, np.dtype) and dtype.kind in _KINDS:
+        stored = np.int64 if dtype.kind in "iu" else np.float64
+        return Numeric(column.values.astype(stored), _KINDS[dtype.kind])
+    if isinstance(dtype, pd.CategoricalDtype):
+        return _categorical(column, name)
+    if isinstance(dtype, pd.ArrowDtype) and str(dtype).startswith("dictionary"):
+        return read_column(column.array.__arrow_array__().to_pandas(), name)
+    if dtype.kind in _KINDS:
+        return _numeric(column, _KINDS[dtype.kind])
+    inferred = pd.api.types.infer_dtype(column, skipna=True)
+    if inferred in _INFERRED_KINDS:
+        return _numeric(column, _INFERRED_KINDS[inferred])
+    if dtype.kind == "M" or inferred in ("date", "datetime"):
+        moments = pd.Series(pd.to_datetime(column.to_numpy(), utc=True))
+        return _numeric((moments - pd.Timestamp(0, tz="UTC")) / _DAY, "date")
+    if dtype.kind == "m":
+        return _numeric(column / _DAY, "double")
+    try:
+        return _text(column, name)
+    except TypeError:
+        raise DataError(f"Column {name!r} holds lists or other objects. Give it one value per row.") from None
+
+
+def read_columns(frame: pd.DataFrame, names: Iterable[str]) -> dict[str, Value]:
+    """Copy the named columns, in the frame's order."""
+    available = column_names(frame)
+    counts = Counter(available)
+    wanted = dict.fromkeys(names)
+    for name in wanted:
+        if counts[name] > 1:
+            raise DataError(f"The data have {counts[name]} columns named {name!r}. Rename all but one.")
+        if not counts[name] and name not in CONSTANTS:
+            raise FormulaError(f"The data have no column {name!r}. {suggest(name, available)}")
+    return {
+        name: read_column(frame[key], name)
+        for name, key in zip(available, frame.columns.tolist(), strict=True)
+        if name in wanted
+    }
+
+
+def read_vector(values: Any, option: str, index: pd.Index) -> Value:
+    """Copy an array given as an option, such as `weights=`, with one value per row of the data."""
+    if np.ndim(values) != 1 or len(values) != len(index):
+        raise DataError(
+            f"{option}= must be a column name, an expression or one value for each of the {len(index)} rows, "
+            f"but has shape {np.shape(values)}."
+        )
+    if isinstance(values, pd.Series) and not values.index.equals(index):
+        raise DataError(
+            f"The index of {option}= differs from the data's, so its rows are ambiguous. "
+            "Pass .reindex(data.index) to match by label or .to_numpy() to match by position."
+        )
+    return read_column(pd.Series(values), option)

@@ -1,0 +1,144 @@
+"""The two kinds of value that expressions work on, and R's conversions between them."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+from pyport.formula.labels import collation_order, number_label
+from pyport.numerics.arrays import Floats, Ints, Mask, dense_codes
+
+_LARGEST_R_INTEGER = 2**31 - 1
+_EXACT_DIGITS = 10**15
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Numeric:
+    """A vector (n,) or matrix (n, k) with NaN for missing. Complete integer columns stay int64."""
+
+    values: NDArray[np.float64] | NDArray[np.int64]
+    kind: str = "double"  # Or integer, logical (0 and 1) or date (days since 1970).
+    columns: tuple[str, ...] = ()  # A matrix's column names, if it has any.
+
+    def __len__(self) -> int:
+        return len(self.values)
+
+    @property
+    def floats(self) -> Floats:
+        return np.asarray(self.values, dtype=np.float64)
+
+    def missing(self) -> Mask:
+        missing = np.isnan(self.values)
+        return missing if missing.ndim == 1 else missing.any(axis=1)
+
+    def take(self, rows: Ints) -> "Numeric":
+        return Numeric(self.values[rows], self.kind, self.columns)
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Factor:
+    """Codes into `levels`, -1 for missing. Text is a factor whose levels are in no particular order."""
+
+    codes: Ints
+    levels: Sequence[str]
+    kind: str = "factor"  # Or ordered, or text.
+
+    def __len__(self) -> int:
+        return len(self.codes)
+
+    def missing(self) -> Mask:
+        return self.codes < 0
+
+    def take(self, rows: Ints) -> "Factor":
+        return Factor(self.codes[rows], self.levels, self.kind)
+
+    def recoded(self, levels: Sequence[str]) -> "Factor":
+        """Return the same values on other levels; those not among them become missing."""
+        position = {level: i for i, level in enumerate(levels)}
+        new_codes = np.array([*(position.get(level, -1) for level in self.levels), -1])
+        return Factor(new_codes[self.codes], levels, self.kind)
+
+    def without_unused_levels(self) -> "Factor":
+        used = np.bincount(self.codes + 1, minlength=len(self.levels) + 1)[1:] > 0
+        return self if used.all() else self.recoded([self.levels[i] for i in np.flatnonzero(used)])
+
+    def labels(self) -> list[str | None]:
+        options = [*self.levels, None]
+        return [options[code] for code in self.codes.tolist()]
+
+
+Value: TypeAlias = Numeric | Factor
+
+
+def text_value(texts: Sequence[str | None]) -> Factor:
+    levels: dict[str, int] = {}
+    codes = [-1 if text is None else levels.setdefault(text, len(levels)) for text in texts]
+    return Factor(np.array(codes, dtype=np.int64), list(levels), "text")
+
+
+def _labels(distinct: NDArray[np.float64] | NDArray[np.int64], kind: str) -> list[str]:
+    numbers = distinct.tolist()
+    if kind == "logical":
+        return ["TRUE" if number else "FALSE" for number in numbers]
+    if kind == "date":
+        stamps = np.datetime_as_string(np.round(distinct * 86_400_000).astype("datetime64[ms]"))
+        return [stamp.removesuffix(".000").removesuffix("T00:00:00").replace("T", " ") for stamp in stamps]
+    if kind == "integer":
+        # R holds larger integers as doubles. Past 15 digits that would merge identifiers, so keep them whole.
+        return [
+            number_label(number) if _LARGEST_R_INTEGER < abs(number) < _EXACT_DIGITS else str(int(number))
+            for number in numbers
+        ]
+    return [number_label(number) for number in numbers]
+
+
+def as_factor(value: Value) -> Factor:
+    """Convert as R's `as.factor` does: numbers in numeric order, text in collation order."""
+    if isinstance(value, Factor):
+        if value.kind != "text":
+            return value
+        used = value.without_unused_levels()
+        return replace(used.recoded([used.levels[i] for i in collation_order(used.levels)]), kind="factor")
+    numbers = value.values.reshape(len(value))
+    present = ~np.isnan(numbers)
+    distinct, inverse = np.unique(numbers[present], return_inverse=True)
+    merged = text_value(_labels(distinct, value.kind))  # Numbers that print alike share a level.
+    codes = np.full(len(numbers), -1)
+    codes[present] = merged.codes[inverse]
+    return Factor(codes, merged.levels)
+
+
+def level_codes(value: Value) -> tuple[Ints, int]:
+    """Number the distinct values of a complete variable, without the cost of labelling them."""
+    if isinstance(value, Factor):
+        return dense_codes(value.codes)
+    numbers = value.values.reshape(len(value))
+    if numbers.dtype == np.int64 or (
+        np.abs(numbers).max() < _EXACT_DIGITS and (numbers == np.trunc(numbers)).all()
+    ):
+        return dense_codes(numbers.astype(np.int64, copy=False))
+    return dense_codes(as_factor(value).codes)
+
+
+def conformed(value: Value, levels: Sequence[str]) -> Factor:
+    """Put new data on the levels of a fit, followed by any levels that the fit did not have."""
+    factor = as_factor(value).without_unused_levels()
+    known = set(levels)
+
+    def respelled(label: str) -> str:
+        # A column of 100000s is labelled 100000 or 1e+05 according to its type, which one NaN changes.
+        if label in known or not label.lstrip("-")[:1].isdigit() or not ("e+" in label or "000" in label):
+            return label
+        try:
+            number = float(label)
+        except ValueError:
+            return label
+        integer, double = f"{number:.0f}", number_label(number)
+        other = {integer: double, double: integer}.get(label, label)
+        return other if other in known and number.is_integer() else label
+
+    labels = [respelled(label) for label in factor.levels]
+    unseen = [label for label in labels if label not in known]
+    return Factor(factor.codes, labels, factor.kind).recoded([*levels, *unseen])

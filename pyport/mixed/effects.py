@@ -1,0 +1,96 @@
+"""Random effects and their variances as labelled tables."""
+
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+
+from pyport.errors import ModelError
+from pyport.formula.model_formula import RandomTerm
+from pyport.numerics.arrays import Floats
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class TermCovariance:
+    term: RandomTerm
+    group: str  # Unique among the terms.
+    names: tuple[str, ...]
+    covariance: Floats
+
+    @property
+    def deviations(self) -> Floats:
+        return np.sqrt(self.covariance.diagonal())
+
+    @property
+    def correlation(self) -> Floats:
+        """NaN where a variance is zero and the correlation is free."""
+        if self.term.structure == "diag":
+            return np.eye(len(self.names))
+        with np.errstate(divide="ignore", invalid="ignore"):
+            return np.clip(self.covariance / self.deviations / self.deviations[:, None], -1, 1)
+
+    @property
+    def pattern_correlation(self) -> float:
+        """The one correlation of a `cs` or `ar1` term; zero if the variances leave it free."""
+        correlation = self.correlation
+        known = [
+            (j - i, correlation[i, j]) for i, j in zip(*np.triu_indices(len(correlation), 1), strict=True)
+        ]
+        lag, value = min((pair for pair in known if np.isfinite(pair[1])), default=(1, 0.0))
+        return float(value if self.term.structure == "cs" else np.sign(value) * abs(value) ** (1 / lag))
+
+    def rows(self) -> Iterator[tuple[str, str | None, str | None, float, float]]:
+        """Yield the variances, then the covariances."""
+        for name, variance in zip(self.names, self.covariance.diagonal().tolist(), strict=True):
+            yield self.group, name, None, variance, variance**0.5
+        correlation = self.correlation
+        for i, first in enumerate(self.names):
+            for j in range(i + 1, len(self.names)):
+                yield self.group, first, self.names[j], self.covariance[i, j], correlation[i, j]
+
+
+def unique_group_names(names: Sequence[str]) -> list[str]:
+    """Name terms as lme4 does: if any factor has two, all names are made syntactic and repeats numbered."""
+    if len(set(names)) == len(names):
+        return list(names)
+    syntactic = [re.sub(r"^(?![^\W\d_]|\.(?!\d))", "X", name) for name in names]
+    syntactic = [re.sub(r"[^\w.]", ".", name) for name in syntactic]
+    unique: list[str] = []
+    for name in syntactic:
+        candidate, number = name, 0
+        while candidate in unique or (number and candidate in syntactic):
+            number += 1
+            candidate = f"{name}.{number}"
+        unique.append(candidate)
+    return unique
+
+
+class RandomEffects(dict[str, pd.DataFrame]):
+    """Conditional modes: a frame per grouping factor, with a row per level and a column per effect.
+
+    `condvar` holds each factor's (levels, effects, effects) conditional covariances, if they were asked for.
+    """
+
+    condvar: dict[str, Floats] | None = None
+
+    def to_frame(self) -> pd.DataFrame:
+        """Return R's `as.data.frame(ranef(m))`: one row per factor, effect and level."""
+        if self.condvar is None:
+            raise ModelError("These random effects have no conditional variances. Call ranef(condvar=True).")
+        frames = [
+            pd.DataFrame(
+                {
+                    "grpvar": group,
+                    "term": modes.columns.repeat(len(modes)),
+                    "grp": np.tile(modes.index, modes.shape[1]),
+                    "condval": modes.to_numpy().T.ravel(),
+                    "condsd": np.sqrt(
+                        np.maximum(self.condvar[group].diagonal(axis1=1, axis2=2), 0)
+                    ).T.ravel(),
+                }
+            )
+            for group, modes in self.items()
+        ]
+        return pd.concat(frames, ignore_index=True)

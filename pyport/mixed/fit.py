@@ -1,0 +1,242 @@
+"""What linear and generalised mixed-model fits share."""
+
+from abc import abstractmethod
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from pyport.errors import ConvergenceWarning, FormulaError, ModelError, SingularFitWarning, suggest
+from pyport.formula.design import Design
+from pyport.formula.model_formula import split_right_side
+from pyport.formula.new_rows import NewRows, code_new_rows
+from pyport.formula.parser import parse
+from pyport.formula.syntax import Operation
+from pyport.mixed.effects import RandomEffects, TermCovariance, unique_group_names
+from pyport.mixed.structure import PlacedTerm, RandomStructure
+from pyport.numerics.arrays import Floats, Ints
+from pyport.numerics.blocks.system import BlockSystem
+from pyport.numerics.covariance import BlockCovariance
+from pyport.numerics.triangular import pivoted_root
+from pyport.results.fit import Fit
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class MixedFit(Fit):
+    random: RandomStructure
+    chart: BlockCovariance
+    parameters: Floats  # Of the chart.
+    covariance: Floats  # Of the standardised effects, relative to σ².
+    modes: list[Floats]  # Per factor, standardised and in the solver's order of levels.
+    residual_sd: float | None  # None where the family fixes it at 1.
+
+    @abstractmethod
+    def _factored_system(self) -> BlockSystem:
+        """A new workspace, factored at the estimates."""
+
+    @abstractmethod
+    def _draw_responses(self, predictors: Floats, generator: np.random.Generator) -> Floats:
+        """Draw responses around (draws, rows) linear predictors."""
+
+    @property
+    def parameter_count(self) -> int:
+        return len(self.beta) + self.chart.count + (self.residual_sd is not None)
+
+    def fixef(self) -> pd.Series:
+        """Return the fixed effects."""
+        return pd.Series(self.beta, index=self.names.copy(), copy=True)
+
+    def sigma(self) -> float:
+        """Return the residual standard deviation."""
+        return 1.0 if self.residual_sd is None else self.residual_sd
+
+    def ngrps(self) -> dict[str, int]:
+        """Return the number of levels of each grouping factor."""
+        return {grouping.name: grouping.count for grouping in self.random.groupings}
+
+    def is_singular(self) -> bool:
+        """Return whether a variance is zero or a term's effects are perfectly correlated."""
+        return bool(self._singular_terms)
+
+    @cached_property
+    def _singular_terms(self) -> list[str]:
+        singular = self.chart.singular_blocks(self.covariance)
+        return [term.design.term.text for term in self.random.terms if singular[term.block]]
+
+    def term_covariances(self) -> list[TermCovariance]:
+        """Return the covariance matrix of each random term."""
+        terms = self.random.terms
+        groups = unique_group_names([term.design.grouping.name for term in terms])
+        scaled = self.sigma() ** 2 * self.covariance
+        return [
+            TermCovariance(
+                term.design.term,
+                group,
+                term.design.coding.names,
+                _congruent(term.basis, scaled[term.effects, term.effects]),
+            )
+            for term, group in zip(terms, groups, strict=True)
+        ]
+
+    def _varcorr_rows(self) -> list[tuple[str, str | None, str | None, float, float]]:
+        rows = [row for term in self.term_covariances() for row in term.rows()]
+        if self.residual_sd is not None:
+            rows.append(("Residual", None, None, self.residual_sd**2, self.residual_sd))
+        return rows
+
+    def varcorr(self) -> pd.DataFrame:
+        """Return variances and covariances, as R's `as.data.frame(VarCorr(m))`."""
+        return pd.DataFrame(self._varcorr_rows(), columns=["grp", "var1", "var2", "vcov", "sdcor"])
+
+    def _other_parameters(self) -> list[tuple[Any, ...]]:
+        return [
+            (
+                "ran_pars",
+                group,
+                f"cor__{first}.{second}" if second else f"sd__{first or 'Observation'}",
+                value,
+            )
+            for group, first, second, _, value in self._varcorr_rows()
+        ]
+
+    def _other_measures(self) -> dict[str, Any]:
+        return {"sigma": self.sigma(), "singular": self.is_singular()}
+
+    def _problems(self) -> list[tuple[str, Any]]:
+        problems = super()._problems()
+        if self._singular_terms:
+            message = (
+                f"Boundary (singular) fit: in {' and '.join(self._singular_terms)} a variance is zero or the "
+                "effects are perfectly correlated."
+            )
+            problems.append((message, SingularFitWarning))
+        elif self.converged and not self.convergence.identified:
+            message = (
+                "The variances are not identified: other values fit equally well. A random term may repeat "
+                "another, or a fixed effect."
+            )
+            problems.append((message, ConvergenceWarning))
+        return problems
+
+    def ranef(self, condvar: bool = True) -> RandomEffects:
+        """Return the conditional modes of the random effects, by grouping factor."""
+        effects, variances = RandomEffects(), {}
+        traces = self._factored_system().traces(restricted=False) if condvar else []
+        for factor, grouping in enumerate(self.random.groupings):
+            terms = [term for term in self.random.terms if term.factor == factor]
+            modes = np.concatenate([self.random.term_values(term, self.modes) for term in terms])
+            names = [name for term in terms for name in term.design.coding.names]
+            effects[grouping.name] = pd.DataFrame(
+                modes.T[grouping.order], index=grouping.levels, columns=names
+            )
+            if condvar:
+                place = self.random.pattern.effects[factor]
+                prior, basis = self.covariance[place, place], np.zeros((len(names), len(names)))
+                for term in terms:
+                    basis[term.local, term.local] = self.sigma() * term.basis
+                trace = self.random.pattern.by_original_level(factor, traces[factor]).T[grouping.order]
+                variances[grouping.name] = _congruent(basis, prior) - _congruent(basis @ prior, trace)
+        effects.condvar = variances if condvar else None
+        return effects
+
+    def coef(self) -> dict[str, pd.DataFrame]:
+        """Return each level's coefficients, fixed plus random, by grouping factor."""
+        effects, fixed = self.ranef(condvar=False), self.fixef()
+        only_random = {name: 0.0 for modes in effects.values() for name in modes if name not in fixed}
+        fixed = pd.Series(only_random | fixed.to_dict())
+        return {
+            group: modes.T.groupby(level=0).sum().T.reindex(columns=fixed.index, fill_value=0.0) + fixed
+            for group, modes in effects.items()
+        }
+
+    def _chosen_terms(self, re_form: Any) -> list[PlacedTerm]:
+        """Read lme4's `re.form`: None for all terms; NaN, False, "NA" or "~0" for none; or a formula."""
+        if re_form is None or re_form is True:
+            return list(self.random.terms)
+        if not isinstance(re_form, str):
+            if re_form is False or pd.isna(re_form) is True:
+                return []
+            raise ModelError(f"re_form must be None, 'NA' or a formula such as '~(1 | g)', not {re_form!r}.")
+        if re_form == "NA":
+            return []
+        tree = parse(re_form)
+        fixed, asked = split_right_side(
+            tree.operands[-1] if isinstance(tree, Operation) and tree.operator == "~" else tree
+        )
+        if fixed.terms:
+            raise FormulaError(
+                f"re_form={re_form!r} may hold only random terms, such as '~(1 | g)', or be '~0'."
+            )
+        known = {term.design.term.identity: term for term in self.random.terms}
+        for term in asked:
+            if term.identity not in known:
+                texts = [placed.design.term.text for placed in self.random.terms]
+                raise FormulaError(f"The model has no random term {term.text}. {suggest(term.text, texts)}")
+        wanted = {term.identity for term in asked}
+        return [term for term in self.random.terms if term.design.term.identity in wanted]
+
+    def _rows(
+        self, newdata: Any, terms: list[PlacedTerm], allow_new_levels: bool, offset: Any
+    ) -> Design | NewRows:
+        if newdata is not None:
+            random = [term.design for term in terms]
+            return code_new_rows(
+                self.design, newdata, random, allow_new_levels=allow_new_levels, offset=offset
+            )
+        if offset is not None:
+            raise ModelError("offset= applies to new data only. Pass newdata too.")
+        return self.design
+
+    def _linear_predictor(self, rows: Design | NewRows, terms: list[PlacedTerm]) -> Floats:
+        coded = rows.random if isinstance(rows, NewRows) else [_fitted_rows(term) for term in terms]
+        predictor = self._fixed_predictor(rows)
+        for term, (matrix, codes) in zip(terms, coded, strict=True):
+            for column, modes in zip(matrix.T, self.random.term_values(term, self.modes), strict=True):
+                predictor += column * np.append(modes, 0.0)[codes]  # An unseen level, -1, takes the zero.
+        return predictor
+
+    @cached_property
+    def _fitted_predictor(self) -> Floats:
+        return self._linear_predictor(self.design, list(self.random.terms))
+
+    def _simulated_predictors(
+        self, count: int, generator: np.random.Generator, kept: list[PlacedTerm]
+    ) -> Floats:
+        """(count, rows) linear predictors, with new random effects for the terms that are not kept."""
+        predictors = np.tile(self._linear_predictor(self.design, kept), (count, 1))
+        for term in self.random.terms:
+            if term not in kept:
+                grouping = term.design.grouping
+                root = (
+                    self.sigma() * term.basis @ pivoted_root(self.covariance[term.effects, term.effects])[0]
+                )
+                effects = generator.standard_normal((count, grouping.count, len(root))) @ root.T
+                for position, column in enumerate(term.design.matrix.T):
+                    predictors += column * effects[:, grouping.codes, position]
+        return predictors
+
+    def simulate(
+        self, nsim: int = 1, seed: Any = None, *, re_form: Any = "NA", use_u: bool = False
+    ) -> pd.DataFrame:
+        """Draw new responses for the fitted rows, one column each.
+
+        Random effects are drawn anew, except for the terms in `re_form`, or all of them with `use_u`.
+        """
+        if not isinstance(nsim, int | np.integer) or nsim < 1:
+            raise ModelError(f"nsim must be a positive whole number, not {nsim!r}.")
+        generator = np.random.default_rng(seed)
+        predictors = self._simulated_predictors(
+            nsim, generator, self._chosen_terms(None if use_u else re_form)
+        )
+        responses = self._draw_responses(predictors, generator)
+        return self.design.by_row(responses.T, columns=[f"sim_{i + 1}" for i in range(nsim)])
+
+
+def _congruent(basis: Floats, matrix: Floats) -> Floats:
+    return basis @ matrix @ basis.T
+
+
+def _fitted_rows(term: PlacedTerm) -> tuple[Floats, Ints]:
+    return term.design.matrix, term.design.grouping.codes

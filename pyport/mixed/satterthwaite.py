@@ -1,0 +1,48 @@
+"""Satterthwaite's degrees of freedom for contrasts of a linear mixed model."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from pyport.mixed.linear import LinearDeviance
+from pyport.numerics.arrays import Floats
+from pyport.numerics.triangular import pseudo_inverse
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Satterthwaite:
+    """How the covariance of β varies with the variance parameters, and how uncertain those are.
+
+    The parameters are the chart's, with σ² following its profile, and then log σ² about that profile. The two
+    are uncorrelated, and the last has variance 2 / ν.
+    """
+
+    beta_covariance: Floats
+    jacobian: Floats  # (parameters, p, p)
+    parameter_covariance: Floats
+    degrees: int
+
+    @classmethod
+    def of(cls, deviance: LinearDeviance, estimates: Floats) -> "Satterthwaite":
+        """`deviance` must be factored at the `estimates` of its chart."""
+
+        def derivatives(parameters: Floats) -> tuple[Floats, Floats]:
+            covariance, directions = deviance.chart.expand(parameters)
+            deviance.value(covariance)
+            return directions.reshape(
+                len(directions), -1
+            ) @ deviance.slope().ravel(), deviance.beta_covariance()
+
+        beta_covariance, hessian, jacobian = deviance.beta_covariance(), [], []
+        for step in np.diag(deviance.chart.steps(estimates)):
+            above, below = derivatives(estimates + step), derivatives(estimates - step)
+            hessian.append((above[0] - below[0]) / (2 * step.max()))
+            jacobian.append((above[1] - below[1]) / (2 * step.max()))
+        symmetric = np.array(hessian) + np.array(hessian).T
+        return cls(beta_covariance, np.array(jacobian), 4 * pseudo_inverse(symmetric), deviance.model.degrees)
+
+    def df(self, contrasts: Floats) -> Floats:
+        """Return the degrees of freedom of each row's t test."""
+        variances = (contrasts @ self.beta_covariance * contrasts).sum(axis=1)
+        slopes = (contrasts @ self.jacobian * contrasts).sum(axis=2) / variances
+        return 2 / (2 / self.degrees + (self.parameter_covariance @ slopes * slopes).sum(axis=0))

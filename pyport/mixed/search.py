@@ -1,0 +1,94 @@
+"""The search over covariance parameters that linear and generalised models share."""
+
+from abc import ABC, abstractmethod
+from dataclasses import replace
+from functools import cache
+
+import numpy as np
+
+from pyport.mixed.structure import RandomStructure
+from pyport.numerics.arrays import Floats
+from pyport.numerics.optimiser import Convergence, Point, minimise
+from pyport.numerics.triangular import solve_positive
+
+_START_SCALES = (0.03, 0.3, 1.0, 10.0, 0.1, 3.0, 1.0, 0.3)
+
+
+class MixedObjective(ABC):
+    """A deviance whose leading parameters are those of `chart`, the present coordinates of the covariance."""
+
+    def __init__(self, random: RandomStructure) -> None:
+        self.random, self.chart = random, random.covariance
+
+    @abstractmethod
+    def __call__(self, parameters: Floats) -> Point: ...
+
+    def _rechart(self, parameters: Floats) -> Floats | None:
+        if (better := self.chart.recharted(parameters)) is None:
+            return None
+        self.chart, moved = better
+        return moved
+
+    def search(self, covariance: Floats, others: Floats | None = None) -> tuple[Floats, Point, Convergence]:
+        """Minimise from a covariance and starting values of any further parameters."""
+        self.chart, start = self.chart.near(covariance)
+        return minimise(self, start if others is None else np.concatenate([start, others]), self._rechart)
+
+    def search_widely(
+        self, covariance: Floats, others: Floats | None = None
+    ) -> tuple[Floats, Point, Convergence]:
+        """Like `search`, but also try other starts if the design may give the likelihood several peaks."""
+        parameters, point, convergence = self.search(covariance, others)
+        if convergence.converged and not self._may_have_other_peaks(parameters):
+            return parameters, point, convergence
+        chart, best, evaluations = self.chart, point.value, convergence.evaluations
+        others = parameters[chart.count :] if np.isfinite(best) else others
+        for start in _scattered_starts(chart.size):
+            found, point, convergence = self.search(start, others)
+            evaluations += convergence.evaluations
+            if point.value < best - 1e-8:
+                chart, parameters, best = self.chart, found, point.value
+        self.chart = chart
+        parameters, point, convergence = minimise(self, parameters, self._rechart)
+        return parameters, point, replace(convergence, evaluations=evaluations + convergence.evaluations)
+
+    def _may_have_other_peaks(self, parameters: Floats) -> bool:
+        if self.random.is_fragile:
+            return True
+        correlated = [term.block for term in self.random.terms if term.design.term.structure in ("cs", "ar1")]
+        return any(
+            self.chart.singular_blocks(self.chart.expand(parameters)[0])[block] for block in correlated
+        )
+
+
+@cache
+def _scattered_starts(size: int) -> list[Floats]:
+    """Covariances from tiny to huge, the same in every run."""
+    generator = np.random.default_rng(size)
+    roots = generator.standard_normal((len(_START_SCALES), size, size + 1)) / np.sqrt(size + 1)
+    spread = np.exp(generator.standard_normal((len(_START_SCALES) // 2, size, 1)))
+    roots *= np.concatenate([spread, 1 / spread]) * np.reshape(_START_SCALES, (-1, 1, 1))
+    return [root @ root.T for root in roots]
+
+
+def moment_step(
+    random: RandomStructure, covariance: Floats, expected: Floats, observed: Floats, lost: int
+) -> Floats:
+    """Return the covariance at which the scores' `observed` squares would match their `expected` ones.
+
+    Treating the levels as alike makes this exact for balanced data, and a good start otherwise. `lost` counts
+    the levels' worth of information that the fixed effects are taken to use.
+    """
+    updated = np.zeros_like(covariance)
+    rows = random.columns.shape[1]
+    for term in random.terms:
+        place, levels = term.effects, term.design.grouping.count
+        current, trace = covariance[place, place], expected[place, place]
+        half = solve_positive(trace, observed[place, place] - trace)
+        change = None if half is None else solve_positive(trace, half.T)
+        target = current if change is None else current + (levels - lost) * change
+        values, vectors = np.linalg.eigh(target)
+        # Stay off the boundary, where the gradient vanishes, and distrust leaps from nearly singular traces.
+        values = np.minimum(np.maximum(values, 0.02 * levels / rows), 1e3 * current.trace() ** 2 + 1e3)
+        updated[place, place] = vectors * values @ vectors.T
+    return updated

@@ -1,0 +1,164 @@
+"""The random part of a design, arranged for the blocked solver."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+from scipy.linalg import lapack
+
+from pyport.errors import LimitError, ModelError
+from pyport.formula.design import Design, RandomDesign
+from pyport.formula.grouping import Grouping
+from pyport.numerics.arrays import Floats, Ints
+from pyport.numerics.blocks.pattern import Pattern, find_pattern
+from pyport.numerics.covariance import BlockCovariance, make_structure
+from pyport.numerics.triangular import upper_inverse
+
+MAX_EFFECTS = 200
+_FRAGILE_ROWS = 2_000
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class PlacedTerm:
+    design: RandomDesign
+    factor: int
+    block: int  # Its place among the covariance's structures.
+    effects: slice  # Among the effects of all factors.
+    local: slice  # Among those of its factor.
+    basis: Floats  # Maps the solver's standardised effects to the user's.
+
+
+@dataclass(frozen=True, eq=False)
+class RandomStructure:
+    pattern: Pattern
+    groupings: tuple[Grouping, ...]  # By factor.
+    terms: tuple[PlacedTerm, ...]  # In lme4's order.
+    columns: Floats  # (effects, sorted rows), standardised.
+    covariance: BlockCovariance
+    leaf_parameters: int  # How many of the covariance's parameters, the first ones, belong to factor 0.
+
+    def block_diagonal(self, blocks: list[Floats]) -> Floats:
+        """Join one (effects, effects) matrix per factor."""
+        if len(blocks) == 1:
+            return blocks[0]
+        joined = np.zeros((len(self.columns), len(self.columns)))
+        for place, block in zip(self.pattern.effects, blocks, strict=True):
+            joined[place, place] = block
+        return joined
+
+    def modes(self, covariance: Floats, scores: list[Floats]) -> list[Floats]:
+        """Return each factor's (effects, levels) conditional modes."""
+        return [
+            covariance[place, place] @ score
+            for place, score in zip(self.pattern.effects, scores, strict=True)
+        ]
+
+    @cached_property
+    def sorted_codes(self) -> list[Ints]:
+        """Each factor's level in each sorted row, in the solver's numbering."""
+        leaves = np.arange(self.pattern.counts[0]).repeat(np.diff(self.pattern.first_row))
+        return [leaves, *(self.pattern.sort(grouping.codes) for grouping in self.groupings[1:])]
+
+    @cached_property
+    def is_fragile(self) -> bool:
+        """Whether the design is of a kind whose likelihood can have several peaks.
+
+        That takes few levels with slopes or unequal sizes, or separate variances for nearly collinear effects.
+        """
+        for grouping, place in zip(self.groupings, self.pattern.effects, strict=True):
+            columns = self.columns[place]
+            if grouping.count < 5 * (len(columns) + 1) and len(grouping.codes) <= _FRAGILE_ROWS:
+                sizes = np.bincount(grouping.codes)
+                if len(columns) > 1 or sizes.max() > 3 * sizes.min():
+                    return True
+            if len(columns) > 1 and not any(
+                term.effects == place and term.design.term.structure == "us" for term in self.terms
+            ):
+                if np.linalg.eigvalsh(columns @ columns.T)[0] < 0.05 * np.vdot(columns, columns) / len(
+                    columns
+                ):
+                    return True
+        return False
+
+    def predictor(self, modes: list[Floats]) -> Floats:
+        """Return Zb on the sorted rows."""
+        total = np.zeros(self.columns.shape[1])
+        for place, codes, values in zip(self.pattern.effects, self.sorted_codes, modes, strict=True):
+            for column, effect in zip(self.columns[place], values, strict=True):
+                total += column * effect[codes]
+        return total
+
+    def term_values(self, term: PlacedTerm, values: list[Floats]) -> Floats:
+        """Return a term's (effects, levels) share of per-factor effects, in the user's units and level codes."""
+        return term.basis @ self.pattern.by_original_level(term.factor, values[term.factor][term.local])
+
+
+def _standardiser(design: RandomDesign, weights: Floats | None) -> Floats:
+    """Return the change of effects that brings the columns nearest to orthonormal and keeps the structure."""
+    columns = design.matrix.T
+    moments = (columns if weights is None else columns * weights) @ design.matrix / len(design.matrix)
+    squares = moments.diagonal()
+    if not squares.all():
+        name = design.coding.names[int(squares.argmin())]
+        raise ModelError(
+            f"In {design.term.text}, {name} is zero in every row used, so its variance is unknowable."
+        )
+    if design.term.structure == "us":
+        upper, status = lapack.dpotrf(moments, clean=True)
+        if not status and (upper.diagonal() ** 2 > 1e-14 * squares).all():
+            return upper_inverse(upper)
+    return np.diag((np.full(len(squares), squares.mean()) if design.term.homogeneous else squares) ** -0.5)
+
+
+def _require_estimable(design: Design, has_residual: bool) -> None:
+    rows = len(design)
+    if not design.random:
+        raise ModelError(
+            f"{design.specification.formula.text} has no random term. Add one, such as (1 | group), "
+            f"or use {'lm' if has_residual else 'glm'}."
+        )
+    for random in design.random:
+        name, levels, width = random.grouping.name, random.grouping.count, random.matrix.shape[1]
+        if levels < 2:
+            raise ModelError(
+                f"The grouping factor {name} has only one level, {random.grouping.levels[0]!r}, in the rows "
+                "used. A variance needs two or more."
+            )
+        free = random.term.structure == "us" or width == 1
+        if free and levels * width + has_residual > rows:
+            raise ModelError(
+                f"{random.term.text} has {levels * width} random effects ({levels} levels of {name}) for {rows} "
+                "rows, so its variances cannot be told from the residual's. Simplify or remove the term."
+            )
+
+
+def arrange(design: Design, weights: Floats | None, has_residual: bool) -> RandomStructure:
+    """Gather terms by grouping factor and standardise their columns under the given row weights."""
+    _require_estimable(design, has_residual)
+    groupings = tuple(design.groupings.values())
+    total = sum(random.matrix.shape[1] for random in design.random)
+    if total > MAX_EFFECTS:
+        raise LimitError(
+            f"The random terms have {total} effects per level in all; the limit is {MAX_EFFECTS}."
+        )
+    placed: dict[int, PlacedTerm] = {}
+    structures, widths, start = [], [], 0
+    columns = np.empty((total, len(design)))
+    for factor, grouping in enumerate(groupings):
+        first = start
+        for position, random in enumerate(design.random):
+            if random.grouping is grouping:
+                stop, basis = start + random.matrix.shape[1], _standardiser(random, weights)
+                np.dot(basis.T, random.matrix.T, out=columns[start:stop])
+                places = slice(start, stop), slice(start - first, stop - first)
+                placed[position] = PlacedTerm(random, factor, len(structures), *places, basis)
+                structures.append(
+                    make_structure(random.term.structure, stop - start, random.term.homogeneous)
+                )
+                start = stop
+        widths.append(start - first)
+    pattern = find_pattern([group.codes for group in groupings], [group.count for group in groupings], widths)
+    terms = tuple(placed[position] for position in range(len(placed)))
+    leaf_parameters = sum(structures[term.block].count for term in terms if term.factor == 0)
+    covariance = BlockCovariance.of(structures)
+    return RandomStructure(pattern, groupings, terms, pattern.sort(columns), covariance, leaf_parameters)

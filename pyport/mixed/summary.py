@@ -1,0 +1,84 @@
+"""The printed summary of a mixed model, in lme4's layout."""
+
+import pandas as pd
+
+from pyport.mixed.effects import TermCovariance
+from pyport.mixed.fit import MixedFit
+from pyport.numerics.arrays import Floats
+from pyport.results import text
+
+_MOST_CORRELATED_EFFECTS = 12
+
+
+def _shown_effects(term: TermCovariance) -> int:
+    """A term with one deviation and one correlation takes one line."""
+    return 1 if term.term.homogeneous and term.term.structure != "diag" else len(term.names)
+
+
+def _correlation_cells(term: TermCovariance, row: int) -> list[str]:
+    if term.term.structure == "us":
+        return [f"{value + 0.0:.2f}".replace("nan", "NaN") for value in term.correlation[row, :row].round(2)]
+    if term.term.structure == "diag" or row or len(term.names) == 1:
+        return []
+    return [f"{term.pattern_correlation:.2f}", f"({term.term.structure})"]
+
+
+def _variance_lines(fit: MixedFit) -> list[str]:
+    rows = [
+        ("" if i else term.group, term.names[i], term.covariance[i, i], _correlation_cells(term, i))
+        for term in fit.term_covariances()
+        for i in range(_shown_effects(term))
+    ]
+    if fit.residual_sd is not None:
+        rows.append(("Residual", "", fit.residual_sd**2, []))
+    groups, names, variances, correlations = zip(*rows, strict=True)
+
+    def justified(cells: list[str]) -> list[str]:
+        return [cell.rjust(max(map(len, cells))) for cell in cells]
+
+    numbers = text.format_numbers(variances), text.format_numbers(variance**0.5 for variance in variances)
+    widest = max(map(len, correlations))
+    padded = [[*cells, *[""] * (widest - len(cells))] for cells in correlations]
+    columns = [
+        groups,
+        names,
+        *map(justified, numbers),
+        *(justified(list(cells)) for cells in zip(*padded, strict=True)),
+    ]
+    header = ["Groups", "Name", "Variance", "Std.Dev.", *["Corr", *[""] * widest][:widest]]
+    return [" " + line for line in text.align([header, *zip(*columns, strict=True)], left=range(len(header)))]
+
+
+def likelihood_lines(fit: MixedFit) -> list[str]:
+    values = [round(value, 1) for value in (fit.aic(), fit.bic(), fit.loglik(), -2 * fit.loglik())]
+    cells = [*text.format_numbers(values, digits=12), str(fit.df_residual())]
+    return text.named_values(["AIC", "BIC", "logLik", "-2*log(L)", "df.resid"], cells)
+
+
+def summarise(
+    fit: MixedFit, title: list[str], criteria: list[str], scaled_residuals: Floats, table: pd.DataFrame
+) -> text.Summary:
+    options = fit.design.specification.row_options
+    groups = "; ".join(f"{name}, {count}" for name, count in fit.ngrps().items())
+    sections = [
+        [
+            *title,
+            f"Formula: {fit.formula}",
+            *(f"{name.title():>7}: {node.text}" for name, node in options.items()),
+        ],
+        criteria,
+        ["Scaled residuals:", *text.quartile_lines(scaled_residuals)],
+        ["Random effects:", *_variance_lines(fit), f"Number of obs: {fit.nobs()}, groups:  {groups}"],
+        ["Fixed effects:", *text.coefficient_lines(table)]
+        if len(table)
+        else ["No fixed effect coefficients"],
+    ]
+    if 1 < len(table) <= _MOST_CORRELATED_EFFECTS:
+        sections.append(
+            [
+                "Correlation of Fixed Effects:",
+                *text.correlation_lines(fit.names.tolist(), fit.beta_covariance),
+            ]
+        )
+    sections.append(fit.notes())
+    return text.Summary("\n\n".join("\n".join(lines) for lines in sections if lines), table)

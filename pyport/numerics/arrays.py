@@ -1,0 +1,30 @@
+"""Array types, and small array tools that several packages share."""
+
+from typing import TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+Floats: TypeAlias = NDArray[np.float64]
+Ints: TypeAlias = NDArray[np.int64]
+Mask: TypeAlias = NDArray[np.bool_]
+
+
+def dense_codes(keys: Ints) -> tuple[Ints, int]:
+    """Number the distinct keys from 0 in ascending order; return the codes and their count."""
+    lowest, highest = int(keys.min()), int(keys.max())
+    if highest - lowest > 4 * len(keys) + 1000:  # Too sparse for a lookup table.
+        distinct, codes = np.unique(keys, return_inverse=True)
+        return codes, len(distinct)
+    shifted = keys - lowest if lowest else keys
+    present = np.zeros(highest - lowest + 1, dtype=bool)
+    present[shifted] = True
+    count = int(np.count_nonzero(present))
+    return (shifted if count == len(present) else (present.cumsum() - 1)[shifted]), count
+
+
+def starts_of(sizes: Ints) -> Ints:
+    """Return where each of consecutive runs of these sizes starts, followed by their total."""
+    starts = np.zeros(len(sizes) + 1, dtype=np.int64)
+    np.add.accumulate(sizes, out=starts[1:])
+    return starts

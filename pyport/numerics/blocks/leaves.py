@@ -1,0 +1,271 @@
+"""Kernels for the leaves.
+
+Leaf j has random columns Z = QR. Seen through Q its data are [R | B], with B = Q'(its core columns), and their
+covariance is V = I + R G R' = L L'. Whitened, they are [F | W] = inv(L) [R | B]. The core gains W'W; since
+nothing is subtracted after loading, large variances lose no digits.
+
+A panel stores these as (column, row, leaf), so that every inner loop runs across leaves.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from pyport.numerics import blas
+from pyport.numerics.arrays import Floats, Ints
+from pyport.numerics.blocks.core import Supernodes, exchange, scatter
+from pyport.numerics.compiled import kernel, subroutine, view
+
+_RANK_TOLERANCE = 1e-13
+
+
+class Panels(NamedTuple):
+    width: int  # Effects per leaf.
+    first_leaf: Ints  # (panels + 1,)
+    border_start: Ints  # (panels + 1,), into `border`
+    border: Ints  # Each panel's core columns, ascending.
+    value_start: Ints  # (panels + 1,)
+
+
+@subroutine
+def parts(panels: Panels, values: Floats, panel: int) -> tuple[Floats, Floats, Ints]:
+    """Return a panel's own columns, its border as a (columns, rows x leaves) matrix, and that border's columns."""
+    k, start = panels.width, panels.value_start[panel]
+    leaves = panels.first_leaf[panel + 1] - panels.first_leaf[panel]
+    size = panels.border_start[panel + 1] - panels.border_start[panel]
+    return (
+        view(values, start, (k, k, leaves)),
+        view(values, start + k * k * leaves, (size, k * leaves)),
+        view(panels.border, panels.border_start[panel], (size,)),
+    )
+
+
+@subroutine
+def _reduce(square: Floats, rest: Floats, floors: Floats) -> None:
+    """For each leaf, turn [the upper triangle of L L' | rest] into [L' | inv(L) rest].
+
+    A row whose pivot is not above its floor becomes zero. `floors` is overwritten.
+    """
+    k, leaves = floors.shape
+    for column in range(k + len(rest)):
+        target = view(square, column * k * leaves, (k, leaves))
+        if column >= k:
+            target = view(rest, (column - k) * k * leaves, (k, leaves))
+        for row in range(min(column + 1, k)):
+            for earlier in range(row):
+                for j in range(leaves):
+                    target[row, j] -= square[row, earlier, j] * target[earlier, j]
+            if row == column:  # From here on the floor's place holds the reciprocal of L's diagonal.
+                for j in range(leaves):
+                    floors[row, j] = 1.0 / np.sqrt(target[row, j]) if target[row, j] > floors[row, j] else 0.0
+            for j in range(leaves):
+                target[row, j] *= floors[row, j]
+
+
+@kernel
+def load(
+    panels: Panels,
+    core: Supernodes,
+    first_row: Ints,
+    slots: NDArray[np.int32],
+    random: Floats,
+    dense: Floats,
+    weights: Floats,
+    values: Floats,
+    within: Floats,
+    work: Floats,
+) -> None:
+    """Fill `values` with each leaf's [R | B], and add the core's cross-products less B'B to `within`.
+
+    `slots` gives each row's places in its panel's border. Products among dense columns are left to the caller.
+    """
+    k, effects = panels.width, len(random)
+    for panel in range(len(panels.first_leaf) - 1):
+        own, border, columns = parts(panels, values, panel)
+        start, leaves, size = panels.value_start[panel], own.shape[2], len(columns)
+        block = view(values, start, (k + size, k, leaves))
+        local = view(work, 0, (size, size))
+        floors = view(work, size * size, (k, leaves))
+        blas.clear(values, start, block.size)
+        blas.clear(work, 0, local.size)
+        for j in range(leaves):
+            leaf = panels.first_leaf[panel] + j
+            rows = range(np.uint64(first_row[leaf]), np.uint64(first_row[leaf + 1]))
+            for a in range(k):
+                for b in range(a, k):
+                    total = 0.0
+                    for i in rows:
+                        total += weights[i] * random[a, i] * random[b, i]
+                    block[b, a, j] = total
+                floors[a, j] = _RANK_TOLERANCE * block[a, a, j]
+                for b in range(len(dense)):
+                    total = 0.0
+                    for i in rows:
+                        total += weights[i] * random[a, i] * dense[b, i]
+                    block[k + size - len(dense) + b, a, j] = total
+            for b in range(k, effects):
+                for i in rows:
+                    slot, weighted = slots[b - k, i], weights[i] * random[b, i]
+                    for a in range(k):
+                        block[k + slot, a, j] += weighted * random[a, i]
+                    for a in range(k, effects):
+                        local[slots[a - k, i], slot] += weighted * random[a, i]
+                    for a in range(len(dense)):
+                        local[size - len(dense) + a, slot] += weighted * dense[a, i]
+        _reduce(own, border, floors)
+        blas.gram(local, 1.0, -1.0, border)
+        exchange(core, within, columns, local, np.bool_(True))
+
+
+@kernel
+def eliminate(
+    panels: Panels,
+    core: Supernodes,
+    values: Floats,
+    covariance: Floats,
+    multipliers: Floats,
+    whitened: Floats,
+    remainder: Floats,
+    work: Floats,
+) -> float:
+    """Fill `whitened` with [F | W], add W'W to `remainder`, and return the sum of multiplier * log det V."""
+    k, log_determinant = panels.width, 0.0
+    for panel in range(len(panels.first_leaf) - 1):
+        own, _, columns = parts(panels, values, panel)
+        start, leaves, size = panels.value_start[panel], own.shape[2], len(columns)
+        floors, spread = view(work, 0, (k, leaves)), view(work, k * leaves, (k, k, leaves))
+        variance = view(work, (k + k * k) * leaves, (k, k, leaves))
+        blas.clear(work, 0, (k + 2 * k * k) * leaves)
+        for a in range(k):
+            for b in range(k):
+                for c in range(a, k):
+                    for j in range(leaves):
+                        spread[b, a, j] += own[c, a, j] * covariance[c, b]
+            for j in range(leaves):
+                variance[a, a, j] = 1.0
+            for b in range(a, k):
+                for c in range(b, k):
+                    for j in range(leaves):
+                        variance[b, a, j] += spread[c, a, j] * own[c, b, j]
+        source = view(values, start, ((k + size) * k * leaves,))
+        target = view(whitened, start, source.shape)
+        for i in range(len(source)):
+            target[i] = source[i]
+        _reduce(variance, view(whitened, start, (k + size, k * leaves)), floors)
+
+        weights = view(multipliers, panels.first_leaf[panel], (leaves,))
+        product = 1.0  # Logarithms are dear, so take one for many leaves.
+        for j in range(leaves):
+            for a in range(k):
+                product *= variance[a, a, j]
+            if product > 1e100 or j + 1 == leaves or weights[j + 1] != weights[j]:
+                log_determinant += 2.0 * weights[j] * np.log(product)
+                product = 1.0
+        local = view(work, 0, (size, size))
+        blas.gram(local, 0.0, 1.0, parts(panels, whitened, panel)[1])
+        exchange(core, remainder, columns, local, np.bool_(True))
+    return log_determinant
+
+
+@kernel
+def scores(panels: Panels, whitened: Floats, combination: Floats, out: Floats, work: Floats) -> None:
+    """out[:, leaf] = F'W c = Z' inv(V) r, for the residual r that combines the core's columns by c."""
+    k = panels.width
+    for panel in range(len(panels.first_leaf) - 1):
+        own, border, columns = parts(panels, whitened, panel)
+        leaves = own.shape[2]
+        blas.clear(work, 0, k * leaves)
+        for column in range(len(columns)):
+            coefficient = combination[columns[column]]
+            for j in range(k * leaves):
+                work[j] += coefficient * border[column, j]
+        residual = view(work, 0, (k, leaves))
+        for a in range(k):
+            start = a * out.shape[1] + panels.first_leaf[panel]
+            blas.clear(out, start, leaves)
+            target = view(out, start, (leaves,))
+            for row in range(k):
+                for j in range(leaves):
+                    target[j] += own[a, row, j] * residual[row, j]
+
+
+@kernel
+def traces(
+    panels: Panels,
+    core: Supernodes,
+    whitened: Floats,
+    inverse: Floats,
+    multipliers: Floats,
+    out: Floats,
+    work: Floats,
+) -> None:
+    """out[:, :, leaf] = F'(multiplier * I - W K W')F, where K is the core's selected `inverse`."""
+    k = panels.width
+    for panel in range(len(panels.first_leaf) - 1):
+        own, border, columns = parts(panels, whitened, panel)
+        first, leaves, size = panels.first_leaf[panel], own.shape[2], len(columns)
+        middle, half = view(work, 0, (k, k, leaves)), view(work, k * k * leaves, (k, k, leaves))
+        solved = view(work, 2 * middle.size, border.shape)
+        local = view(work, 2 * middle.size + solved.size, (size, size))
+        exchange(core, inverse, columns, local, np.bool_(False))
+        blas.multiply(solved, 0.0, 1.0, local, border)
+        blas.clear(work, 0, 2 * middle.size)
+        left, right = view(border, 0, (size, k, leaves)), view(solved, 0, (size, k, leaves))
+        weights = view(multipliers, first, (leaves,))
+        for a in range(k):
+            for j in range(leaves):
+                middle[a, a, j] = weights[j]
+            for b in range(k):
+                for column in range(size):
+                    for j in range(leaves):
+                        middle[a, b, j] -= left[column, a, j] * right[column, b, j]
+                for c in range(k):
+                    for j in range(leaves):
+                        half[c, a, j] += middle[a, b, j] * own[c, b, j]
+        for a in range(k):
+            for b in range(k):
+                start = (a * k + b) * out.shape[2] + first
+                blas.clear(out, start, leaves)
+                target = view(out, start, (leaves,))
+                for row in range(k):
+                    for j in range(leaves):
+                        target[j] += own[a, row, j] * half[b, row, j]
+
+
+@kernel
+def variates(
+    panels: Panels,
+    whitened: Floats,
+    directions: Floats,
+    leaf_scores: Floats,
+    products: Floats,
+    crossed: Floats,
+    work: Floats,
+) -> None:
+    """For each direction D of the covariance, whiten the variate Z D (its scores).
+
+    Add the variates' products with each other to `products`, and with the core's columns to `crossed`.
+    """
+    k, count = panels.width, len(products)
+    for panel in range(len(panels.first_leaf) - 1):
+        own, border, columns = parts(panels, whitened, panel)
+        leaves = own.shape[2]
+        variate = view(work, 0, (count, k, leaves))
+        blas.clear(work, 0, variate.size)
+        for direction in range(count):
+            for a in range(k):
+                for b in range(k):
+                    weight = directions[direction, a, b]
+                    if weight != 0.0:
+                        score = view(
+                            leaf_scores, b * leaf_scores.shape[1] + panels.first_leaf[panel], (leaves,)
+                        )
+                        for row in range(k):
+                            for j in range(leaves):
+                                variate[direction, row, j] += weight * own[a, row, j] * score[j]
+        flat = view(work, 0, (count, k * leaves))
+        local = view(work, variate.size, (len(columns), count))
+        blas.multiply_rows(products, 1.0, 1.0, flat, flat)
+        blas.multiply_rows(local, 0.0, 1.0, border, flat)
+        scatter(crossed, columns, local)

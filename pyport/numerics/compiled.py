@@ -1,0 +1,67 @@
+"""How pyport compiles its loops: cached on disk, free of the GIL, and on memory that Python allocates."""
+
+import sys
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import numba
+from numba.core import cgutils, event, types
+from numba.extending import intrinsic
+from numba.np.arrayobj import populate_array
+
+_Function = TypeVar("_Function", bound=Callable[..., Any])
+
+# Without numba's runtime a kernel cannot allocate, but slices cost nothing and compiling is far quicker.
+_OPTIONS = {
+    "error_model": "numpy",
+    "fastmath": {"contract", "reassoc", "nsz"},
+    "no_cfunc_wrapper": True,
+    "_nrt": False,
+}
+
+
+def kernel(function: _Function) -> _Function:
+    """Compile a function that Python calls."""
+    return numba.njit(cache=True, nogil=True, **_OPTIONS)(function)
+
+
+def subroutine(function: _Function) -> _Function:
+    """Compile a function that only kernels call."""
+    return numba.njit(no_cpython_wrapper=True, **_OPTIONS)(function)
+
+
+def _view(_context: Any, flat: Any, start: Any, shape: Any) -> Any:
+    """`view(flat, start, shape)`: the contiguous array of that shape which begins at `flat[start]`."""
+    result = types.Array(flat.dtype, len(shape), "C")
+    sizes = types.UniTuple(types.intp, len(shape))
+
+    def generate(context: Any, builder: Any, _signature: Any, arguments: Any) -> Any:
+        source = context.make_array(flat)(context, builder, arguments[0])
+        extents = cgutils.unpack_tuple(builder, arguments[2])
+        strides = [source.itemsize]
+        for extent in extents[:0:-1]:
+            strides.insert(0, builder.mul(strides[0], extent))
+        array = context.make_array(result)(context, builder)
+        data = builder.gep(source.data, [arguments[1]])
+        populate_array(array, data, extents, strides, source.itemsize, None)
+        return array._getvalue()
+
+    return result(flat, types.intp, sizes), generate
+
+
+view: Callable[[Any, Any, tuple[Any, ...]], Any] = intrinsic(_view)
+
+
+class _CompileNotice(event.Listener):  # type: ignore[misc]
+    shown = False
+
+    def on_start(self, started: Any) -> None:
+        if not self.shown and started.data["dispatcher"].py_func.__module__.startswith("pyport."):
+            self.shown = True
+            print("pyport: compiling for this machine; later runs reuse the result.", file=sys.stderr)
+
+    def on_end(self, ended: Any) -> None:
+        pass
+
+
+event.register("numba:compile", _CompileNotice())

@@ -1,0 +1,116 @@
+"""Give each number its verdict."""
+
+from collections import Counter
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from pyport.numerics.arrays import Floats
+from pyport.parity.quantities import Quantity
+from pyport.parity.tolerances import KNOWN_FAULTS, RULES, Rule
+
+VERDICTS = ("match", "not-compared", "match-converged", "known-difference", "differs")  # From best to worst.
+_MATCH, _NOT_COMPARED, _CONVERGED, _KNOWN, _DIFFERS = range(5)
+
+
+class Row(NamedTuple):
+    quantity: str
+    term: str
+    pyport: float
+    r_default: float
+    r_converged: float
+    difference: float  # From the reference: converged R, or for a known fault the independent calculation.
+    tolerance: float  # In the same units.
+    verdict: str
+    note: str
+
+
+def _keys(terms: list[str] | None, count: int) -> list[tuple[str, int]]:
+    """Number repeated terms, so that each is matched once."""
+    if terms is None:
+        return [("", position) for position in range(count)]
+    seen: Counter[str] = Counter()
+    keys = []
+    for term in terms:
+        keys.append((term, seen[term]))
+        seen[term] += 1
+    return keys
+
+
+class _Side(NamedTuple):
+    keys: list[tuple[str, int]]
+    values: Floats
+    scale: Floats
+
+    @classmethod
+    def of(cls, answer: dict[str, Any] | None) -> "_Side":
+        answer = answer or {"terms": None, "values": [], "scale": []}
+        values, scale = (
+            np.array(answer["values"], dtype=np.float64),
+            np.array(answer["scale"], dtype=np.float64),
+        )
+        return cls(_keys(answer["terms"], len(values)), values, np.resize(scale, len(values)))
+
+    def on(self, keys: list[tuple[str, int]]) -> tuple[Floats, Floats, Any]:
+        """Return the values and scales at these keys, and which of the keys are present."""
+        position = {key: i for i, key in enumerate(self.keys)}
+        found = np.array([position.get(key, -1) for key in keys], dtype=np.int64)
+        return np.append(self.values, np.nan)[found], np.append(self.scale, np.nan)[found], found >= 0
+
+
+def _compare(name: str, ours: Quantity, answers: dict[str, Any], rule: Rule) -> Iterator[Row]:
+    own = _Side(_keys(ours.terms, len(ours.values)), ours.values, ours.values)
+    default, tight = (_Side.of((answers[run]["value"] or {}).get(name)) for run in ("default", "tight"))
+    independent = (answers.get("independent") or {}).get(name)
+    keys = list(dict.fromkeys(own.keys + tight.keys))
+    values, _, in_ours = own.on(keys)
+    (default_values, _, in_default), (tight_values, scale, in_tight) = default.on(keys), tight.on(keys)
+    other_values, other_scale, in_other = _Side.of(independent).on(keys)
+
+    def agrees(reference: Floats, unit: Floats, present: Any) -> Any:
+        with np.errstate(invalid="ignore"):
+            close = np.abs(values - reference) <= rule.tolerance * unit
+        return present & in_ours & (close | (values == reference) | (np.isnan(values) & np.isnan(reference)))
+
+    converged, known = agrees(tight_values, scale, in_tight), agrees(other_values, other_scale, in_other)
+    matches = converged & agrees(default_values, scale, in_default)
+    verdicts = np.select([matches, converged, known], [_MATCH, _CONVERGED, _KNOWN], _DIFFERS)
+    tolerances = rule.tolerance * np.where(verdicts == _KNOWN, other_scale, scale)
+    with np.errstate(invalid="ignore", divide="ignore"):
+        differences = values - np.where(verdicts == _KNOWN, other_values, tight_values)
+        gaps = np.abs(np.where(verdicts == _CONVERGED, values - default_values, differences)) / tolerances
+
+    def note(i: int) -> str:
+        if not (in_ours[i] and in_tight[i]) and verdicts[i] == _DIFFERS:
+            return "only pyport has this" if in_ours[i] else "only R has this"
+        if verdicts[i] == _KNOWN:
+            assert independent
+            return KNOWN_FAULTS[independent["fault"][0]]
+        if verdicts[i] != _CONVERGED:
+            return ""
+        if not in_default[i]:
+            return "default R failed"
+        cause = (answers.get("causes") or {}).get(name)
+        return f"default R is off by {gaps[i]:.3g} tolerances" + (f": {cause[0]}" if cause else "")
+
+    worst = np.lexsort([np.nan_to_num(gaps, nan=0.0), verdicts])[-1:]
+    for i in worst.tolist() if rule.long else range(len(keys)):
+        term = f"worst of {len(keys)}: {keys[i][0] or f'element {i + 1}'}" if rule.long else keys[i][0]
+        numbers = (
+            float(column[i]) for column in (values, default_values, tight_values, differences, tolerances)
+        )
+        yield Row(name, term, *numbers, VERDICTS[verdicts[i]], note(i))  # type: ignore[arg-type, call-arg]
+
+
+def compare(model: str, quantities: dict[str, Quantity], answers: dict[str, Any]) -> list[Row]:
+    """Return one row per quantity and term, in the order of the table of tolerances."""
+    rows: list[Row] = []
+    for name in sorted(quantities, key=list(RULES).index):
+        if reason := (answers.get("unavailable") or {}).get(name):
+            rows.append(
+                Row(name, "", np.nan, np.nan, np.nan, np.nan, np.nan, VERDICTS[_NOT_COMPARED], reason[0])
+            )
+        else:
+            rows += _compare(name, quantities[name], answers, RULES.get(f"{model}.{name}", RULES[name]))
+    return rows

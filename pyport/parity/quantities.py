@@ -1,0 +1,103 @@
+"""What each model hands to R, and which of its numbers an audit compares.
+
+The numbers are read through the fit's public methods, so the audit sees what the user sees.
+"""
+
+from dataclasses import dataclass, field
+from functools import singledispatch
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from pyport.errors import ModelError
+from pyport.mixed.effects import TermCovariance
+from pyport.mixed.fit import MixedFit
+from pyport.mixed.lmer import LmerFit
+from pyport.numerics.arrays import Floats
+from pyport.numerics.triangular import pivoted_root
+from pyport.results.fit import Fit
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Quantity:
+    values: Floats
+    terms: list[str] | None = None  # None compares by position.
+
+    @classmethod
+    def of(cls, values: Any, terms: Any = None) -> "Quantity":
+        return cls(
+            np.atleast_1d(np.asarray(values, dtype=np.float64)), None if terms is None else list(terms)
+        )
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Declaration:
+    model: str  # Also the name of its script in `reference_r`.
+    options: dict[str, Any]  # What defines the model, beyond the formula and the rows.
+    quantities: dict[str, Quantity]
+    hints: dict[str, Any] = field(
+        default_factory=dict
+    )  # Tell R where to check its objective, and what is disputed.
+
+
+@singledispatch
+def declare(fit: object) -> Declaration:
+    raise ModelError(f"An audit takes a pyport fit, not {type(fit).__name__}.")
+
+
+def _common_quantities(fit: Fit, estimates: pd.Series) -> dict[str, Quantity]:
+    covariance = fit.vcov()
+    errors, names = np.sqrt(np.diag(covariance)), list(covariance.index)
+    first, second = np.triu_indices(len(names), 1)
+    correlations = (covariance.to_numpy() / errors / errors[:, None])[first, second]
+    tests = fit.tidy().query("effect == 'fixed'")
+    return {
+        "nobs": Quantity.of(fit.nobs()),
+        "rows": Quantity.of(fit.design.positions + 1),
+        "loglik": Quantity.of(fit.loglik()),
+        "aic": Quantity.of(fit.aic()),
+        "bic": Quantity.of(fit.bic()),
+        "estimate": Quantity.of(estimates, estimates.index),
+        "std_error": Quantity.of(errors, names),
+        "p_value": Quantity.of(tests.p_value, tests.term),
+        "correlation": Quantity.of(
+            correlations, [f"{names[i]}, {names[j]}" for i, j in zip(first, second, strict=True)]
+        ),
+    }
+
+
+def _joined(table: pd.DataFrame) -> list[str]:
+    return [", ".join(cell for cell in row if isinstance(cell, str)) for row in table.itertuples(index=False)]
+
+
+def _mixed_quantities(fit: MixedFit) -> dict[str, Quantity]:
+    variances, effects = fit.varcorr(), fit.ranef().to_frame()
+    effect_names = _joined(effects[["grpvar", "term", "grp"]])
+    return _common_quantities(fit, fit.fixef()) | {
+        "groups": Quantity.of(list(fit.ngrps().values()), fit.ngrps()),
+        "variance": Quantity.of(variances.vcov, _joined(variances[["grp", "var1", "var2"]])),
+        "ranef": Quantity.of(effects.condval, effect_names),
+        "condvar": Quantity.of(effects.condsd**2, effect_names),
+    }
+
+
+def _lme4_parameters(term: TermCovariance, sigma: float) -> Floats:
+    """A term's share of lme4's `par`: a Cholesky factor by column, or deviations and a correlation."""
+    if term.term.structure == "us" or len(term.names) == 1:
+        upper = np.linalg.qr(pivoted_root(term.covariance)[0].T / sigma, mode="r")
+        return (upper * np.copysign(1.0, upper.diagonal())[:, None])[np.triu_indices(len(upper))]
+    deviations = term.deviations[: 1 if term.term.homogeneous else None] / sigma
+    return deviations if term.term.structure == "diag" else np.append(deviations, term.pattern_correlation)
+
+
+def _covariance_hint(fit: MixedFit) -> Floats:
+    return np.concatenate([_lme4_parameters(term, fit.sigma()) for term in fit.term_covariances()])
+
+
+@declare.register
+def _lmer(fit: LmerFit) -> Declaration:
+    tests = fit.tidy().query("effect == 'fixed'")
+    own = {"df": Quantity.of(tests.df, tests.term), "fitted": Quantity.of(fit.fitted().dropna())}
+    hints = {"estimates": _covariance_hint(fit), "df": own["df"].values}
+    return Declaration("lmer", {"reml": fit.reml}, _mixed_quantities(fit) | own, hints)

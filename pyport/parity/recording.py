@@ -1,0 +1,105 @@
+"""R's answers on disk: versioned JSON that is tied to one model and one set of data."""
+
+import json
+import os
+import uuid
+from pathlib import Path
+from typing import Any
+
+from pyport.errors import RecordingError
+
+FORMAT, VERSION = "pyport-r-answers", 1
+_DIGITS = 13  # Far finer than any tolerance, and it keeps R's last bits out of diffs.
+
+
+def _plain(value: Any) -> Any:
+    return json.loads(json.dumps(value, default=lambda array: array.tolist()))
+
+
+def _rounded(item: Any) -> Any:
+    if not isinstance(item, float):
+        return item
+    return int(item) if item.is_integer() and abs(item) < 1e15 else float(f"{item:.{_DIGITS}g}")
+
+
+def _layout(value: Any, indent: str = "") -> str:
+    """Write each vector on one line, so that a diff shows which quantities changed."""
+    if isinstance(value, dict) and value:
+        inner = indent + " "
+        entries = (f"{inner}{json.dumps(key)}: {_layout(item, inner)}" for key, item in value.items())
+        return "{\n" + ",\n".join(entries) + f"\n{indent}}}"
+    return json.dumps(value, separators=(",", ":"))
+
+
+def _stable(answers: Any) -> Any:
+    if isinstance(answers, dict):
+        return {key: _stable(value) for key, value in answers.items() if key != "seconds"}
+    return [_rounded(item) for item in answers] if isinstance(answers, list) else answers
+
+
+def write_recording(path: Path, call: dict[str, Any], data_hash: str, answers: dict[str, Any]) -> None:
+    """Write the file whole or not at all."""
+    content = {"format": FORMAT, "version": VERSION, "call": _plain(call), "data_sha256": data_hash}
+    draft = path.with_name(f".{path.name}.{uuid.uuid4().hex}")
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with draft.open("w", encoding="ascii", newline="\n") as file:
+            file.write(_layout(content | {"answers": _stable(answers)}) + "\n")
+            file.flush()
+            os.fsync(file.fileno())
+        draft.replace(path)
+    except OSError as error:
+        raise RecordingError(f"Cannot write the recording {path}: {error.strerror}.") from error
+    finally:
+        if draft.exists():
+            draft.unlink()
+
+
+def _load(path: Path) -> dict[str, Any]:
+    try:
+        content = json.loads(path.read_bytes())
+    except OSError as error:
+        raise RecordingError(
+            f"Cannot read the recording {path}: {error.strerror}. Make it with record=True."
+        ) from None
+    except ValueError:
+        content = None
+    if not isinstance(content, dict) or content.get("format") != FORMAT:
+        raise RecordingError(
+            f"{path} is not a recording of R's answers, or is damaged. Choose another path or delete it."
+        )
+    return content
+
+
+def require_replaceable(path: Path) -> None:
+    """Recording must never overwrite some other file."""
+    if path.exists():
+        _load(path)
+
+
+def read_recording(path: Path, call: dict[str, Any], data_hash: str) -> dict[str, Any]:
+    """Return the recorded answers, if they are for this call on these data."""
+    content = _load(path)
+    if content.get("version") != VERSION:
+        raise RecordingError(
+            f"{path} has format version {content.get('version')}; this pyport reads {VERSION}. Upgrade it."
+        )
+    try:
+        recorded, answers = content["call"], content["answers"]
+        whole = (
+            all(key in answers[run] for run in ("default", "tight") for key in ("value", "said"))
+            and answers["versions"]
+        )
+    except (KeyError, TypeError):
+        whole = False
+    if not whole:
+        raise RecordingError(f"The recording {path} is incomplete. Make it again with record=True.")
+    for key, value in _plain(call).items():
+        if recorded.get(key) != value:
+            raise RecordingError(
+                f"{path} was recorded for another model: its {key} is {recorded.get(key)!r}, not {value!r}. "
+                "Make it again with record=True."
+            )
+    if content.get("data_sha256") != data_hash:
+        raise RecordingError(f"{path} was recorded for other data. Make it again with record=True.")
+    return answers

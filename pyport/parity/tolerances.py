@@ -1,0 +1,31 @@
+"""The one table of tolerances, and the one list of R's known faults. docs/audit.md gives the reasons."""
+
+from typing import NamedTuple
+
+
+class Rule(NamedTuple):
+    tolerance: float  # In units that R's script supplies with each number, such as its standard error.
+    long: bool = False  # Reported by its worst element.
+
+
+RULES = {
+    "nobs": Rule(0.0),
+    "rows": Rule(0.0, long=True),
+    "groups": Rule(0.0),
+    "loglik": Rule(1e-6),
+    "aic": Rule(1e-6),
+    "bic": Rule(1e-6),
+    "estimate": Rule(1e-4),
+    "std_error": Rule(1e-4),
+    "df": Rule(1e-3),
+    "p_value": Rule(1e-3),
+    "correlation": Rule(1e-4, long=True),
+    "variance": Rule(1e-4),
+    "ranef": Rule(1e-4, long=True),
+    "condvar": Rule(1e-4, long=True),
+    "fitted": Rule(1e-4, long=True),
+}
+
+KNOWN_FAULTS = {
+    "lmertest-derivatives": "lmerTest's numerical derivatives fail for badly scaled, singular or structured terms",
+}

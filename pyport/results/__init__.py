@@ -1,0 +1,1 @@
+"""The `Fit` interface, Wald inference and R-style tables."""

@@ -1,0 +1,35 @@
+"""Wald tests and intervals. Infinite degrees of freedom stand for the normal distribution."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import pandas as pd
+
+from pyport.errors import ModelError
+from pyport.numerics.arrays import Floats
+
+
+def two_sided_p(statistics: Floats, df: Floats | float) -> Floats:
+    from scipy.special import stdtr  # Slow to import, and a bare fit does without.
+
+    return 2 * stdtr(df, -np.abs(statistics))
+
+
+def tail_probabilities(level: float) -> Floats:
+    """Return the lower and upper probability of a central interval."""
+    if not isinstance(level, float) or not 0 < level < 1:
+        raise ModelError(f"level must lie between 0 and 1, such as 0.95, not {level!r}.")
+    return np.array([1 - level, 1 + level]) / 2
+
+
+def interval_frame(limits: Floats, names: Sequence[str], level: float) -> pd.DataFrame:
+    """Label (parameters, 2) limits as R's `confint` does."""
+    return pd.DataFrame(
+        limits, index=list(names), columns=[f"{100 * p:.4g} %" for p in tail_probabilities(level)]
+    )
+
+
+def wald_limits(estimates: Floats, errors: Floats, df: Floats | float, level: float) -> Floats:
+    from scipy.special import stdtrit
+
+    return estimates[:, None] + errors[:, None] * stdtrit(np.reshape(df, (-1, 1)), tail_probabilities(level))

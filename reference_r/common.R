@@ -1,0 +1,134 @@
+# What every model's script shares: reading the request, and shaping the answers.
+
+library(splines)
+options(warn = 1)
+# The order of text decides each factor's baseline, so fix it to what an English desktop gives.
+invisible(suppressWarnings(Sys.setlocale("LC_COLLATE", "en_US.UTF-8")))
+if (capabilities("ICU")) icuSetCollate(locale = "en_US")
+
+scripts <- new.env()
+
+# The driver's only entry point. Each script is loaded once, into its own environment.
+serve <- function(script, name, arguments) {
+  tryCatch({
+    if (is.null(scripts[[script]])) {
+      loaded <- new.env(parent = globalenv())
+      suppressPackageStartupMessages(source(script, local = loaded, chdir = TRUE, encoding = "UTF-8"))
+      scripts[[script]] <- loaded
+    }
+    list(value = do.call(get(name, scripts[[script]]), as.list(arguments)))
+  }, error = function(e) list(error = conditionMessage(e)))
+}
+
+versions <- function(packages) {
+  c(list(R = as.character(getRversion())),
+    sapply(packages, function(name) packageDescription(name)$Version, simplify = FALSE))
+}
+
+audit_versions <- function() versions(c("lme4", "lmerTest", "Matrix"))
+
+as_column <- function(column) {
+  values <- replace(column$values, is.nan(column$values), NA)
+  levels <- as.character(column$levels)
+  switch(column$kind,
+    double = values,
+    integer = if (all(abs(values) <= .Machine$integer.max, na.rm = TRUE)) as.integer(values) else values,
+    logical = as.logical(values),
+    date = .Date(values),
+    text = levels[values],
+    factor(values, seq_along(levels), levels, ordered = column$kind == "ordered"))
+}
+
+as_frame <- function(columns) list2DF(lapply(columns, as_column))
+
+# The brackets let a formula run over several lines.
+as_language <- function(text) str2lang(paste0("(", text, ")"))[[2]]
+
+as_contrast <- function(contrast) {
+  if (is.character(contrast)) return(contrast)
+  `colnames<-`(contrast$matrix, contrast$names)
+}
+
+# Returns function(fitter, more), which calls `fitter` on the raw data as the user would, with `more` arguments.
+model_caller <- function(model) {
+  scope <- list2env(lapply(model$vectors, as_column), parent = globalenv())
+  scope$.data <- as_frame(model$columns)
+  options <- lapply(model$row_options, as_language)
+  if (model$zero_weights) { # R's packages keep such rows, and then report an infinite likelihood.
+    positive <- bquote(.(options$weights) > 0)
+    options$subset <- if (is.null(options$subset)) positive else call("&", options$subset, positive)
+  }
+  if (length(model$contrasts)) options$contrasts <- lapply(model$contrasts, as_contrast)
+  formula <- eval(as_language(model$formula), scope)
+  if ("." %in% all.vars(formula)) { # Left to itself, lme4 takes the weights for one of the columns.
+    formula <- stats::formula(terms(formula, data = scope$.data, keep.order = TRUE))
+  }
+  options <- c(list(formula = formula, data = quote(.data)), options)
+  function(fitter, more) eval(as.call(c(substitute(fitter), modifyList(options, more))), scope)
+}
+
+# Runs `code`, and returns its value (NULL after an error) with its time and all that R said.
+observe <- function(code) {
+  said <- character()
+  hear <- function(condition) said <<- c(said, trimws(conditionMessage(condition)))
+  started <- Sys.time()
+  value <- withCallingHandlers(
+    tryCatch(code, error = function(e) { hear(e); NULL }),
+    warning = function(w) { hear(w); invokeRestart("muffleWarning") },
+    message = function(m) { hear(m); invokeRestart("muffleMessage") })
+  list(value = value, said = unique(said), seconds = as.numeric(Sys.time() - started, units = "secs"))
+}
+
+# Numbers to compare. Differences are measured in units of `scale`; without `terms` they go by position.
+quantity <- function(values, scale = 1, terms = names(values)) {
+  list(terms = terms, values = as.numeric(values), scale = as.numeric(scale))
+}
+
+# A log-likelihood's last digits are rounding, so a very large one gets a larger unit.
+likelihood_quantity <- function(value, multiple = 1) quantity(value, multiple * max(1, abs(value) / 1e5))
+
+coefficient_quantities <- function(estimates, covariance) {
+  errors <- sqrt(diag(covariance))
+  pairs <- which(lower.tri(covariance), arr.ind = TRUE)
+  terms <- as.character(names(estimates))
+  list(
+    estimate = quantity(estimates, errors, terms),
+    std_error = quantity(errors, errors, terms),
+    correlation = quantity((covariance / tcrossprod(errors))[pairs],
+                           terms = paste(terms[pairs[, 2]], terms[pairs[, 1]], sep = ", ")))
+}
+
+# An error in a statistic moves log p in proportion to log p itself.
+p_quantity <- function(p, terms = names(p)) quantity(p, pmax(p * pmax(1, -log(p)), 1e-290, na.rm = TRUE), terms)
+
+row_quantities <- function(fit) {
+  list(nobs = quantity(nobs(fit)), rows = quantity(as.integer(rownames(model.frame(fit)))))
+}
+
+# Independent calculations are slow, so they run only for numbers that are in dispute.
+disagree <- function(values, claimed) {
+  length(values) != length(claimed) || !isTRUE(all(abs(values / claimed - 1) < 1e-5))
+}
+
+answers <- function(packages, default, tight, ...) {
+  if (is.null(tight$value)) stop(paste(c("R could not fit the model:", tight$said), collapse = " "))
+  list(versions = versions(packages), default = default, tight = tight, ...)
+}
+
+load_dataset <- function(package, name) {
+  found <- new.env()
+  data(list = name, package = package, envir = found)
+  lapply(as.data.frame(found[[name]]), function(x) list(
+    kind = if (is.ordered(x)) "ordered" else if (is.factor(x)) "factor" else typeof(x),
+    values = if (is.character(x)) x else as.numeric(x),
+    levels = levels(x)))
+}
+
+# The median time of `run` over two seconds or one call, a number that checks its result, and R's peak memory.
+timed <- function(run, check) {
+  times <- numeric()
+  while (sum(times[-1]) < 2 && sum(times) < 10) times <- c(times, (last <- observe(run()))$seconds)
+  status <- if (file.exists("/proc/self/status")) readLines("/proc/self/status") else "VmHWM: 0"
+  list(seconds = median(if (length(times) > 1) times[-1] else times), check = as.numeric(check(last$value)),
+       megabytes = as.numeric(gsub("[^0-9]", "", grep("VmHWM", status, value = TRUE))) / 1024)
+}

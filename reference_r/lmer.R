@@ -1,0 +1,65 @@
+# Linear mixed models: lme4 for the fit, lmerTest for the degrees of freedom.
+
+source("mixed.R", local = TRUE)
+
+fitter <- function(model) {
+  call_model <- model_caller(model)
+  function(...) call_model(lme4::lmer, list(REML = model$reml, ...))
+}
+
+with_tests <- function(fit) {
+  eval(quote(lmerTest::as_lmerModLmerTest(.fit)), list(.fit = fit), environment(formula(fit)))
+}
+
+quantities <- function(fit) {
+  terms <- as.character(names(fixef(fit)))
+  tests <- tryCatch(if (length(terms)) coef(summary(with_tests(fit))), error = function(e) message("lmerTest: ", conditionMessage(e)))
+  if (is.null(tests)) tests <- matrix(NA, length(terms), 5)
+  c(mixed_quantities(fit),
+    list(df = quantity(tests[, 3], tests[, 3], terms),
+         p_value = p_quantity(tests[, 5], terms),
+         fitted = quantity(unname(fitted(fit)), sigma(fit))))
+}
+
+fit_tightly <- function(model, default_fit) {
+  problem <- standardised(model_caller(model)(lme4::lFormula, list(REML = model$reml)))
+  deviance_at <- do.call(mkLmerDevfun, problem$parts)
+  starts <- list(problem$start, if (!is.null(default_fit)) problem$from_par(getME(default_fit, "par")))
+  x <- best_minimum(deviance_at, starts, problem$from_par(model$estimates), problem$lower, problem$upper, 1e-10)
+  at_optimum <- function(par, fn, lower, upper, control) list(par = problem$to_par(x), fval = fn(problem$to_par(x)), conv = 0)
+  control <- lmerControl(optimizer = at_optimum, calc.derivs = FALSE, restart_edge = FALSE, boundary.tol = 0,
+                         check.scaleX = "ignore", check.conv.singular = "ignore")
+  list(fit = fitter(model)(control = control), problem = problem, deviance_at = deviance_at, x = x)
+}
+
+# Satterthwaite's degrees of freedom from the standardised deviance. About its profile, log sigma^2 is
+# independent of the other parameters and has variance 2 / degrees.
+independent_tests <- function(model, fit, problem, deviance_at, x) {
+  state <- environment(deviance_at)
+  log_variances <- function(x) {
+    deviance_at(x)
+    log(rowSums(problem$to_beta %*% state$pp$unsc() * problem$to_beta) * (state$resp$wrss() + state$pp$sqrL(1)))
+  }
+  local <- local_derivatives(x, problem$lower, problem$upper, step = 0.05)
+  spread <- 2 / (nobs(fit) - model$reml * length(fixef(fit))) + 0 * fixef(fit)
+  if (any(local$free)) {
+    slopes <- local$jacobian(log_variances)
+    spread <- spread + 2 * rowSums(slopes %*% MASS::ginv(local$hessian(deviance_at)) * slopes)
+  }
+  p <- 2 * pt(-abs(fixef(fit)) / sqrt(diag(as.matrix(vcov(fit)))), 2 / spread)
+  lapply(list(df = quantity(2 / spread, 2 / spread), p_value = p_quantity(p)), c, fault = "lmertest-derivatives")
+}
+
+audit <- function(model) {
+  default_fit <- optimum <- NULL
+  default <- observe(quantities(default_fit <- fitter(model)()))
+  tight <- observe(quantities((optimum <- fit_tightly(model, default_fit))$fit))
+  disputed <- length(tight$value$df$values) && disagree(tight$value$df$values, model$df)
+  answers(c("lme4", "lmerTest"), default, tight,
+          independent = if (disputed) observe(do.call(independent_tests, c(list(model), optimum)))$value)
+}
+
+benchmark <- function(model) {
+  fit <- fitter(model)
+  timed(function() { fitted <- fit(); vcov(fitted); fitted }, logLik)
+}

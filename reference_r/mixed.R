@@ -1,0 +1,120 @@
+# What the audits of lmer and glmer share.
+
+library(lme4)
+
+# A term in standardised columns, with the maps between its parameters there and in the user's columns.
+standardised_term <- function(covariance, zt) {
+  k <- covariance@nc
+  z <- sapply(seq_len(k), function(i) Matrix::colSums(zt[seq(i, nrow(zt), by = k), , drop = FALSE]))
+  size <- sqrt(colMeans(z^2))
+  if (is(covariance, "Covariance.us")) {
+    basis <- if (qr(z)$rank == k) qr.R(qr(z)) / sqrt(nrow(z)) else diag(size, k)
+    low <- lower.tri(basis, diag = TRUE)
+    mapped <- function(by) function(x) { # The Cholesky factor of (by L)(by L)', which may be singular.
+      upper <- qr.R(qr(t(by %*% replace(0 * basis, low, x)), tol = 0))
+      t(upper * ifelse(diag(upper) < 0, -1, 1))[low]
+    }
+    term <- list(to_par = mapped(backsolve(basis, diag(k))), from_par = mapped(basis),
+                 lower = rep(-Inf, sum(low)), upper = rep(Inf, sum(low)))
+  } else {
+    if (covariance@hom) size <- sqrt(mean(size^2))
+    basis <- diag(size, k)
+    size <- c(size, 1)[seq_len(getParLength(covariance))]
+    lower <- getLower(covariance) + 1e-9 # lme4 cannot represent these structures exactly on a bound.
+    upper <- getUpper(covariance) - 1e-9
+    term <- list(to_par = function(x) x / size, from_par = function(par) pmin(pmax(par * size, lower), upper),
+                 lower = lower, upper = upper)
+  }
+  c(term, list(start = ifelse(getLower(covariance) == 0, 1, 0),
+               zt = kronecker(Matrix::Diagonal(nrow(zt) / k), t(backsolve(basis, diag(k)))) %*% zt))
+}
+
+# The result of lFormula or glFormula on orthonormal columns. It is the same model, but in the user's columns a
+# year or an income costs lme4's deviance its precision and defeats the optimiser.
+standardised <- function(parts) {
+  terms <- Map(standardised_term, parts$reTrms$reCovs, parts$reTrms$Ztlist)
+  field <- function(name) unname(lapply(terms, `[[`, name))
+  piecewise <- function(name) function(x) {
+    unlist(Map(function(map, own) map(own), field(name), split(x, rep(seq_along(terms), lengths(field("lower"))))))
+  }
+  parts$reTrms$Zt <- as(do.call(rbind, field("zt")), "CsparseMatrix")
+  to_beta <- diag(ncol(parts$X))
+  if (ncol(parts$X)) to_beta <- backsolve(qr.R(qr(parts$X, tol = 0)) / sqrt(nrow(parts$X)), to_beta)
+  parts$X[] <- parts$X %*% to_beta
+  list(parts = parts, to_beta = to_beta, to_par = piecewise("to_par"), from_par = piecewise("from_par"),
+       lower = unlist(field("lower")), upper = unlist(field("upper")), start = unlist(field("start")))
+}
+
+# Keeps the best of R's own searches. Only if the objective is lower still at pyport's estimates does R restart there.
+best_minimum <- function(objective, starts, candidate, lower, upper, precision) {
+  search <- function(start) {
+    found <- minqa::bobyqa(start, objective, lower, upper, list(rhobeg = 2e-2, rhoend = precision, maxfun = 1e5))
+    if (objective(start) < found$fval) start else found$par # bobyqa first moves away from a nearby bound.
+  }
+  value <- function(x) if (is.null(x)) Inf else c(observe(objective(x))$value, Inf)[1]
+  minima <- lapply(Filter(length, starts), function(start) observe(search(start))$value)
+  best <- minima[[which.min(sapply(minima, value))]]
+  gain <- value(best) - value(observe(candidate)$value)
+  if (!isTRUE(gain > 1e-9)) return(if (is.null(best)) stop("no search ended.") else best)
+  message(sprintf("R's own deviance is lower by %.3g at pyport's estimates, so R was restarted there.", gain))
+  search(candidate)
+}
+
+# The Jacobian and Hessian of functions of `x`, in the elements that are not on a bound.
+local_derivatives <- function(x, lower, upper, step) {
+  room <- pmin(x - lower, upper - x)
+  free <- room > 1e-5
+  unit <- pmin(step * pmax(abs(x), 0.1), room / 2)[free]
+  derive <- function(derivative, f) {
+    derivative(function(move) f(replace(x, free, x[free] + move * unit)), 0 * unit, method.args = list(eps = 1))
+  }
+  list(free = free,
+       jacobian = function(f) t(t(derive(numDeriv::jacobian, f)) / unit),
+       hessian = function(f) derive(numDeriv::hessian, f) / tcrossprod(unit))
+}
+
+# The unit for a variance is itself plus the sampling variance of one level's effect, so zero is no special case.
+variance_units <- function(fit) {
+  weights <- weights(fit, type = if (isLMM(fit)) "prior" else "working")
+  columns <- getME(fit, "Ztlist")
+  sampling <- sapply(columns, function(z) sigma(fit)^2 * nrow(z) / sum(z^2 %*% weights))
+  variances <- lapply(VarCorr(fit), diag)
+  Map(`+`, variances, split(unname(sampling), rep(seq_along(variances), lengths(variances))))
+}
+
+variance_quantity <- function(fit, units) {
+  table <- as.data.frame(VarCorr(fit))
+  unit <- function(group, name) if (is.na(name)) sigma(fit)^2 else units[[group]][[name]]
+  second <- ifelse(is.na(table$var2), table$var1, table$var2)
+  terms <- apply(table[c("grp", "var1", "var2")], 1, function(row) paste(na.omit(row), collapse = ", "))
+  quantity(table$vcov, sqrt(mapply(unit, table$grp, table$var1) * mapply(unit, table$grp, second)), unname(terms))
+}
+
+effect_quantities <- function(fit, units) {
+  effects <- ranef(fit)
+  by_factor <- split(units, attr(getME(fit, "flist"), "assign"))
+  parts <- Map(function(group, modes, unit) {
+    blocks <- attr(modes, "postVar")
+    variances <- lapply(if (is.list(blocks)) blocks else list(blocks), function(block) {
+      lapply(seq_len(nrow(block)), function(i) block[i, i, ])
+    })
+    data.frame(term = paste(group, rep(names(modes), each = nrow(modes)), rownames(modes), sep = ", "),
+               mode = unlist(modes, use.names = FALSE), variance = unlist(variances, use.names = FALSE),
+               unit = rep(unname(unlist(unit)), each = nrow(modes)))
+  }, names(effects), effects, by_factor)
+  all <- do.call(rbind, unname(parts))
+  list(ranef = quantity(all$mode, sqrt(all$unit), all$term), condvar = quantity(all$variance, all$unit, all$term))
+}
+
+mixed_quantities <- function(fit, covariance = as.matrix(vcov(fit)), loglik = as.numeric(logLik(fit))) {
+  units <- variance_units(fit)
+  count <- attr(logLik(fit), "df")
+  c(row_quantities(fit),
+    list(groups = quantity(ngrps(fit)),
+         loglik = likelihood_quantity(loglik),
+         aic = likelihood_quantity(2 * count - 2 * loglik, 2),
+         bic = likelihood_quantity(log(nobs(fit)) * count - 2 * loglik, 2)),
+    coefficient_quantities(fixef(fit), covariance),
+    list(variance = variance_quantity(fit, units)),
+    effect_quantities(fit, units))
+}
