@@ -3,12 +3,13 @@
 import argparse
 import json
 import os
-import resource
+import re
 import statistics
 import subprocess
 import sys
 import time
 import warnings
+from pathlib import Path
 
 from pyport.parity.quantities import declare
 from pyport.parity.session import call_r
@@ -42,7 +43,9 @@ def timed_in_r(fit, function="benchmark", **arguments):
 
 
 def _peak_megabytes():
-    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / (2**20 if sys.platform == "darwin" else 2**10)
+    """Of this process, where Linux tells; `getrusage` would include the parent's."""
+    status = Path("/proc/self/status")
+    return int(re.search(r"VmHWM:\s*(\d+)", status.read_text())[1]) / 1024 if status.exists() else 0
 
 
 def _cell(result, ours):

@@ -72,7 +72,7 @@ def glmm(workload):
 
     frame, formula = _frame(workload), workload.formula
     frame = frame.astype(dict.fromkeys(workload.random, "category"))
-    return timed(lambda: glmm.fit(frame, formula, satterthwaite=False), lambda fit: fit.loglik)
+    return timed(lambda: glmm.fit(frame, formula), lambda fit: fit.loglik)
 
 
 def _statsmodels_interface(workload, mixedlm):

@@ -50,7 +50,7 @@ as_contrast <- function(contrast) {
 }
 
 # Returns function(fitter, more), which calls `fitter` on the raw data as the user would, with `more` arguments.
-model_caller <- function(model) {
+model_caller <- function(model, adapt = identity) {
   scope <- list2env(lapply(model$vectors, as_column), parent = globalenv())
   scope$.data <- as_frame(model$columns)
   options <- lapply(model$row_options, as_language)
@@ -63,7 +63,7 @@ model_caller <- function(model) {
   if ("." %in% all.vars(formula)) { # Left to itself, lme4 takes the weights for one of the columns.
     formula <- stats::formula(terms(formula, data = scope$.data, keep.order = TRUE))
   }
-  options <- c(list(formula = formula, data = quote(.data)), options)
+  options <- c(list(formula = adapt(formula), data = quote(.data)), options)
   function(fitter, more) eval(as.call(c(substitute(fitter), modifyList(options, more))), scope)
 }
 

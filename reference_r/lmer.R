@@ -3,7 +3,7 @@
 source("mixed.R", local = TRUE)
 
 fitter <- function(model) {
-  call_model <- model_caller(model)
+  call_model <- mixed_caller(model)
   function(...) call_model(lme4::lmer, list(REML = model$reml, ...))
 }
 
@@ -22,7 +22,7 @@ quantities <- function(fit) {
 }
 
 fit_tightly <- function(model, default_fit) {
-  problem <- standardised(model_caller(model)(lme4::lFormula, list(REML = model$reml)))
+  problem <- standardised(mixed_caller(model)(lme4::lFormula, list(REML = model$reml)))
   deviance_at <- do.call(mkLmerDevfun, problem$parts)
   starts <- list(problem$start, if (!is.null(default_fit)) problem$from_par(getME(default_fit, "par")))
   x <- best_minimum(deviance_at, starts, problem$from_par(model$estimates), problem$lower, problem$upper, 1e-10)

@@ -2,6 +2,25 @@
 
 library(lme4)
 
+# lme4 cannot evaluate a call such as factor(id) after a bar, so compute it first, under its own text as its name.
+mixed_caller <- function(model) {
+  model_caller(model, function(formula) {
+    scope <- environment(formula)
+    named <- function(x, in_group) {
+      if (!is.call(x) || identical(x[[1]], quote(I))) return(x)
+      operator <- deparse1(x[[1]])
+      if (in_group && !operator %in% c(":", "/", "(")) {
+        scope[[deparse1(x)]] <- eval(x, scope$.data, scope)
+        return(as.name(deparse1(x)))
+      }
+      for (i in seq_along(x)[-1]) x[i] <- list(named(x[[i]], in_group || (i == 3 && operator %in% c("|", "||"))))
+      x
+    }
+    formula[[3]] <- named(formula[[3]], FALSE)
+    formula
+  })
+}
+
 # A term in standardised columns, with the maps between its parameters there and in the user's columns.
 standardised_term <- function(covariance, zt) {
   k <- covariance@nc

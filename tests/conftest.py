@@ -1,6 +1,9 @@
+import os
+
 import pytest
 from hypothesis import HealthCheck, settings
 
+os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # The test workers already fill the cores.
 settings.register_profile(
     "seeded",
     derandomize=True,

@@ -35,6 +35,7 @@ CASES = [
     Case("sleep-income", "sleepstudy", "Reaction ~ I(Days * 1e4) + (I(Days * 1e4) | Subject)"),
     Case("sleep-no-fixed", "sleepstudy", "I(Reaction - 300) ~ 0 + (1 | Subject)"),
     Case("sleep-tied-terms", "sleepstudy", "Reaction ~ ns(Days, 2) + (1 | t) + (Days || Subject)", prepare=with_periods),
+    Case("sleep-computed-group", "sleepstudy", "Reaction ~ Days + (1 | factor(Subject)) + (1 | interaction(Subject, Days > 4))"),
     Case("sleep-diag", "sleepstudy", "Reaction ~ Days + diag(Days | Subject)"),
     Case("sleep-diag-hom", "sleepstudy", "Reaction ~ Days + diag(0 + t | Subject, hom = TRUE)", prepare=with_periods),
     Case("sleep-us", "sleepstudy", "Reaction ~ Days + us(0 + t | Subject)", prepare=with_periods),

@@ -16,6 +16,7 @@ from pyport.errors import DataError, DataWarning, warn
 SUFFIXES = (".csv", ".tsv", ".txt", ".tab", ".dat")
 _SEPARATORS = ("\t", ";", ",", "|", " ")
 _SAMPLE_ROWS = 500
+_TITLE_ROWS = 30
 _COMMA_NUMBER = r"[-+]?\d*,?\d+(?:[eE][-+]?\d+)?"
 _GROUPED_THOUSANDS = r"[-+]?[1-9]\d{0,2},\d{3}|[-+]?\d{1,3}"
 
@@ -26,32 +27,33 @@ class _Layout(NamedTuple):
     header_line: int
 
 
+def _filled(cells: list[str]) -> int:
+    return sum(bool(cell.strip()) for cell in cells)
+
+
+def _has_number(cells: list[str]) -> bool:
+    return any(re.fullmatch(r"NA|[-+]?[\d.,]*\d(?:[eE][-+]?\d+)?", cell.strip()) for cell in cells)
+
+
 def _layout(text: str, separator: str) -> _Layout:
-    """Find the header: the first row that is as full as the table is wide."""
+    """Find the header, the first row as full as the table is wide, and score how well the separator fits."""
     reader = csv.reader(io.StringIO(text), delimiter=separator, skipinitialspace=True)
-    rows, line = [], 0
+    lines, rows, line = [], [], 0
     for cells in islice(reader, _SAMPLE_ROWS):
-        if any(cell.strip() for cell in cells):
-            rows.append((line, cells))
+        if _filled(cells):
+            lines.append(line)
+            rows.append(cells)
         line = reader.line_num
-    if not rows:
-        return _Layout((False, 0.0), separator, 0)
-    width = Counter(len(cells) for _, cells in rows[::-1]).most_common(1)[0][0]
-    used = {i for _, cells in rows if len(cells) == width for i, cell in enumerate(cells) if cell.strip()}
-    for position, (line, cells) in enumerate(rows):
-        named = sum(bool(cell.strip()) for cell in cells)
-        # R's row names take a column without a name, or without a cell in the header at all.
-        row_names = named == len(used) - 1 and (
-            not cells[0].strip() or (len(cells) == width - 1 and named > 1)
-        )
-        if len(cells) <= width and (named >= len(used) or row_names):
-            regular = sum(len(cells) == width for _, cells in rows[position:]) + (len(cells) < width)
-            return _Layout(
-                (named > 1, regular / len(rows) if position > 20 else regular / (len(rows) - position)),
-                separator,
-                line,
-            )
-    return _Layout((False, 0.0), separator, rows[0][0])
+    width = Counter(map(len, rows[::-1])).most_common(1)[0][0] if rows else 0
+    used = len({i for cells in rows if len(cells) == width for i, cell in enumerate(cells) if cell.strip()})
+    for position, cells in enumerate(rows[:_TITLE_ROWS]):
+        # R's row names have an empty cell in the header, or none at all. A title can look like the latter.
+        short = len(cells) == width - 1 > 1 and _has_number(rows[min(position + 1, len(rows) - 1)])
+        row_names = _filled(cells) == used - 1 and (short or not cells[0].strip())
+        if len(cells) <= width and (_filled(cells) >= used or row_names):
+            regular = 1 + sum(len(later) == width for later in rows[position + 1 :])
+            return _Layout((_filled(cells) > 1, regular / (len(rows) - position)), separator, lines[position])
+    return _Layout((False, 0.0), separator, lines[0] if lines else 0)
 
 
 def _converted(column: pd.Series, separator: str) -> pd.Series:
@@ -82,11 +84,7 @@ def _parse(text: str) -> pd.DataFrame:
     layout = max((_layout(text, separator) for separator in _SEPARATORS), key=lambda layout: layout.score)
     separator = layout.separator if layout.score[0] else ","
     body = text.split("\n", layout.header_line)[-1]
-    body = (
-        re.sub(rf'\n[ \t"{separator}]*(?=\n|\Z)', "", body)
-        if '"' not in body
-        else re.sub(rf"\n[ \t{separator}]*(?=\n|\Z)", "", body)
-    )
+    body = re.sub(rf'\n(?:[ \t{separator}]|"")*(?=\n|\Z)', "", body)
     names = [
         name.strip()
         for name in next(csv.reader(io.StringIO(body), delimiter=separator, skipinitialspace=True), [])
@@ -94,7 +92,7 @@ def _parse(text: str) -> pd.DataFrame:
     if repeated := [name for name, count in Counter(names).items() if name and count > 1]:
         raise DataError(f"More than one column is named {repeated[0]!r}. Rename all but one.")
     options = {"keep_default_na": False, "na_values": ["NA"], "skipinitialspace": True, "low_memory": False}
-    frame = pd.read_csv(io.StringIO(body), sep=separator, float_precision="round_trip", **options)
+    frame = pd.read_csv(io.StringIO(body), sep=separator, **options)
     frame.columns = [name or f"X{i or ''}" for i, name in enumerate(names)]
     frame = frame.reset_index(drop=True)
     for name in frame.columns:

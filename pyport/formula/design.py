@@ -167,7 +167,7 @@ def _choose_rows(
 
 
 def _random_designs(
-    terms: tuple[RandomTerm, ...], variables: dict[str, Value], rows: int
+    terms: tuple[RandomTerm, ...], variables: dict[str, Value], index: pd.Index
 ) -> tuple[RandomDesign, ...]:
     groupings: dict[str, Grouping] = {}
     designs = []
@@ -176,7 +176,7 @@ def _random_designs(
             parts = [variables[node.text] for node in term.group_variables]
             groupings[term.group] = Grouping.of(term.group, parts)
         designs.append(
-            RandomDesign(term, *learn_coding(term.effects, variables, rows, {}), groupings[term.group])
+            RandomDesign(term, *learn_coding(term.effects, variables, index, {}), groupings[term.group])
         )
     if any(first.grouping.count < second.grouping.count for first, second in pairwise(designs)):
         designs = sorted(designs, key=lambda design: design.grouping.count)[::-1]  # lme4 reverses ties.
@@ -203,8 +203,8 @@ def build_design(specification: Specification) -> Design:
     rows, missing, zero_weight = _choose_rows(specification, evaluator, variables)
     if rows is not None:
         variables = {text: value.take(rows) for text, value in variables.items()}
-    count = len(variables[formula.response.text])
-    coding, matrix = learn_coding(formula.fixed, variables, count, specification.contrasts)
+    index = specification.table.index if rows is None else specification.table.index[rows]
+    coding, matrix = learn_coding(formula.fixed, variables, index, specification.contrasts)
     _require_known_contrasts(specification, coding)
     offsets = [*formula.fixed.offsets, *([options["offset"]] if "offset" in options else [])]
     return Design(
@@ -218,5 +218,5 @@ def build_design(specification: Specification) -> Design:
         total_offset(offsets, variables),
         coding,
         matrix,
-        _random_designs(formula.random, variables, count),
+        _random_designs(formula.random, variables, index),
     )

@@ -11,9 +11,9 @@ from pyport.errors import DataError
 from pyport.formula.coding import Coding
 from pyport.formula.design import Design, RandomDesign, non_finite, refuse_infinite, total_offset
 from pyport.formula.evaluation import Evaluator
-from pyport.formula.specification import read_row_options, read_table, vector_name
-from pyport.formula.syntax import Name, Node
-from pyport.formula.table import as_frame
+from pyport.formula.specification import read_row_options, vector_name
+from pyport.formula.syntax import Name, Node, names_in
+from pyport.formula.table import Source
 from pyport.formula.values import as_factor
 from pyport.numerics.arrays import Floats, Ints, Mask
 
@@ -56,13 +56,15 @@ def code_new_rows(
     offset: Any = None,
 ) -> NewRows:
     """Return the fixed part, and the given random terms, for new data."""
-    frame = as_frame(data)
-    options, vectors = read_row_options(frame, {"offset": offset})
+    source = Source(data)
+    frame = source.frame
+    options, vectors = read_row_options(source, {"offset": offset})
     offsets = [*design.coding.terms.offsets, *_offset_option(design, options)]
     needed = [*_coded_variables(design.coding), *offsets]
     needed += [node for term in random for node in _coded_variables(term.coding)]
     grouping_nodes = [node for term in random for node in term.term.group_variables]
-    evaluator = Evaluator(read_table(frame, needed + grouping_nodes, vectors), design.memory)
+    table = source.read((name for node in needed + grouping_nodes for name in names_in(node)), vectors)
+    evaluator = Evaluator(table, design.memory)
     variables = {node.text: evaluator.column(node) for node in needed + grouping_nodes}
 
     complete = np.ones(len(frame), dtype=bool)

@@ -4,13 +4,11 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
-import pandas as pd
-
 from pyport.errors import DataError, ModelError, require_choice
 from pyport.formula.model_formula import ModelFormula, RandomTerm, read_formula
 from pyport.formula.parser import parse
 from pyport.formula.syntax import Name, Node, names_in
-from pyport.formula.table import Table, as_frame, column_names, read_columns, read_vector
+from pyport.formula.table import Source, Table, read_vector
 from pyport.formula.terms import Terms
 from pyport.formula.values import Value
 
@@ -39,24 +37,17 @@ def vector_name(option: str) -> str:
     return f"({option})"
 
 
-def read_row_options(
-    frame: pd.DataFrame, options: Mapping[str, Any]
-) -> tuple[dict[str, Node], dict[str, Value]]:
+def read_row_options(source: Source, options: Mapping[str, Any]) -> tuple[dict[str, Node], dict[str, Value]]:
     """Read options given as a column name, an R expression or an array; return the arrays apart."""
     nodes: dict[str, Node] = {}
     vectors: dict[str, Value] = {}
     for option, given in options.items():
         if isinstance(given, str):
-            nodes[option] = Name(given) if given in column_names(frame) else parse(given)
+            nodes[option] = Name(given) if given in source.names else parse(given)
         elif given is not None:
             nodes[option] = Name(vector_name(option))
-            vectors[vector_name(option)] = read_vector(given, option, frame.index)
+            vectors[vector_name(option)] = read_vector(given, option, source.frame.index)
     return nodes, vectors
-
-
-def read_table(frame: pd.DataFrame, nodes: list[Node], vectors: dict[str, Value]) -> Table:
-    names = (name for node in nodes for name in names_in(node) if name not in vectors)
-    return Table(read_columns(frame, names) | vectors, frame.index)
 
 
 def specify(
@@ -71,11 +62,11 @@ def specify(
     require_choice("na_action", na_action, NA_ACTIONS)
     if not isinstance(contrasts, Mapping | None):
         raise ModelError("contrasts= must map variables to contrasts, such as {'dose': 'contr.sum'}.")
-    frame = as_frame(data)
-    model = read_formula(formula, column_names(frame))
-    options, vectors = read_row_options(frame, row_options)
+    source = Source(data)
+    model = read_formula(formula, source.names)
+    options, vectors = read_row_options(source, row_options)
     nodes = [model.response, *predictor_variables(model.fixed, model.random), *options.values()]
-    table = read_table(frame, nodes, vectors)
+    table = source.read((name for node in nodes for name in names_in(node)), vectors)
     if not len(table):
         raise DataError("The data have no rows.")
     return Specification(model, table, options, dict(contrasts or {}), na_action)

@@ -1,6 +1,5 @@
 """The caller's frame, read column by column into private copies."""
 
-from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
@@ -9,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from pyport.errors import DataError, FormulaError, suggest
-from pyport.formula.values import Factor, Numeric, Value, as_factor
+from pyport.formula.values import Factor, Numeric, Value, as_factor, number_labels
 
 # Names that R knows when the data have no such column.
 CONSTANTS = {
@@ -51,8 +50,27 @@ def as_frame(data: Any) -> pd.DataFrame:
     raise DataError(f"The data must be a pandas, polars or Arrow frame, not {type(data).__name__}.")
 
 
-def column_names(frame: pd.DataFrame) -> list[str]:
-    return [str(name) for name in frame.columns.tolist()]
+class Source:
+    """The caller's data, with its columns known by name."""
+
+    def __init__(self, data: Any) -> None:
+        self.frame = as_frame(data)
+        self.keys = np.asarray(self.frame.columns).tolist()
+        self.names = list(map(str, self.keys))
+
+    def read(self, names: Iterable[str], vectors: dict[str, Value]) -> Table:
+        """Copy the named columns, in the frame's order, and add the `vectors`."""
+        wanted = dict.fromkeys(name for name in names if name not in vectors)
+        columns: dict[str, Value] = {}
+        for name, key in zip(self.names, self.keys, strict=True):
+            if name in wanted:
+                if self.names.count(name) > 1:
+                    raise DataError(f"The data have more than one column named {name!r}. Rename all but one.")
+                columns[name] = read_column(self.frame[key], name)
+        for name in wanted:
+            if name not in columns and name not in CONSTANTS:
+                raise FormulaError(f"The data have no column {name!r}. {suggest(name, self.names)}")
+        return Table(columns | vectors, self.frame.index)
 
 
 def _numeric(column: pd.Series, kind: str) -> Numeric:
@@ -64,8 +82,11 @@ def _numeric(column: pd.Series, kind: str) -> Numeric:
 def _categorical(column: pd.Series, name: str) -> Factor:
     categorical = column.array
     categories = categorical.categories
-    if categories.inferred_type in ("string", "interval", "period"):
-        levels = list(map(str, categories.tolist()))
+    levels = np.asarray(categories).tolist()
+    if levels and isinstance(levels[0], str | pd.Interval | pd.Period):
+        levels = list(map(str, levels))
+    elif categories.dtype.kind == "i":
+        levels = number_labels(np.array(levels), "integer")
     else:
         levels = [str(label) for label in as_factor(read_column(categories.to_series(), name)).labels()]
     if len(set(levels)) < len(levels):
@@ -109,23 +130,6 @@ def read_column(column: pd.Series, name: str) -> Value:
         return _text(column, name)
     except TypeError:
         raise DataError(f"Column {name!r} holds lists or other objects. Give it one value per row.") from None
-
-
-def read_columns(frame: pd.DataFrame, names: Iterable[str]) -> dict[str, Value]:
-    """Copy the named columns, in the frame's order."""
-    available = column_names(frame)
-    counts = Counter(available)
-    wanted = dict.fromkeys(names)
-    for name in wanted:
-        if counts[name] > 1:
-            raise DataError(f"The data have {counts[name]} columns named {name!r}. Rename all but one.")
-        if not counts[name] and name not in CONSTANTS:
-            raise FormulaError(f"The data have no column {name!r}. {suggest(name, available)}")
-    return {
-        name: read_column(frame[key], name)
-        for name, key in zip(available, frame.columns.tolist(), strict=True)
-        if name in wanted
-    }
 
 
 def read_vector(values: Any, option: str, index: pd.Index) -> Value:

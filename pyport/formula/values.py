@@ -2,11 +2,12 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
 
+from pyport.errors import FormulaError
 from pyport.formula.labels import collation_order, number_label
 from pyport.numerics.arrays import Floats, Ints, Mask, dense_codes
 
@@ -31,7 +32,7 @@ class Numeric:
 
     def missing(self) -> Mask:
         missing = np.isnan(self.values)
-        return missing if missing.ndim == 1 else missing.any(axis=1)
+        return missing if missing.ndim == 1 else np.logical_or.reduce(missing, axis=1)
 
     def take(self, rows: Ints) -> "Numeric":
         return Numeric(self.values[rows], self.kind, self.columns)
@@ -62,7 +63,7 @@ class Factor:
 
     def without_unused_levels(self) -> "Factor":
         used = np.bincount(self.codes + 1, minlength=len(self.levels) + 1)[1:] > 0
-        return self if used.all() else self.recoded([self.levels[i] for i in np.flatnonzero(used)])
+        return self if used.all() else self.recoded([self.levels[i] for i in np.flatnonzero(used).tolist()])
 
     def labels(self) -> list[str | None]:
         options = [*self.levels, None]
@@ -78,7 +79,7 @@ def text_value(texts: Sequence[str | None]) -> Factor:
     return Factor(np.array(codes, dtype=np.int64), list(levels), "text")
 
 
-def _labels(distinct: NDArray[np.float64] | NDArray[np.int64], kind: str) -> list[str]:
+def number_labels(distinct: NDArray[Any], kind: str) -> list[str]:
     numbers = distinct.tolist()
     if kind == "logical":
         return ["TRUE" if number else "FALSE" for number in numbers]
@@ -101,10 +102,12 @@ def as_factor(value: Value) -> Factor:
             return value
         used = value.without_unused_levels()
         return replace(used.recoded([used.levels[i] for i in collation_order(used.levels)]), kind="factor")
+    if value.values.size != len(value):
+        raise FormulaError("a matrix cannot serve as a factor or be compared with text.")
     numbers = value.values.reshape(len(value))
     present = ~np.isnan(numbers)
     distinct, inverse = np.unique(numbers[present], return_inverse=True)
-    merged = text_value(_labels(distinct, value.kind))  # Numbers that print alike share a level.
+    merged = text_value(number_labels(distinct, value.kind))  # Numbers that print alike share a level.
     codes = np.full(len(numbers), -1)
     codes[present] = merged.codes[inverse]
     return Factor(codes, merged.levels)

@@ -46,7 +46,7 @@ class MixedFit(Fit):
 
     def fixef(self) -> pd.Series:
         """Return the fixed effects."""
-        return pd.Series(self.beta, index=self.names.copy(), copy=True)
+        return pd.Series(self.beta, index=self.names.view(), copy=True)
 
     def sigma(self) -> float:
         """Return the residual standard deviation."""

@@ -19,6 +19,7 @@ from pyport.numerics.blocks.system import BlockSystem
 from pyport.numerics.covariance import BlockCovariance
 from pyport.numerics.optimiser import REJECTED, Convergence, Point
 from pyport.numerics.rank import Basis
+from pyport.numerics.triangular import identity
 
 # Shares of the response's variation that are left as residual.
 _RECOMPUTE_BELOW = 1e-6
@@ -114,7 +115,7 @@ class LinearDeviance(MixedObjective):
     def moments(self) -> tuple[Floats, Floats]:
         """Return the expected and the observed squares of the scores, summed over levels."""
         self.coefficients, self.scores = self.system.solve()
-        expected = [trace.sum(axis=2) for trace in self.system.traces(self.model.restricted)]
+        expected = [np.add.reduce(trace, 2) for trace in self.system.traces(self.model.restricted)]
         observed = [score @ score.T for score in self.scores]
         return self.random.block_diagonal(expected), self.random.block_diagonal(observed)
 
@@ -143,7 +144,7 @@ class LinearDeviance(MixedObjective):
         return self.variance() * (root @ root.T)
 
     def start(self) -> Floats:
-        covariance = np.eye(self.chart.size)
+        covariance = identity(self.chart.size).copy()
         for _ in range(8):  # Repeated only while the variances turn out far larger.
             if math.isnan(self.value(covariance)):
                 raise _no_residual_error()
@@ -179,8 +180,7 @@ class LinearDeviance(MixedObjective):
             parameters, point, convergence = self.search(self.covariance)
         if not math.isfinite(point.value) or self.system.pivots[-1] < _NO_RESIDUAL_BELOW:
             raise _no_residual_error()
-        parameters = self.chart.snapped(parameters)
-        covariance = self.chart.expand(parameters)[0]
+        parameters, covariance = self.snapped(parameters)
         return LinearSolution(
             self.chart,
             parameters,

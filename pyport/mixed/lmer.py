@@ -67,7 +67,8 @@ class LmerFit(MixedFit):
 
     @cached_property
     def satterthwaite(self) -> Satterthwaite:
-        return Satterthwaite.of(self._deviance_function(), self.parameters)
+        with self.random.pattern.threading():
+            return Satterthwaite.of(self._deviance_function(), self.parameters)
 
     def coefficient_df(self) -> Floats:
         return self.satterthwaite.df(np.eye(len(self.beta)))
@@ -159,6 +160,7 @@ def lmer(
     design = build_design(specify(formula, data, contrasts=contrasts, na_action=na_action, **options))
     response = _less_offset(design)
     model = LinearModel.of(design, bool(reml))
-    fit = LmerFit.of(design, model, LinearDeviance(model, response).estimate())
+    with model.random.pattern.threading():
+        fit = LmerFit.of(design, model, LinearDeviance(model, response).estimate())
     fit._warn_of_problems()
     return fit

@@ -9,7 +9,7 @@ import numpy as np
 from pyport.mixed.structure import RandomStructure
 from pyport.numerics.arrays import Floats
 from pyport.numerics.optimiser import Convergence, Point, minimise
-from pyport.numerics.triangular import solve_positive
+from pyport.numerics.triangular import eigen, identity, solve_positive
 
 _START_SCALES = (0.03, 0.3, 1.0, 10.0, 0.1, 3.0, 1.0, 0.3)
 
@@ -19,6 +19,7 @@ class MixedObjective(ABC):
 
     def __init__(self, random: RandomStructure) -> None:
         self.random, self.chart = random, random.covariance
+        self.covariance = np.empty((0, 0))  # That of the last evaluation.
 
     @abstractmethod
     def __call__(self, parameters: Floats) -> Point: ...
@@ -52,6 +53,13 @@ class MixedObjective(ABC):
         parameters, point, convergence = minimise(self, parameters, self._rechart)
         return parameters, point, replace(convergence, evaluations=evaluations + convergence.evaluations)
 
+    def snapped(self, parameters: Floats) -> tuple[Floats, Floats]:
+        """Return the result of a search with its covariance, exactly on any boundary that it has reached."""
+        if min(map(abs, parameters.tolist())) > 0.01:
+            return parameters, self.covariance
+        parameters = self.chart.snapped(parameters)
+        return parameters, self.chart.expand(parameters)[0]
+
     def _may_have_other_peaks(self, parameters: Floats) -> bool:
         if self.random.is_fragile:
             return True
@@ -84,11 +92,16 @@ def moment_step(
     for term in random.terms:
         place, levels = term.effects, term.design.grouping.count
         current, trace = covariance[place, place], expected[place, place]
-        half = solve_positive(trace, observed[place, place] - trace)
-        change = None if half is None else solve_positive(trace, half.T)
-        target = current if change is None else current + (levels - lost) * change
-        values, vectors = np.linalg.eigh(target)
-        # Stay off the boundary, where the gradient vanishes, and distrust leaps from nearly singular traces.
-        values = np.minimum(np.maximum(values, 0.02 * levels / rows), 1e3 * current.trace() ** 2 + 1e3)
+        inverse = solve_positive(trace, identity(len(trace)))
+        if inverse is None:
+            updated[place, place] = current
+            continue
+        # The variance of one level's estimated effects: as the model has it, and as the data show it.
+        implied = (levels - lost) * inverse
+        shown = implied @ observed[place, place] @ inverse
+        values, vectors = eigen(current + shown - implied)
+        # Stay well off the boundary, where steps are short, and distrust leaps from nearly singular traces.
+        floors = 0.25 * (vectors.T @ shown @ vectors).diagonal() + 0.01 * levels / rows
+        values = np.minimum(np.maximum(values, floors), 1e3 * current.trace() ** 2 + 1e3)
         updated[place, place] = vectors * values @ vectors.T
     return updated

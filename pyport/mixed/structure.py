@@ -11,8 +11,8 @@ from pyport.formula.design import Design, RandomDesign
 from pyport.formula.grouping import Grouping
 from pyport.numerics.arrays import Floats, Ints
 from pyport.numerics.blocks.pattern import Pattern, find_pattern
-from pyport.numerics.covariance import BlockCovariance, make_structure
-from pyport.numerics.triangular import upper_inverse
+from pyport.numerics.covariance import BlockCovariance, Structure, make_structure
+from pyport.numerics.triangular import eigen, upper_inverse
 
 MAX_EFFECTS = 200
 _FRAGILE_ROWS = 2_000
@@ -71,12 +71,10 @@ class RandomStructure:
                 sizes = np.bincount(grouping.codes)
                 if len(columns) > 1 or sizes.max() > 3 * sizes.min():
                     return True
-            if len(columns) > 1 and not any(
-                term.effects == place and term.design.term.structure == "us" for term in self.terms
-            ):
-                if np.linalg.eigvalsh(columns @ columns.T)[0] < 0.05 * np.vdot(columns, columns) / len(
-                    columns
-                ):
+            free = any(term.effects == place and term.design.term.structure == "us" for term in self.terms)
+            if len(columns) > 1 and not free:
+                spectrum = eigen(columns @ columns.T)[0]
+                if spectrum[0] < 0.05 * spectrum.mean():
                     return True
         return False
 
@@ -142,7 +140,8 @@ def arrange(design: Design, weights: Floats | None, has_residual: bool) -> Rando
             f"The random terms have {total} effects per level in all; the limit is {MAX_EFFECTS}."
         )
     placed: dict[int, PlacedTerm] = {}
-    structures, widths, start = [], [], 0
+    structures: list[Structure] = []
+    widths, start = [], 0
     columns = np.empty((total, len(design)))
     for factor, grouping in enumerate(groupings):
         first = start

@@ -11,8 +11,9 @@ from numba.core import cgutils, types
 from numba.extending import get_cython_function_address, intrinsic
 
 from pyport.numerics.arrays import Floats
-from pyport.numerics.compiled import subroutine, view
+from pyport.numerics.compiled import NO, YES, subroutine, view
 
+_TINY = 24  # Up to here BLAS takes longer to set up than to compute.
 _N, _T, _L, _R, _U = map(ord, "NTLRU")
 
 
@@ -50,10 +51,29 @@ _potrf, _trtri, _lauum = (_routine("lapack", name) for name in ("dpotrf", "dtrtr
 
 
 @subroutine
+def _dot_rows(out: Floats, keep: float, scale: float, left: Floats, right: Floats, lower: bool) -> None:
+    for i in range(len(left)):
+        for j in range(i + 1 if lower else len(right)):
+            total = 0.0
+            if left.shape[1] == 1:
+                total = left[i, 0] * right[j, 0]
+            else:
+                for n in range(left.shape[1]):
+                    total += left[i, n] * right[j, n]
+            out[i, j] = scale * total + (keep * out[i, j] if keep else 0.0)
+
+
+@subroutine
 def multiply(out: Floats, keep: float, scale: float, left: Floats, right: Floats) -> None:
     """out = keep * out + scale * left @ right."""
     (rows, columns), inner = out.shape, len(right)
-    if rows * columns * inner:
+    if columns == 1 and inner <= _TINY:
+        for i in range(rows):
+            total = 0.0
+            for n in range(inner):
+                total += left[i, n] * right[n, 0]
+            out[i, 0] = scale * total + (keep * out[i, 0] if keep else 0.0)
+    elif rows * columns * inner:
         _gemm((_N, _N, columns, rows, inner, scale, right, columns, left, inner, keep, out, columns))
 
 
@@ -61,7 +81,9 @@ def multiply(out: Floats, keep: float, scale: float, left: Floats, right: Floats
 def multiply_rows(out: Floats, keep: float, scale: float, left: Floats, right: Floats) -> None:
     """out = keep * out + scale * left @ right.T."""
     (rows, columns), inner = out.shape, left.shape[1]
-    if rows * columns * inner:
+    if rows * columns <= _TINY or rows * columns * inner <= 2 * _TINY:
+        _dot_rows(out, keep, scale, left, right, NO)
+    elif rows * columns * inner:
         _gemm((_T, _N, columns, rows, inner, scale, right, inner, left, inner, keep, out, columns))
 
 
@@ -77,7 +99,9 @@ def multiply_columns(out: Floats, keep: float, scale: float, left: Floats, right
 def gram(out: Floats, keep: float, scale: float, rows: Floats) -> None:
     """The lower triangle of out = keep * out + scale * rows @ rows.T."""
     count, inner = rows.shape
-    if count * inner:
+    if count * count <= 2 * _TINY or count * count * inner <= 6 * _TINY:
+        _dot_rows(out, keep, scale, rows, rows, YES)
+    elif inner:
         _syrk((_U, _T, count, inner, scale, rows, inner, keep, out, count))
 
 

@@ -5,7 +5,9 @@ from collections.abc import Callable
 from typing import Any, TypeVar
 
 import numba
+import numpy as np
 from numba.core import cgutils, event, types
+from numba.core.types.containers import UniTuple
 from numba.extending import intrinsic
 from numba.np.arrayobj import populate_array
 
@@ -18,6 +20,11 @@ _OPTIONS = {
     "no_cfunc_wrapper": True,
     "_nrt": False,
 }
+
+
+# Flags for subroutines. Given a literal, numba would compile them once for each value.
+YES: Any = np.True_
+NO: Any = np.False_
 
 
 def kernel(function: _Function) -> _Function:
@@ -33,7 +40,7 @@ def subroutine(function: _Function) -> _Function:
 def _view(_context: Any, flat: Any, start: Any, shape: Any) -> Any:
     """`view(flat, start, shape)`: the contiguous array of that shape which begins at `flat[start]`."""
     result = types.Array(flat.dtype, len(shape), "C")
-    sizes = types.UniTuple(types.intp, len(shape))
+    sizes = UniTuple(types.intp, len(shape))
 
     def generate(context: Any, builder: Any, _signature: Any, arguments: Any) -> Any:
         source = context.make_array(flat)(context, builder, arguments[0])

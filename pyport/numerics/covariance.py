@@ -5,8 +5,8 @@ optimum on a boundary is then an ordinary minimum, and a false one shows as down
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
-from functools import cache
+from dataclasses import dataclass
+from functools import lru_cache
 from itertools import accumulate
 from typing import Protocol, Self
 
@@ -53,30 +53,36 @@ class Unstructured:
 
     size: int
     count: int
-    rows: Ints
-    columns: Ints
     places: Ints  # Of the parameters in the flattened factor.
     pivots: Ints  # For each parameter, the one on the diagonal of its column.
-    same_column: Floats
+    # Both derivatives only pick entries and double or drop some, so each is a lookup and a product.
+    first: tuple[Ints, Floats]
+    second: tuple[Ints, Floats]
 
     @staticmethod
-    @cache
+    @lru_cache(maxsize=64)
     def pivoted(order: tuple[int, ...]) -> "Unstructured":
-        columns, steps = np.triu_indices(len(order))
-        rows, pivots = np.array(order)[steps], np.searchsorted(columns, columns)
-        same_column = 2.0 * (columns == columns[:, None])
+        size = len(order)
+        columns, steps = np.triu_indices(size)
+        rows, count = np.array(order)[steps], len(columns)
+        entries = np.zeros((size, size), dtype=np.int64)
+        entries[rows, columns] = np.arange(1, count + 1)
+        half = np.zeros((count, size, size), dtype=np.int64)
+        half[np.arange(count), rows] = entries.T[columns]
+        other = half.transpose(0, 2, 1)
+        first = np.maximum(np.maximum(half, other) - 1, 0), 1.0 * (half > 0) + (other > 0)
+        second = rows[:, None] * size + rows, 2.0 * (columns == columns[:, None])
         return Unstructured(
-            len(order), len(rows), rows, columns, rows * len(order) + columns, pivots, same_column
+            size, count, rows * size + columns, np.searchsorted(columns, columns), first, second
         )
 
     def expand(self, parameters: Floats) -> tuple[Floats, Floats]:
-        root, half = np.zeros((self.size, self.size)), np.zeros((self.count, self.size, self.size))
-        root.put(self.places, parameters)
-        half[np.arange(self.count), self.rows] = root.take(self.columns, axis=1).T
-        return root @ root.T, half + half.transpose(0, 2, 1)
+        derivatives = parameters.take(self.first[0]) * self.first[1]
+        doubled = parameters.dot(derivatives.reshape(self.count, -1))
+        return 0.5 * doubled.reshape(self.size, self.size), derivatives
 
     def bend(self, parameters: Floats, slope: Floats) -> Floats:
-        return slope.take(self.rows, axis=0).take(self.rows, axis=1) * self.same_column
+        return slope.take(self.second[0]) * self.second[1]
 
     def near(self, covariance: Floats) -> tuple["Unstructured", Floats]:
         root, order = pivoted_root(covariance)
@@ -84,8 +90,9 @@ class Unstructured:
         return chart, root.take(chart.places)
 
     def is_skewed(self, parameters: Floats) -> bool:
-        sizes = np.abs(parameters)
-        return self.size > 1 and bool((sizes > 2.0 * sizes[self.pivots] + _ZERO_TOLERANCE).any())
+        values = parameters.tolist()
+        pairs = zip(values, self.pivots.tolist(), strict=True)
+        return any(abs(value) > 2.0 * abs(values[pivot]) + _ZERO_TOLERANCE for value, pivot in pairs)
 
     def scales(self, parameters: Floats) -> Floats:
         return np.abs(parameters[self.pivots])
@@ -220,6 +227,8 @@ class BlockCovariance:
         return zip(self.structures, self.effects, self.parameters, strict=True)
 
     def expand(self, parameters: Floats) -> tuple[Floats, Floats]:
+        if len(self.structures) == 1:
+            return self.structures[0].expand(parameters[: self.count])
         covariance, derivatives = (
             np.zeros((self.size, self.size)),
             np.zeros((self.count, self.size, self.size)),
@@ -231,6 +240,8 @@ class BlockCovariance:
         return covariance, derivatives
 
     def bend(self, parameters: Floats, slope: Floats) -> Floats:
+        if len(self.structures) == 1:
+            return self.structures[0].bend(parameters[: self.count], slope)
         hessian = np.zeros((self.count, self.count))
         for structure, effects, own in self._blocks():
             hessian[own, own] = structure.bend(parameters[own], slope[effects, effects])
@@ -239,7 +250,7 @@ class BlockCovariance:
     def near(self, covariance: Floats) -> tuple["BlockCovariance", Floats]:
         charts = [structure.near(covariance[effects, effects]) for structure, effects, _ in self._blocks()]
         structures, parameters = zip(*charts, strict=True)
-        return replace(self, structures=structures), np.concatenate(parameters)
+        return BlockCovariance(structures, self.effects, self.parameters), np.concatenate(parameters)
 
     def recharted(self, parameters: Floats) -> tuple["BlockCovariance", Floats] | None:
         """Return the same point in better coordinates, or None if the present ones are good."""
@@ -249,7 +260,7 @@ class BlockCovariance:
         for i, (structure, _, own) in enumerate(self._blocks()):
             if structure.is_skewed(parameters[own]):
                 structures[i], moved[own] = structure.near(structure.expand(parameters[own])[0])
-        return replace(self, structures=tuple(structures)), moved
+        return BlockCovariance(tuple(structures), self.effects, self.parameters), moved
 
     def snapped(self, parameters: Floats) -> Floats:
         own = [structure.snapped(parameters[own]) for structure, _, own in self._blocks()]

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from pyport.numerics.arrays import Floats
-from pyport.numerics.triangular import solve_positive
+from pyport.numerics.triangular import eigen, identity, solve_positive
 
 MAX_ITERATIONS = 300
 # Bounds on g' inv(H) g. For a deviance this is twice the squared distance to the optimum in standard errors.
@@ -41,7 +41,7 @@ def _spectrum(curvature: Floats) -> tuple[Floats, Floats]:
     """Return the eigenvalues of the matrix scaled to a unit diagonal, with directions in the original units."""
     diagonal = np.abs(curvature.diagonal())
     scale = 1 / np.sqrt(np.maximum(diagonal, 1e-20 * diagonal.max() + 1e-300))
-    values, vectors = np.linalg.eigh(curvature * scale * scale[:, None])
+    values, vectors = eigen(curvature * scale * scale[:, None])
     return values, vectors * scale[:, None]
 
 
@@ -78,7 +78,7 @@ def minimise(
     parameters, point, evaluations = start, objective(start), 1
     if not len(start) or not np.isfinite(point.value):
         return parameters, point, Convergence(not len(start), True, 0.0, evaluations)
-    correction = no_correction = np.zeros_like(point.curvature)
+    correction = no_correction = np.zeros(point.curvature.shape)
     converged, decrement = False, np.inf
     for _ in range(MAX_ITERATIONS):
         step, saddle = solve_positive(point.curvature + correction, -point.gradient), False
@@ -107,7 +107,7 @@ def minimise(
             evaluations += 1
     else:
         converged = decrement < _ROUNDING_TOLERANCE and not saddle
-    shifted = point.curvature - _FLAT * np.diag(point.curvature.diagonal())
+    shifted = point.curvature - _FLAT * (point.curvature * identity(len(start)))
     identified = solve_positive(shifted, point.gradient) is not None
     return parameters, point, Convergence(converged, identified, decrement, evaluations)
 

@@ -29,7 +29,7 @@ def _pivoted_root(matrix: Floats, floor: float, root: Floats, order: Ints) -> No
                 matrix[order[j], order[i]] = matrix[order[i], order[j]]
 
 
-def pivoted_root(matrix: Floats, floor: float = 0.0) -> tuple[Floats, Ints, Mask]:
+def pivoted_root(matrix: Floats, floor: float = 0.0) -> tuple[Floats, Ints]:
     """Return R with R @ R.T = `matrix`, which may be singular, and the row order that makes R lower triangular.
 
     Pivots under `floor` are raised to it. Columns fall in size, so R is well conditioned once they are scaled.
@@ -53,6 +53,22 @@ def upper_inverse(upper: Floats) -> Floats:
     return upper_triangle(lapack.dtrtri(upper)[0]) if len(upper) else upper
 
 
+@lru_cache(maxsize=16)
+def identity(size: int) -> Floats:
+    matrix = np.eye(size)
+    matrix.flags.writeable = False
+    return matrix
+
+
+def eigen(matrix: Floats) -> tuple[Floats, Floats]:
+    """Return a symmetric matrix's ascending eigenvalues, and its eigenvectors as columns."""
+    return lapack.dsyevd(matrix)[:2]
+
+
+def invert(matrix: Floats) -> Floats:
+    return lapack.dgesv(matrix, identity(len(matrix)))[2]
+
+
 def solve_positive(matrix: Floats, right: Floats) -> Floats | None:
     """Solve a symmetric system, or return None if it is not positive definite."""
     _, solution, status = lapack.dposv(matrix, right)
@@ -62,6 +78,6 @@ def solve_positive(matrix: Floats, right: Floats) -> Floats | None:
 def pseudo_inverse(matrix: Floats, tolerance: float = 1e-7) -> Floats:
     """Invert a symmetric matrix along the directions in which it is clearly positive, whatever their units."""
     scale = 1 / np.sqrt(np.maximum(np.abs(matrix.diagonal()), 1e-300))
-    values, vectors = np.linalg.eigh(matrix * scale * scale[:, None])
+    values, vectors = eigen(matrix * scale * scale[:, None])
     directions = (vectors * scale[:, None])[:, values > tolerance]
     return directions / values[values > tolerance] @ directions.T

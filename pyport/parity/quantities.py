@@ -85,7 +85,7 @@ def _mixed_quantities(fit: MixedFit) -> dict[str, Quantity]:
 def _lme4_parameters(term: TermCovariance, sigma: float) -> Floats:
     """A term's share of lme4's `par`: a Cholesky factor by column, or deviations and a correlation."""
     if term.term.structure == "us" or len(term.names) == 1:
-        upper = np.linalg.qr(pivoted_root(term.covariance)[0].T / sigma, mode="r")
+        upper = np.linalg.qr(pivoted_root(term.covariance)[0].T / sigma).R
         return (upper * np.copysign(1.0, upper.diagonal())[:, None])[np.triu_indices(len(upper))]
     deviations = term.deviations[: 1 if term.term.homogeneous else None] / sigma
     return deviations if term.term.structure == "diag" else np.append(deviations, term.pattern_correlation)

@@ -42,7 +42,7 @@ class Fit(ABC):
     @cached_property
     def names(self) -> pd.Index:
         """The names of the estimated coefficients."""
-        return pd.Index([self.design.coding.names[i] for i in self.kept], dtype=object)
+        return pd.Index(np.array(self.design.coding.names, dtype=object)[self.kept], dtype=object, copy=False)
 
     @property
     def aliased(self) -> list[str]:
@@ -77,13 +77,13 @@ class Fit(ABC):
     def vcov(self) -> pd.DataFrame:
         """Return the covariance of the coefficients."""
         return pd.DataFrame(
-            self.beta_covariance, index=self.names.copy(), columns=self.names.copy(), copy=True
+            self.beta_covariance, index=self.names.view(), columns=self.names.view(), copy=True
         )
 
     def model_matrix(self) -> pd.DataFrame:
         """Return the fixed-effects matrix on the rows used, without aliased columns."""
         return pd.DataFrame(
-            self.design.matrix[:, self.kept], index=self.design.index, columns=self.names.copy()
+            self.design.matrix[:, self.kept], index=self.design.index, columns=self.names.view()
         )
 
     def loglik(self) -> float:
@@ -166,7 +166,7 @@ class Fit(ABC):
         columns = {"Estimate": self.beta, "Std. Error": errors, **({"df": df} if show_df else {})}
         columns |= {f"{letter} value": statistics, f"Pr(>|{letter}|)": p_values}
         return pd.DataFrame(
-            np.array(list(columns.values())).T, index=self.names.copy(), columns=list(columns)
+            np.array(list(columns.values())).T, index=self.names.view(), columns=list(columns)
         )
 
     def estimable(self, matrix: Floats) -> Any:

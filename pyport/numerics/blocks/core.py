@@ -6,7 +6,7 @@ import numpy as np
 
 from pyport.numerics import blas
 from pyport.numerics.arrays import Floats, Ints
-from pyport.numerics.compiled import kernel, subroutine, view
+from pyport.numerics.compiled import NO, YES, kernel, subroutine, view
 
 
 class Supernodes(NamedTuple):
@@ -45,17 +45,22 @@ def exchange(core: Supernodes, values: Floats, columns: Ints, local: Floats, add
             if columns[i] < stop:
                 row, run_stop = columns[i] - first, i + 1
             else:
-                while core.below[cursor] < columns[i]:
-                    cursor += 1
+                span = core.below_start[node + 1] - cursor if core.below[cursor] < columns[i] else 0
+                while span > 1:  # Bisect without branching.
+                    cursor += span // 2 * (core.below[np.uint64(cursor + span // 2)] <= columns[i])
+                    span -= span // 2
                 row = stop - first + cursor - below
+                cursor += 1
             origin = core.value_start[node] + row * (stop - first) - first
-            for j in range(run, run_stop):
+            for j in range(np.uint64(run), np.uint64(run_stop)):  # Unsigned, to skip the test for negatives.
                 place = np.uint64(origin + columns[j])
                 if adding:
-                    values[place] += local[i, j]
+                    values[place] += local[np.uint64(i), j]
                 else:
-                    local[i, j] = local[j, i] = values[place]
+                    local[np.uint64(i), j] = values[place]
         run = run_stop
+    if not adding:
+        blas.mirror(local)
 
 
 @kernel
@@ -102,10 +107,10 @@ def factorise(
         for i in range(len(square)):
             pivots[first + i] = square[i, i] * square[i, i]
         if len(below):
-            blas.divide_rows(under, square, np.bool_(True))
+            blas.divide_rows(under, square, YES)
             update = view(work, 0, (len(below), len(below)))
             blas.gram(update, 0.0, -1.0, under)
-            exchange(core, out, below, update, np.bool_(True))
+            exchange(core, out, below, update, YES)
     return True
 
 
@@ -126,8 +131,8 @@ def select_inverse(core: Supernodes, lower: Floats, weights: Floats, out: Floats
             for j in range(width):
                 slopes[i, j] = under[i, j]
         if height:
-            blas.divide_rows(slopes, square, np.bool_(False))
-        exchange(core, out, below, trailing, np.bool_(False))
+            blas.divide_rows(slopes, square, NO)
+        exchange(core, out, below, trailing, NO)
         blas.multiply(under, 0.0, -1.0, trailing, slopes)
         blas.weighted_inverse(square, view(weights, core.first_column[node], (width,)))
         blas.multiply_columns(square, 1.0, -1.0, slopes, under)

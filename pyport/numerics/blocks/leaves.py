@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 from pyport.numerics import blas
 from pyport.numerics.arrays import Floats, Ints
 from pyport.numerics.blocks.core import Supernodes, exchange, scatter
-from pyport.numerics.compiled import kernel, subroutine, view
+from pyport.numerics.compiled import NO, YES, kernel, subroutine, view
 
 _RANK_TOLERANCE = 1e-13
 
@@ -115,7 +115,7 @@ def load(
                         local[size - len(dense) + a, slot] += weighted * dense[a, i]
         _reduce(own, border, floors)
         blas.gram(local, 1.0, -1.0, border)
-        exchange(core, within, columns, local, np.bool_(True))
+        exchange(core, within, columns, local, YES)
 
 
 @kernel
@@ -164,7 +164,7 @@ def eliminate(
                 product = 1.0
         local = view(work, 0, (size, size))
         blas.gram(local, 0.0, 1.0, parts(panels, whitened, panel)[1])
-        exchange(core, remainder, columns, local, np.bool_(True))
+        exchange(core, remainder, columns, local, YES)
     return log_determinant
 
 
@@ -208,7 +208,7 @@ def traces(
         middle, half = view(work, 0, (k, k, leaves)), view(work, k * k * leaves, (k, k, leaves))
         solved = view(work, 2 * middle.size, border.shape)
         local = view(work, 2 * middle.size + solved.size, (size, size))
-        exchange(core, inverse, columns, local, np.bool_(False))
+        exchange(core, inverse, columns, local, NO)
         blas.multiply(solved, 0.0, 1.0, local, border)
         blas.clear(work, 0, 2 * middle.size)
         left, right = view(border, 0, (size, k, leaves)), view(solved, 0, (size, k, leaves))

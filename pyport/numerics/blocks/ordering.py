@@ -13,7 +13,7 @@ from pyport.numerics.compiled import kernel
 
 MAX_FACTOR_ENTRIES = 250_000_000
 _DENSE_COLUMNS = 100  # Up to this, one dense factor costs less than the search for a sparse one.
-_DENSE_SHARE = 0.2
+_DENSE_SHARE = 0.5
 _SMALL_SUPERNODE = 16
 
 

@@ -61,7 +61,7 @@ def form_panels(
             for i in range(start, stop):
                 new += seen[links[i]] != panel
             members, union = position - first_leaf[panel] + 1, count - border_start[panel] + new
-            similar = new == 0 or (stop - start >= _WIDE_BORDER and 3 * new <= 2 * (stop - start))
+            similar = new == 0 or (stop - start >= _WIDE_BORDER and 2 * new <= stop - start)
             joins = similar and members <= most_leaves and union * members <= 3 * (own_total + stop - start)
         if not joins:
             panel, own_total = panel + 1, 0

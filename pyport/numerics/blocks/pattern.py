@@ -1,6 +1,7 @@
 """Where everything is stored: all that depends on the grouping factors alone, worked out once per design."""
 
 from collections.abc import Sequence
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from itertools import accumulate
 from typing import TypeVar
@@ -13,9 +14,11 @@ from pyport.numerics.blocks import panelling
 from pyport.numerics.blocks.core import Supernodes
 from pyport.numerics.blocks.leaves import Panels
 from pyport.numerics.blocks.ordering import analyse, require_factor_size
+from pyport.numerics.threads import single_threaded
 
 _Number = TypeVar("_Number", np.float64, np.int64)
 _PANEL_LEAVES = 256
+_THREADED_COLUMNS = 1_000
 _EMPTY = np.empty(0, dtype=np.int64)
 
 
@@ -79,6 +82,11 @@ class Pattern:
     def by_original_level(self, factor: int, values: Floats) -> Floats:
         """Put the last axis, one entry per level, back in the order of the factor's codes."""
         return values if factor or self.leaf_position is None else values[..., self.leaf_position]
+
+    def threading(self) -> AbstractContextManager[None]:
+        """A context for solving. Many middling blocks run slower on several threads than on one."""
+        middling = self.first_column[-1] > 32 and np.diff(self.first_column).max() < _THREADED_COLUMNS
+        return single_threaded() if middling else nullcontext()
 
     def layout(self, dense: int) -> tuple[Panels, Supernodes]:
         """Return the storage for this many dense columns, which join the last supernode."""

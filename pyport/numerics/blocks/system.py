@@ -11,7 +11,7 @@ import numpy as np
 from pyport.numerics.arrays import Floats
 from pyport.numerics.blocks import core, leaves
 from pyport.numerics.blocks.pattern import Pattern
-from pyport.numerics.triangular import pivoted_root, upper_inverse
+from pyport.numerics.triangular import invert, pivoted_root, upper_inverse
 
 # The core's scores and traces divide by the covariance's root, so its zero pivots are raised to this.
 _SMALLEST_VARIANCE = 1e-30
@@ -92,12 +92,12 @@ class BlockSystem:
         if self.random_columns:
             places = self.pattern.effects[1:]
             self._roots = [pivoted_root(covariance[place, place], _SMALLEST_VARIANCE)[0] for place in places]
-            self._root_inverses = [np.linalg.inv(root) for root in self._roots]
+            self._root_inverses = [invert(root) for root in self._roots]
             core.rescale(self.core, self._banded(self._roots), remainder, self.scaled, self.work)
         if not core.factorise(self.core, self.scaled, self.prior, self.lower, self.pivots, self.work):
             return np.nan
         if count := self.random_columns:
-            log_determinant += np.log(self.pivots[:count]) @ self.column_multipliers[:count]
+            log_determinant += float(np.log(self.pivots[:count]) @ self.column_multipliers[:count])
         return float(log_determinant)
 
     def solve(self) -> tuple[Floats, list[Floats]]:

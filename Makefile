@@ -1,0 +1,39 @@
+PYTHON ?= python3
+BIN := .venv/bin
+
+.PHONY: demo test test-full lint record benchmark r
+
+demo: .venv/installed
+	$(BIN)/pyport fit lmer "Reaction ~ Days + (Days | Subject)" sleepstudy
+
+test: lint r
+	$(BIN)/pytest -n 2
+
+test-full: lint r
+	$(BIN)/pytest -n 2 --full
+
+lint: .venv/installed-test
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+record: r
+	$(BIN)/pytest -n 2 --record -k recorded
+
+benchmark: r .venv/installed-benchmark
+	for name in lmer startup; do $(BIN)/python -m benchmarks.$$name || exit; done
+
+r: .venv/installed-test
+	$(BIN)/pyport r install
+
+$(BIN)/python:
+	$(PYTHON) -m venv .venv
+
+.venv/installed: pyproject.toml | $(BIN)/python
+	$(BIN)/python -m pip install --quiet --editable .
+	touch $@
+
+.venv/installed-%: pyproject.toml | $(BIN)/python
+	$(BIN)/python -m pip install --quiet --editable ".[$*]"
+	touch $@

@@ -1,0 +1,184 @@
+"""The audit can fail, its recordings cannot mislead, and R cannot take Python down."""
+
+import json
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+import pyport as pp
+from pyport.parity import installation
+from pyport.parity.session import call_r
+from pyport.parity.tolerances import KNOWN_FAULTS, RULES
+from tests.support import TESTS, r_eval
+
+SLOPES = "Reaction ~ Days + (Days | Subject)"
+RECORDING = TESTS / "recordings" / "lmer" / "sleep.json"
+
+
+def differing(report):
+    assert not report.passed
+    assert not report
+    assert "FAILED" in str(report)
+    return set(report.table().query("verdict == 'differs'").quantity)
+
+
+def passed_off_as(wrong, right):
+    """The wrong fit, claiming to have been given the right one's call and data."""
+    return replace(wrong, design=replace(wrong.design, specification=right.design.specification))
+
+
+@pytest.mark.r
+@pytest.mark.parametrize(
+    ("field", "quantity"),
+    [
+        ("beta", "estimate"),
+        ("beta_covariance", "std_error"),
+        ("covariance", "variance"),
+        ("log_likelihood", "loglik"),
+    ],
+)
+def test_a_perturbed_number_differs(sleep, field, quantity):
+    fit = pp.lmer(SLOPES, sleep)
+    assert quantity in differing(pp.audit(replace(fit, **{field: getattr(fit, field) * 1.0005})))
+
+
+@pytest.mark.r
+def test_a_wrong_baseline_differs(sleep):
+    sleep["half"] = np.where(sleep.Days < 5, "a", "B")
+    formula = "Reaction ~ half + (1 | Subject)"
+    wrong = pp.lmer(formula, sleep.astype({"half": "category"}))  # Python's order puts B first.
+    report = pp.audit(passed_off_as(wrong, pp.lmer(formula, sleep)))
+    assert "estimate" in differing(report)
+    assert {"only pyport has this", "only R has this"} <= set(report.table().note)
+
+
+@pytest.mark.r
+def test_a_dropped_row_differs(sleep):
+    wrong = pp.lmer(SLOPES, sleep, subset=np.arange(180) != 7)
+    assert {"nobs", "rows"} <= differing(pp.audit(passed_off_as(wrong, pp.lmer(SLOPES, sleep))))
+
+
+@pytest.mark.r
+def test_a_worse_optimum_differs(sleep):
+    worse = pp.lmer(SLOPES, sleep)
+    deviance = worse._deviance_function()
+    worse = replace(
+        worse, covariance=1.2 * worse.covariance, log_likelihood=-deviance.value(1.2 * worse.covariance) / 2
+    )
+    assert {"loglik", "variance"} <= differing(pp.audit(worse))
+
+
+@pytest.mark.r
+def test_default_r_stopping_short_and_lmertests_fault_are_told_apart(sleep):
+    table = pp.audit(
+        pp.lmer("Reaction ~ year + (year | Subject)", sleep.assign(year=sleep.Days + 2000))
+    ).table()
+    assert set(table.query("quantity == 'loglik'").verdict) == {"match-converged"}
+    tests = table.query("quantity == 'df'")
+    assert set(tests.note) == {KNOWN_FAULTS["lmertest-derivatives"]}
+    np.testing.assert_allclose(tests.pyport, 17, rtol=1e-5)  # Exact for this balanced design.
+    assert (tests.r_converged > 20).all()
+
+
+@pytest.mark.r
+def test_awkward_names_and_levels_stay_text(sleep, tmp_path):
+    marker = tmp_path / "ran"
+    name, level = f'"); file.create("{marker}"); (" <b>é', f"`'\\\n{marker}"
+    frame = sleep.assign(**{name: np.where(sleep.Days < 5, level, "NA"), "if": sleep.Subject})
+    report = pp.audit(pp.lmer(f"Reaction ~ `{name}` + (1 | `if`)", frame))
+    assert report.passed, report
+    assert not marker.exists()
+    assert "<b>" not in report._repr_html_()
+
+
+@pytest.mark.r
+def test_recording_round_trip(sleep, tmp_path, monkeypatch):
+    fit, path = pp.lmer(SLOPES, sleep), tmp_path / "new" / "sleep.json"
+    live = pp.audit(fit, recording=path, record=True)
+    monkeypatch.setenv("PYPORT_CACHE", str(tmp_path / "no-r"))
+    assert list(pp.audit(fit, recording=path).table().verdict) == list(live.table().verdict)
+    assert "estimate" in differing(pp.audit(replace(fit, beta=fit.beta + 0.01), recording=path))
+    assert [file.name for file in path.parent.iterdir()] == ["sleep.json"]
+
+
+def test_recordings_belong_to_one_model_and_data(sleep, tmp_path):
+    fit = pp.lmer(SLOPES, sleep)
+    for other, message in [
+        (pp.lmer(SLOPES, sleep, reml=False), "another model: its reml"),
+        (pp.lmer("Reaction ~ Days + (1 | Subject)", sleep), "another model: its formula"),
+        (pp.lmer(SLOPES, sleep.assign(Reaction=sleep.Reaction + 1e-9)), "other data"),
+    ]:
+        with pytest.raises(pp.RecordingError, match=message):
+            pp.audit(other, recording=RECORDING)
+    path, content = tmp_path / "answers.json", json.loads(RECORDING.read_text())
+    with pytest.raises(pp.RecordingError, match="Cannot read"):
+        pp.audit(fit, recording=path)
+    for text, message in [
+        (json.dumps(content | {"version": 99}), "version 99"),
+        (json.dumps(content | {"answers": {}}), "incomplete"),
+        ("my notes", "not a recording"),
+    ]:
+        path.write_text(text)
+        with pytest.raises(pp.RecordingError, match=message):
+            pp.audit(fit, recording=path)
+    with pytest.raises(pp.RecordingError, match="not a recording"):
+        pp.audit(fit, recording=path, record=True)
+    assert path.read_text() == "my notes"
+
+
+@pytest.mark.r
+@pytest.mark.parametrize(
+    ("code", "message"),
+    [
+        ("Sys.sleep(60)", "within 3 seconds"),
+        ("tools::pskill(Sys.getpid(), 9)", "ended unexpectedly"),
+        ("stop('no')", "no"),
+    ],
+)
+def test_python_outlives_r(code, message):
+    assert r_eval("1") == [1]
+    with pytest.raises(pp.RError, match=message):
+        call_r(TESTS / "r" / "helpers.R", "evaluate", code=code, columns={}, timeout=3)
+    assert r_eval("1 + 1") == [2]
+
+
+@pytest.mark.r
+def test_the_users_own_r_is_used_when_named(sleep, tmp_path, monkeypatch):
+    own = installation.find_installation()
+    for name, value in (
+        own.environment() | {"PYPORT_CACHE": str(tmp_path), "PYPORT_R_PYTHON": str(own.python)}
+    ).items():
+        monkeypatch.setenv(name, value)
+    assert installation.find_installation().prefix is None
+    assert pp.audit(pp.lmer(SLOPES, sleep)).passed
+
+
+def test_an_interrupted_install_is_not_used_and_is_cleared(tmp_path, monkeypatch):
+    async def interrupted(prefix, channel):
+        (prefix / "bin").mkdir(parents=True)
+        (prefix / "bin" / "python").touch()
+        raise KeyboardInterrupt
+
+    async def whole(prefix, channel):
+        prefix.mkdir()
+
+    monkeypatch.setenv("PYPORT_CACHE", str(tmp_path))
+    monkeypatch.setattr(installation, "_download", interrupted)
+    with pytest.raises(KeyboardInterrupt):
+        installation.install()
+    with pytest.raises(pp.RNotFoundError):
+        installation.find_installation()
+    monkeypatch.setattr(installation, "_download", whole)
+    assert installation.install() == installation.find_installation()
+    assert not installation.find_installation().python.exists()
+
+
+def test_docs_list_every_tolerance_and_fault():
+    page = (TESTS.parent / "docs" / "audit.md").read_text()
+    rows = [line for line in page.splitlines() if line.startswith("| `")]
+    for name, rule in RULES.items():
+        tolerance = f"| {rule.tolerance:.0e} |".replace("e-0", "e-") if rule.tolerance else "| exact |"
+        assert any(f"`{name}`" in row and tolerance in row for row in rows), name
+    for name in KNOWN_FAULTS:
+        assert f"`{name}`" in page
