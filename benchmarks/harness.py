@@ -54,9 +54,7 @@ def _cell(result, ours):
     gap = result["check"] - ours["check"]
     ratio = result["seconds"] / ours["seconds"]
     memory = f", {result['megabytes']:.0f} MB" if result.get("megabytes") else ""
-    return f"**{ratio:.{0 if ratio >= 10 else 1}f}×**{memory}" + (
-        f", off by {gap:.2g}" if abs(gap) > 0.01 else ""
-    )
+    return f"**{ratio:.{0 if ratio >= 10 else 1}f}×**{memory}" + (f", off by {gap:.2g}" if abs(gap) > 0.01 else "")
 
 
 def main(workloads, contenders):
@@ -74,26 +72,15 @@ def main(workloads, contenders):
         return
 
     def measure(workload, contender):
-        command = [
-            sys.executable,
-            "-m",
-            sys.modules["__main__"].__spec__.name,
-            "--child",
-            workload,
-            contender,
-        ]
+        command = [sys.executable, "-m", sys.modules["__main__"].__spec__.name, "--child", workload, contender]
         environment = os.environ | ({} if options.threads else _ONE_THREAD)
-        with subprocess.Popen(
-            command, stdout=subprocess.PIPE, env=environment, start_new_session=True
-        ) as child:
+        with subprocess.Popen(command, stdout=subprocess.PIPE, env=environment, start_new_session=True) as child:
             try:
                 output = child.communicate(timeout=options.limit)[0]
             except subprocess.TimeoutExpired:
                 os.killpg(child.pid, 9)
                 return {"error": f"over {options.limit:g} s"}
-        return (
-            {"error": "failed"} if child.returncode else json.loads(output.splitlines()[-1]) or {"error": "-"}
-        )
+        return {"error": "failed"} if child.returncode else json.loads(output.splitlines()[-1]) or {"error": "-"}
 
     names = [name for name in contenders if name not in options.skip]
     print(f"| Workload | {' | '.join(names)} |\n|{'---|' * (len(names) + 1)}")
@@ -101,7 +88,4 @@ def main(workloads, contenders):
         if not options.only or any(part in workload for part in options.only):
             ours, *others = (measure(workload, name) for name in names)
             own = f"{1000 * ours['seconds']:.{2 if ours['seconds'] < 0.01 else 0}f} ms, {ours['megabytes']:.0f} MB"
-            print(
-                f"| {workload} | {' | '.join([own, *(_cell(result, ours) for result in others)])} |",
-                flush=True,
-            )
+            print(f"| {workload} | {' | '.join([own, *(_cell(result, ours) for result in others)])} |", flush=True)

@@ -25,23 +25,15 @@ class Workload(NamedTuple):
 _LEVELS = ("group", "school", "district")
 WORKLOADS = {
     "sleepstudy": Workload(lambda: pp.dataset("sleepstudy"), "Reaction ~ Days", {"Subject": "1 + Days"}),
-    "60 subjects × 5": Workload(
-        lambda: data.repeated_measures(60), "y ~ time + arm", {"subject": "1 + time"}
-    ),
-    "1,000 subjects × 5": Workload(
-        lambda: data.repeated_measures(1_000), "y ~ time + arm", {"subject": "1 + time"}
-    ),
+    "60 subjects × 5": Workload(lambda: data.repeated_measures(60), "y ~ time + arm", {"subject": "1 + time"}),
+    "1,000 subjects × 5": Workload(lambda: data.repeated_measures(1_000), "y ~ time + arm", {"subject": "1 + time"}),
     "100,000 subjects × 5": Workload(
         lambda: data.repeated_measures(100_000), "y ~ time + arm", {"subject": "1 + time"}
     ),
     "three nested intercepts": Workload(data.nested, "y ~ x", dict.fromkeys(_LEVELS, "1")),
     "three nested slopes": Workload(data.nested, "y ~ x", dict.fromkeys(_LEVELS, "1 + x")),
-    "InstEval": Workload(
-        lambda: r_dataset("lme4", "InstEval"), "y ~ service", dict.fromkeys(("s", "d", "dept"), "1")
-    ),
-    "moving pupils": Workload(
-        data.moving_pupils, "y ~ year", dict.fromkeys(("pupil", "teacher", "school"), "1")
-    ),
+    "InstEval": Workload(lambda: r_dataset("lme4", "InstEval"), "y ~ service", dict.fromkeys(("s", "d", "dept"), "1")),
+    "moving pupils": Workload(data.moving_pupils, "y ~ year", dict.fromkeys(("pupil", "teacher", "school"), "1")),
     "subjects × items, maximal": Workload(
         data.subjects_by_items, "y ~ a + b + ab", dict.fromkeys(("subject", "item"), "1 + a + b + ab")
     ),
@@ -101,6 +93,5 @@ def statsmodels(workload):
 
 if __name__ == "__main__":
     main(
-        WORKLOADS,
-        {"pyport": pyport, "lme4": lme4, "glmm": glmm, "mixedlm-rs": mixedlm_rs, "statsmodels": statsmodels},
+        WORKLOADS, {"pyport": pyport, "lme4": lme4, "glmm": glmm, "mixedlm-rs": mixedlm_rs, "statsmodels": statsmodels}
     )

@@ -16,13 +16,17 @@ from pyport.errors import RankWarning as RankWarning
 from pyport.errors import RecordingError as RecordingError
 from pyport.errors import RError as RError
 from pyport.errors import RNotFoundError as RNotFoundError
+from pyport.errors import SeparationWarning as SeparationWarning
 from pyport.errors import SingularFitWarning as SingularFitWarning
 
 if TYPE_CHECKING:
     from pyport.data.examples import dataset as dataset
     from pyport.data.files import read as read
+    from pyport.mixed.glmer import glmer as glmer
     from pyport.mixed.lmer import lmer as lmer
     from pyport.parity.audit import audit as audit
+    from pyport.regression.models import glm as glm
+    from pyport.regression.models import lm as lm
     from pyport.results.fit import Fit as Fit
 
 # Loaded on first use, so that a program pays only for the models it fits.
@@ -30,6 +34,9 @@ _HOMES = {
     "Fit": "results.fit",
     "audit": "parity.audit",
     "dataset": "data.examples",
+    "glm": "regression.models",
+    "glmer": "mixed.glmer",
+    "lm": "regression.models",
     "lmer": "mixed.lmer",
     "read": "data.files",
 }

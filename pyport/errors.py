@@ -1,6 +1,7 @@
 """Everything pyport raises or warns of."""
 
 import difflib
+import numbers
 import sys
 import warnings
 from collections.abc import Iterable
@@ -47,6 +48,10 @@ class ConvergenceWarning(PyportWarning):
     """The optimiser did not reach a verified optimum."""
 
 
+class SeparationWarning(ConvergenceWarning):
+    """A term predicts some responses perfectly, so its coefficients have no finite estimate."""
+
+
 class SingularFitWarning(PyportWarning):
     """The optimum lies on the boundary of the parameter space."""
 
@@ -82,3 +87,8 @@ def require_choice(option: str, value: object, choices: Iterable[str]) -> None:
     """Raise unless `value` is one of the choices of the named option."""
     if not isinstance(value, str) or value not in choices:
         raise ModelError(f"{option}={value!r} is not valid. Use one of {', '.join(map(repr, choices))}.")
+
+
+def require_count(option: str, value: object) -> None:
+    if not isinstance(value, numbers.Integral) or int(value) < 1:
+        raise ModelError(f"{option} must be a positive whole number, not {value!r}.")

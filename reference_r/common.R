@@ -54,17 +54,26 @@ model_caller <- function(model, adapt = identity) {
   scope <- list2env(lapply(model$vectors, as_column), parent = globalenv())
   scope$.data <- as_frame(model$columns)
   options <- lapply(model$row_options, as_language)
-  if (model$zero_weights) { # R's packages keep such rows, and then report an infinite likelihood.
-    positive <- bquote(.(options$weights) > 0)
-    options$subset <- if (is.null(options$subset)) positive else call("&", options$subset, positive)
-  }
-  if (length(model$contrasts)) options$contrasts <- lapply(model$contrasts, as_contrast)
   formula <- eval(as_language(model$formula), scope)
+  keep <- function(condition) {
+    options$subset <<- if (is.null(options$subset)) condition else call("&", options$subset, condition)
+  }
+  if (model$zero_weights) { # R's packages keep such rows, and some then report an infinite likelihood.
+    if (!is.null(options$weights)) keep(bquote(.(options$weights) > 0))
+    if (NCOL(eval(formula[[2]], scope$.data, scope)) == 2) keep(bquote(rowSums(.(formula[[2]])) > 0))
+  }
+  if (!is.null(options$cluster)) keep(bquote(!is.na(.(options$cluster))))
+  scope$cluster_values <- local({
+    cluster <- options$cluster
+    function(...) eval(cluster, scope$.data, scope)
+  })
+  options$cluster <- NULL
+  if (length(model$contrasts)) options$contrasts <- lapply(model$contrasts, as_contrast)
   if ("." %in% all.vars(formula)) { # Left to itself, lme4 takes the weights for one of the columns.
     formula <- stats::formula(terms(formula, data = scope$.data, keep.order = TRUE))
   }
   options <- c(list(formula = adapt(formula), data = quote(.data)), options)
-  function(fitter, more) eval(as.call(c(substitute(fitter), modifyList(options, more))), scope)
+  function(fitter, more) eval(as.call(c(substitute(fitter), modifyList(options, as.list(more)))), scope)
 }
 
 # Runs `code`, and returns its value (NULL after an error) with its time and all that R said.
@@ -85,7 +94,11 @@ quantity <- function(values, scale = 1, terms = names(values)) {
 }
 
 # A log-likelihood's last digits are rounding, so a very large one gets a larger unit.
-likelihood_quantity <- function(value, multiple = 1) quantity(value, multiple * max(1, abs(value) / 1e5))
+likelihood_quantities <- function(loglik, count, rows) {
+  unit <- max(1, abs(loglik) / 1e5)
+  list(loglik = quantity(loglik, unit), aic = quantity(2 * count - 2 * loglik, 2 * unit),
+       bic = quantity(log(rows) * count - 2 * loglik, 2 * unit))
+}
 
 coefficient_quantities <- function(estimates, covariance) {
   errors <- sqrt(diag(covariance))

@@ -23,19 +23,13 @@ def to_r(value):
         return ri.NULL
     if isinstance(value, dict) and "$doubles" in value:
         raw = base64.b64decode(value["$doubles"])
-        vector = (
-            ri.FloatSexpVector.from_memoryview(memoryview(raw).cast("d")) if raw else ri.FloatSexpVector([])
-        )
+        vector = ri.FloatSexpVector.from_memoryview(memoryview(raw).cast("d")) if raw else ri.FloatSexpVector([])
         return ri.baseenv["array"](vector, to_r(value["dim"])) if len(value["dim"]) > 1 else vector
     if isinstance(value, dict):
         named = ri.ListSexpVector([to_r(item) for item in value.values()])
         return ri.baseenv["names<-"](named, ri.StrSexpVector(list(value)))
     items = value if isinstance(value, list) else [value]
-    for kind, vector in (
-        (bool, ri.BoolSexpVector),
-        (str, ri.StrSexpVector),
-        ((int, float), ri.FloatSexpVector),
-    ):
+    for kind, vector in ((bool, ri.BoolSexpVector), (str, ri.StrSexpVector), ((int, float), ri.FloatSexpVector)):
         if items and all(isinstance(item, kind) for item in items):
             return vector(items)
     return ri.ListSexpVector([to_r(item) for item in items])
@@ -51,9 +45,7 @@ def from_r(value):
     if value.typeof == ri.RTYPES.STRSXP:
         return [None if item is ri.NA_Character else item for item in value]
     numbers = ri.baseenv["as.double"](value)
-    return (
-        [None if math.isnan(item) else item for item in numbers.memoryview().tolist()] if len(numbers) else []
-    )
+    return [None if math.isnan(item) else item for item in numbers.memoryview().tolist()] if len(numbers) else []
 
 
 def main():

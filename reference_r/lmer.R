@@ -26,9 +26,8 @@ fit_tightly <- function(model, default_fit) {
   deviance_at <- do.call(mkLmerDevfun, problem$parts)
   starts <- list(problem$start, if (!is.null(default_fit)) problem$from_par(getME(default_fit, "par")))
   x <- best_minimum(deviance_at, starts, problem$from_par(model$estimates), problem$lower, problem$upper, 1e-10)
-  at_optimum <- function(par, fn, lower, upper, control) list(par = problem$to_par(x), fval = fn(problem$to_par(x)), conv = 0)
-  control <- lmerControl(optimizer = at_optimum, calc.derivs = FALSE, restart_edge = FALSE, boundary.tol = 0,
-                         check.scaleX = "ignore", check.conv.singular = "ignore")
+  control <- lmerControl(optimizer = stay_at(problem$to_par(x)), calc.derivs = FALSE, restart_edge = FALSE,
+                         boundary.tol = 0, check.scaleX = "ignore", check.conv.singular = "ignore")
   list(fit = fitter(model)(control = control), problem = problem, deviance_at = deviance_at, x = x)
 }
 

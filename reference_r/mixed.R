@@ -79,6 +79,9 @@ best_minimum <- function(objective, starts, candidate, lower, upper, precision) 
   search(candidate)
 }
 
+# An lme4 optimiser that only evaluates `optimum`.
+stay_at <- function(optimum) function(par, fn, lower, upper, control) list(par = optimum, fval = fn(optimum), conv = 0)
+
 # The Jacobian and Hessian of functions of `x`, in the elements that are not on a bound.
 local_derivatives <- function(x, lower, upper, step) {
   room <- pmin(x - lower, upper - x)
@@ -127,12 +130,8 @@ effect_quantities <- function(fit, units) {
 
 mixed_quantities <- function(fit, covariance = as.matrix(vcov(fit)), loglik = as.numeric(logLik(fit))) {
   units <- variance_units(fit)
-  count <- attr(logLik(fit), "df")
-  c(row_quantities(fit),
-    list(groups = quantity(ngrps(fit)),
-         loglik = likelihood_quantity(loglik),
-         aic = likelihood_quantity(2 * count - 2 * loglik, 2),
-         bic = likelihood_quantity(log(nobs(fit)) * count - 2 * loglik, 2)),
+  c(row_quantities(fit), list(groups = quantity(ngrps(fit))),
+    likelihood_quantities(loglik, attr(logLik(fit), "df"), nobs(fit)),
     coefficient_quantities(fixef(fit), covariance),
     list(variance = variance_quantity(fit, units)),
     effect_quantities(fit, units))

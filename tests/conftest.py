@@ -5,20 +5,13 @@ from hypothesis import HealthCheck, settings
 
 os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # The test workers already fill the cores.
 settings.register_profile(
-    "seeded",
-    derandomize=True,
-    deadline=None,
-    database=None,
-    max_examples=40,
-    suppress_health_check=list(HealthCheck),
+    "seeded", derandomize=True, deadline=None, database=None, max_examples=40, suppress_health_check=list(HealthCheck)
 )
 settings.load_profile("seeded")
 
 
 def pytest_addoption(parser):
-    parser.addoption(
-        "--full", action="store_true", help="Also run the slow tests, and refit every case in R."
-    )
+    parser.addoption("--full", action="store_true", help="Also run the slow tests, and refit every case in R.")
     parser.addoption("--record", action="store_true", help="Refit every case in R and rewrite its recording.")
 
 

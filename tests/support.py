@@ -84,18 +84,12 @@ def recorded_and_live(cases):
 def simulate_groups(seed, levels=(30,), rows=300, nested=False, slope_sd=0.5):
     """A response with a random intercept and slope of `x` for each factor `g0`, `g1`, ..."""
     rng = np.random.default_rng(seed)
-    frame = pd.DataFrame(
-        {"x": rng.normal(size=rows), "z": rng.normal(size=rows), "w": rng.uniform(0.5, 2, rows)}
-    )
+    frame = pd.DataFrame({"x": rng.normal(size=rows), "z": rng.normal(size=rows), "w": rng.uniform(0.5, 2, rows)})
     signal, codes = 0.5 * frame.x.to_numpy(), None
     for i, count in enumerate(levels):
-        codes = (
-            rng.integers(count, size=levels[i - 1])[codes] if nested and i else rng.integers(count, size=rows)
-        )
+        codes = rng.integers(count, size=levels[i - 1])[codes] if nested and i else rng.integers(count, size=rows)
         frame[f"g{i}"] = codes
-        signal = (
-            signal + 0.8 * rng.normal(size=count)[codes] + slope_sd * rng.normal(size=count)[codes] * frame.x
-        )
+        signal = signal + 0.8 * rng.normal(size=count)[codes] + slope_sd * rng.normal(size=count)[codes] * frame.x
     frame["y"] = 1 + signal + rng.normal(size=rows)
     frame["binary"] = (rng.logistic(size=rows) < signal).astype(int)
     frame["count"] = rng.poisson(np.exp(0.5 + 0.5 * signal))

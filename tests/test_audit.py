@@ -31,12 +31,7 @@ def passed_off_as(wrong, right):
 @pytest.mark.r
 @pytest.mark.parametrize(
     ("field", "quantity"),
-    [
-        ("beta", "estimate"),
-        ("beta_covariance", "std_error"),
-        ("covariance", "variance"),
-        ("log_likelihood", "loglik"),
-    ],
+    [("beta", "estimate"), ("beta_covariance", "std_error"), ("covariance", "variance"), ("log_likelihood", "loglik")],
 )
 def test_a_perturbed_number_differs(sleep, field, quantity):
     fit = pp.lmer(SLOPES, sleep)
@@ -71,9 +66,7 @@ def test_a_worse_optimum_differs(sleep):
 
 @pytest.mark.r
 def test_default_r_stopping_short_and_lmertests_fault_are_told_apart(sleep):
-    table = pp.audit(
-        pp.lmer("Reaction ~ year + (year | Subject)", sleep.assign(year=sleep.Days + 2000))
-    ).table()
+    table = pp.audit(pp.lmer("Reaction ~ year + (year | Subject)", sleep.assign(year=sleep.Days + 2000))).table()
     assert set(table.query("quantity == 'loglik'").verdict) == {"match-converged"}
     tests = table.query("quantity == 'df'")
     assert set(tests.note) == {KNOWN_FAULTS["lmertest-derivatives"]}

@@ -8,6 +8,7 @@ from scipy.linalg import block_diag
 
 from pyport.numerics.arrays import dense_codes
 from pyport.numerics.blocks.pattern import find_pattern
+from pyport.numerics.blocks.rows import collect
 from pyport.numerics.blocks.system import BlockSystem
 from pyport.numerics.covariance import make_structure
 from pyport.numerics.optimiser import Point, minimise
@@ -32,9 +33,7 @@ def load(codes, counts, z, dense, weights, multipliers=None):
     if multipliers and pattern.leaf_position is not None:
         multipliers = [multipliers[0][np.argsort(pattern.leaf_position)], *multipliers[1:]]
     system = BlockSystem(pattern, len(dense), multipliers)
-    system.load(
-        pattern.sort(np.vstack(z)), pattern.sort(dense), pattern.sort(weights), dense * weights @ dense.T
-    )
+    system.load(pattern.sort(np.vstack(z)), pattern.sort(dense), pattern.sort(weights), dense * weights @ dense.T)
     return pattern, system
 
 
@@ -62,9 +61,7 @@ def test_system_equals_dense_algebra(layout, widths, singular, seed):
     projected = precision - precision @ x @ beta_covariance @ x.T @ precision
     close = {"rtol": 1e-7, "atol": 1e-8}
 
-    np.testing.assert_allclose(
-        system.factor(block_diag(*blocks)), np.linalg.slogdet(variance * weights)[1], **close
-    )
+    np.testing.assert_allclose(system.factor(block_diag(*blocks)), np.linalg.slogdet(variance * weights)[1], **close)
     np.testing.assert_allclose(system.pivots[-1], y @ projected @ y, **close)
     np.testing.assert_allclose(system.fixed_root() @ system.fixed_root().T, beta_covariance, **close)
     beta, scores = system.solve()
@@ -75,15 +72,23 @@ def test_system_equals_dense_algebra(layout, widths, singular, seed):
             expected = np.einsum("aji,bji->abj", levels @ middle, levels)
             np.testing.assert_allclose(pattern.by_original_level(factor, traces), expected, **close)
             np.testing.assert_allclose(
-                pattern.by_original_level(factor, scores[factor]), levels @ projected @ y, **close
+                pattern.by_original_level(factor, scores[pattern.effects[factor]]), levels @ projected @ y, **close
             )
+
+    leverages = system.leverages(
+        block_diag(*blocks), system.traces(True)[0], pattern.sort(np.vstack(z)), pattern.sort(dense[:-1])
+    )
+    np.testing.assert_allclose(pattern.unsort(leverages), (1 - projected.diagonal() / weights) / weights, **close)
+    gradient = np.zeros_like(scores)
+    collect(pattern.sort(np.vstack(z)), pattern.levels, pattern.sort(weights * y), gradient)
+    steps = system.newton_step(block_diag(*blocks), gradient, x.T @ (weights * y))
+    np.testing.assert_allclose(steps[0], beta, **close)
+    np.testing.assert_allclose(steps[1], scores, **close)
 
     directions = [[np.ones_like(b) * (i == j) for j, b in enumerate(blocks)] for i in range(len(blocks))]
     variates = np.array([spread(direction) @ projected @ y for direction in directions])
     products, lost = system.information(np.array([block_diag(*d) for d in directions]), 1, scores)
-    np.testing.assert_allclose(
-        products - lost[:-1].T @ lost[:-1], variates @ projected @ variates.T, rtol=1e-6
-    )
+    np.testing.assert_allclose(products - lost[:-1].T @ lost[:-1], variates @ projected @ variates.T, rtol=1e-6)
 
 
 @given(st.integers(0, 10_000))
@@ -96,36 +101,29 @@ def test_whole_multipliers_equal_copies_of_clusters(seed):
     row_copies = copies[outer] * 1.0
     scaled = z / np.sqrt(row_copies)
     multipliers = [copies[np.arange(count) // 2] * 1.0, copies * 1.0]
-    _, weighted = load(
-        [inner, outer], [count, outer_count], [scaled[:2], scaled[2:]], dense, row_copies, multipliers
-    )
+    _, weighted = load([inner, outer], [count, outer_count], [scaled[:2], scaled[2:]], dense, row_copies, multipliers)
 
     source = np.arange(rows).repeat(copies[outer])
     copy = np.concatenate([np.arange(times) for times in copies[outer]])
     codes, counts = zip(*(dense_codes(3 * levels[source] + copy) for levels in (inner, outer)), strict=True)
-    _, copied = load(
-        codes, counts, [z[:2, source], z[2:, source]], dense[:, source].copy(), np.ones(len(source))
-    )
+    _, copied = load(codes, counts, [z[:2, source], z[2:, source]], dense[:, source].copy(), np.ones(len(source)))
 
     assert weighted.factor(covariance) == pytest.approx(copied.factor(covariance))
     np.testing.assert_allclose(weighted.pivots[-2:], copied.pivots[-2:])
     for ours, theirs in zip(weighted.traces(False), copied.traces(False), strict=True):
         np.testing.assert_allclose(ours.sum(axis=2), theirs.sum(axis=2))
-    for ours, theirs in zip(weighted.solve()[1], copied.solve()[1], strict=True):
+    for place in (np.s_[:2], np.s_[2:]):
+        ours, theirs = weighted.solve()[1][place], copied.solve()[1][place]
         np.testing.assert_allclose(ours @ ours.T, theirs @ theirs.T)
 
 
 @given(st.sampled_from(["us", "diag", "cs", "ar1"]), st.integers(2, 4), st.booleans(), st.integers(0, 1000))
 def test_structures_differentiate_and_invert(name, size, homogeneous, seed):
     rng, structure = np.random.default_rng(seed), make_structure(name, size, homogeneous)
-    parameters, slope = (
-        rng.uniform(0.2, 1, structure.count),
-        np.cov(rng.normal(size=(size, 9))) - np.eye(size),
-    )
+    parameters, slope = (rng.uniform(0.2, 1, structure.count), np.cov(rng.normal(size=(size, 9))) - np.eye(size))
     covariance, derivatives = structure.expand(parameters)
     shifted = [
-        [structure.expand(parameters + sign * step) for sign in (1, -1)]
-        for step in 1e-6 * np.eye(len(parameters))
+        [structure.expand(parameters + sign * step) for sign in (1, -1)] for step in 1e-6 * np.eye(len(parameters))
     ]
     np.testing.assert_allclose(derivatives, [(up[0] - down[0]) / 2e-6 for up, down in shifted], atol=1e-7)
     bend = [np.tensordot(up[1] - down[1], slope) / 2e-6 for up, down in shifted]

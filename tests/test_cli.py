@@ -75,8 +75,6 @@ def test_an_installed_copy_fits_and_audits_outside_the_checkout(source, tmp_path
     subprocess.run([*pip, "install", "--no-deps", "--target", site, requirement], check=True)
     code = f"import pyport as pp; print(pp.__file__, pp.audit(pp.lmer('{SLOPES}', pp.dataset('sleepstudy'))).passed)"
     environment = os.environ | {"PYTHONPATH": str(site)}
-    result = subprocess.run(
-        [sys.executable, "-c", code], cwd=tmp_path, env=environment, capture_output=True, text=True
-    )
+    result = subprocess.run([sys.executable, "-c", code], cwd=tmp_path, env=environment, capture_output=True, text=True)
     assert result.stdout.split() == [str(site / "pyport" / "__init__.py"), "True"], result.stderr
     assert result.stderr.count("compiling") == 1

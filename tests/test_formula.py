@@ -80,23 +80,7 @@ def test_a_long_sum_is_not_deep():
 
 TOKENS = [*"yag.()+-*/:^|~,=!<&`'\\012", "weight", "||", "%in%", "log(", "I(", "cs(", "NULL", "NA", "1e400"]
 ATOMS = st.sampled_from(
-    [
-        "y",
-        "weight",
-        "a",
-        "g",
-        "0",
-        "1",
-        "3",
-        "-1",
-        "'p'",
-        "NA",
-        "NULL",
-        "TRUE",
-        "Inf",
-        "c(1, 5)",
-        "cbind(y, g)",
-    ]
+    ["y", "weight", "a", "g", "0", "1", "3", "-1", "'p'", "NA", "NULL", "TRUE", "Inf", "c(1, 5)", "cbind(y, g)"]
 )
 
 
@@ -112,9 +96,7 @@ def _calls(parts):
 
 
 @settings(max_examples=3000)
-@given(
-    st.lists(st.sampled_from(TOKENS), max_size=9).map(" ".join) | st.recursive(ATOMS, _calls, max_leaves=5)
-)
+@given(st.lists(st.sampled_from(TOKENS), max_size=9).map(" ".join) | st.recursive(ATOMS, _calls, max_leaves=5))
 def test_any_text_gives_a_design_or_our_error(right_side):
     try:
         matrix = design(f"y ~ {right_side}").matrix

@@ -50,9 +50,7 @@ def test_affine_response_maps_the_estimates(random, seed, factor):
 @given(SEEDS, st.sampled_from([1e-6, 1.0, 1e9]), st.sampled_from([0, 2000, 1e5]))
 def test_scale_and_origin_of_a_covariate_do_not_matter(seed, factor, origin):
     frame, formula = simulate_groups(seed, (30, 16)), "y ~ x + (x | g0) + (x | g1)"
-    plain, moved = (
-        fit_quietly(formula, d, reml=False) for d in (frame, frame.assign(x=factor * (frame.x + origin)))
-    )
+    plain, moved = (fit_quietly(formula, d, reml=False) for d in (frame, frame.assign(x=factor * (frame.x + origin))))
     assert moved.converged
     assert moved.is_singular() == plain.is_singular()
     assert moved.loglik() == pytest.approx(plain.loglik(), abs=1e-6)
@@ -267,16 +265,12 @@ def test_summary_reads_as_lmertest_prints_it(data, formula, reml):
     frame = load(data)
     code = f"capture.output(summary(lmerTest::lmer({formula}, d, REML = {str(reml).upper()}, {TIGHT})))"
     theirs, ours = r_eval(code, frame), str(pp.lmer(formula, frame, reml=reml).summary()).splitlines()
-    assert [line.split() for line in ours[ours.index("") :]] == [
-        line.split() for line in theirs[theirs.index("") :]
-    ]
+    assert [line.split() for line in ours[ours.index("") :]] == [line.split() for line in theirs[theirs.index("") :]]
 
 
 def test_fitting_needs_no_r_and_an_audit_says_how_to_get_it(tmp_path, monkeypatch):
     monkeypatch.setenv("PYPORT_CACHE", str(tmp_path))
-    code = (
-        f"import pyport as pp; fit = pp.lmer('{SLOPES}', pp.dataset('sleepstudy')); print(fit); pp.audit(fit)"
-    )
+    code = f"import pyport as pp; fit = pp.lmer('{SLOPES}', pp.dataset('sleepstudy')); print(fit); pp.audit(fit)"
     result = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True)
     assert "-871.8141" in result.stdout
     assert "RNotFoundError" in result.stderr

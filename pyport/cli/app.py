@@ -26,7 +26,10 @@ app.add_typer(r_app, name="r")
 
 
 class Model(StrEnum):
+    lm = "lm"
+    glm = "glm"
     lmer = "lmer"
+    glmer = "glmer"
 
 
 class Format(StrEnum):
@@ -49,24 +52,29 @@ def _fit(
     model: Annotated[Model, typer.Argument(help="The kind of model.")],
     formula: Annotated[str, typer.Argument(help="An R formula, such as 'y ~ x + (1 | g)'.")],
     file: Annotated[str, typer.Argument(help="A delimited text file, or an example: sleepstudy or cbpp.")],
-    reml: Annotated[
-        bool | None, typer.Option("--reml/--ml", help="lmer: the likelihood to maximise.")
-    ] = None,
+    reml: Annotated[bool | None, typer.Option("--reml/--ml", help="lmer: the likelihood to maximise.")] = None,
+    family: Annotated[str | None, typer.Option(help="glm, glmer: binomial, poisson, negbin, ...")] = None,
+    link: Annotated[str | None, typer.Option(help="glm, glmer: by default the family's own.")] = None,
+    variance: Annotated[str | None, typer.Option(help="glm: the variance function of --family quasi.")] = None,
+    nagq: Annotated[int | None, typer.Option(help="glmer: quadrature nodes; 1 is Laplace.")] = None,
+    robust: Annotated[str | None, typer.Option(help="lm, glm: HC0, HC1, HC2 or HC3 errors.")] = None,
+    cluster: Annotated[str | None, typer.Option(help="lm, glm: the column by which to cluster errors.")] = None,
     weights: Annotated[str | None, typer.Option(help="A column or R expression. Not survey weights.")] = None,
     offset: Annotated[str | None, typer.Option(help="A column or R expression.")] = None,
     subset: Annotated[str | None, typer.Option(help="An R condition, such as 'age > 18'.")] = None,
-    contrast: Annotated[
-        list[str] | None, typer.Option(help="FACTOR=sum, helmert, poly or SAS. Repeatable.")
-    ] = None,
+    contrast: Annotated[list[str] | None, typer.Option(help="FACTOR=sum, helmert, poly or SAS. Repeatable.")] = None,
     encoding: Annotated[str, typer.Option(help="Of the file.")] = "utf-8",
 ) -> "pyport.Fit":
     from pyport.data.examples import EXAMPLES
 
     fitter = getattr(pyport, model)
-    options = {"reml": reml, "weights": weights, "offset": offset, "subset": subset}
+    options = {"reml": reml, "weights": weights, "offset": offset, "subset": subset, "family": family, "link": link}
+    options |= {"variance": variance, "nagq": nagq, "robust": robust, "cluster": cluster}
     given = {name: value for name, value in options.items() if value is not None}
     if foreign := [name for name in given if name not in inspect.signature(fitter).parameters]:
         raise ModelError(f"{model} has no option --{foreign[0]}.")
+    if model == Model.glmer and family is None:
+        raise ModelError("glmer needs --family: binomial, poisson or negbin.")
     data = pyport.dataset(file) if file in EXAMPLES else pyport.read(file, encoding=encoding)
     return fitter(formula, data, contrasts=_read_contrasts(contrast or []), **given)
 
@@ -99,12 +107,8 @@ def fit(fitted: "pyport.Fit", format: _FormatOption = Format.text) -> None:
 def audit(
     fitted: "pyport.Fit",
     format: _FormatOption = Format.text,
-    recording: Annotated[
-        Path | None, typer.Option(help="Compare with this file of R's answers instead.")
-    ] = None,
-    record: Annotated[
-        bool, typer.Option("--record", help="Run R and save its answers as --recording.")
-    ] = False,
+    recording: Annotated[Path | None, typer.Option(help="Compare with this file of R's answers instead.")] = None,
+    record: Annotated[bool, typer.Option("--record", help="Run R and save its answers as --recording.")] = False,
     timeout: Annotated[float, typer.Option(min=0, help="Seconds after which R is stopped.")] = 1800,
 ) -> None:
     """Fit a model, refit it in R and compare. The exit status is 1 if anything differs."""
@@ -118,9 +122,7 @@ def audit(
 
 @r_app.command()
 def install(
-    channel: Annotated[
-        str, typer.Option(help="conda-forge, or the address of a mirror of it.")
-    ] = "conda-forge",
+    channel: Annotated[str, typer.Option(help="conda-forge, or the address of a mirror of it.")] = "conda-forge",
     force: Annotated[bool, typer.Option("--force", help="Replace an existing installation.")] = False,
 ) -> None:
     """Install a pinned R, its packages and rpy2 into your cache folder."""
@@ -151,8 +153,6 @@ def _show_version(asked: bool) -> None:
 
 @app.callback()
 def _options(
-    version: Annotated[
-        bool, typer.Option("--version", callback=_show_version, help="Print the version.")
-    ] = False,
+    version: Annotated[bool, typer.Option("--version", callback=_show_version, help="Print the version.")] = False,
 ) -> None:
     pass

@@ -86,8 +86,7 @@ def _parse(text: str) -> pd.DataFrame:
     body = text.split("\n", layout.header_line)[-1]
     body = re.sub(rf'\n(?:[ \t{separator}]|"")*(?=\n|\Z)', "", body)
     names = [
-        name.strip()
-        for name in next(csv.reader(io.StringIO(body), delimiter=separator, skipinitialspace=True), [])
+        name.strip() for name in next(csv.reader(io.StringIO(body), delimiter=separator, skipinitialspace=True), [])
     ]
     if repeated := [name for name, count in Counter(names).items() if name and count > 1]:
         raise DataError(f"More than one column is named {repeated[0]!r}. Rename all but one.")

@@ -23,9 +23,7 @@ class Function:
     parameters: dict[str, inspect.Parameter]  # By R's spelling in lower case, with _ for the dot.
     learns: bool
 
-    def __call__(
-        self, keywords: Sequence[str | None], values: Sequence[Value | None], learnt: Learnt
-    ) -> Value:
+    def __call__(self, keywords: Sequence[str | None], values: Sequence[Value | None], learnt: Learnt) -> Value:
         """Match names first, in full or by a unique prefix, then fill the rest by position."""
         named: dict[str, Value | None] = {}
         for keyword, value in zip(keywords, values, strict=True):

@@ -80,9 +80,7 @@ def _knots(
     if knots is not None:
         interior = np.sort(vector(knots))
         if len(interior) > MAX_SPLINE_DF or not ((interior > bounds[0]) & (interior < bounds[1])).all():
-            raise FormulaError(
-                f"give at most {MAX_SPLINE_DF} knots, between {bounds[0]:g} and {bounds[1]:g}."
-            )
+            raise FormulaError(f"give at most {MAX_SPLINE_DF} knots, between {bounds[0]:g} and {bounds[1]:g}.")
         return interior, bounds
     count = whole_number(df, "df", fewest_df, fewest_df, MAX_SPLINE_DF) - fewest_df
     inside = present[(present >= bounds[0]) & (present <= bounds[1])]

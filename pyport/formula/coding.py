@@ -72,9 +72,7 @@ class Coding:
         factor = conformed(value, levels)
         if len(factor.levels) > len(levels):
             unseen = factor.levels[len(levels)]
-            raise DataError(
-                f"{text} has the level {unseen!r}, which the fit lacks. {suggest(unseen, levels)}"
-            )
+            raise DataError(f"{text} has the level {unseen!r}, which the fit lacks. {suggest(unseen, levels)}")
         return factor.codes
 
 
@@ -113,9 +111,7 @@ def _contrast_flags(terms: Terms, is_factor: Sequence[bool]) -> Iterator[tuple[b
         members, flags = frozenset(term), []
         for position in term:
             rest = members - {position}
-            covered = is_factor[position] and (
-                not rest or any(rest <= other for other in earlier.get(min(rest), ()))
-            )
+            covered = is_factor[position] and (not rest or any(rest <= other for other in earlier.get(min(rest), ())))
             if needs_baseline and is_factor[position]:
                 covered = needs_baseline = False
             flags.append(covered)

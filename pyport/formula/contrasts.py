@@ -54,9 +54,7 @@ def _user_contrast(given: Any, variable: str, levels: Sequence[str]) -> Contrast
             suffixes = tuple(map(str, given.columns))
         if not isinstance(given.index, pd.RangeIndex):
             if sorted(map(str, given.index)) != sorted(levels):
-                raise ModelError(
-                    f"The contrasts for {variable} must be indexed by its levels, {list(levels)}."
-                )
+                raise ModelError(f"The contrasts for {variable} must be indexed by its levels, {list(levels)}.")
             given = given.rename(index=str).loc[list(levels)]
     try:
         matrix = np.array(given, dtype=np.float64)

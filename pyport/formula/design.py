@@ -124,14 +124,18 @@ def refuse_infinite(variables: dict[str, Value], used: Mask, index: pd.Index) ->
 
 
 def _choose_rows(
-    specification: Specification, evaluator: Evaluator, variables: dict[str, Value]
+    specification: Specification, evaluator: Evaluator, variables: dict[str, Value], counts_trials: bool
 ) -> tuple[Ints | None, Ints, Ints]:
     """Return the rows used, those with missing values and those with zero weight."""
     options, index = specification.row_options, specification.table.index
     suspects = non_finite(variables)
-    missing = zero_weight = np.empty(0, dtype=np.int64)
-    if not suspects and not options:
-        return None, missing, zero_weight
+    missing = np.empty(0, dtype=np.int64)
+    response = variables[specification.formula.response.text]
+    weightless: Any = np.False_
+    if counts_trials and isinstance(response, Numeric) and response.values.shape[1:] == (2,):
+        weightless = (response.values == 0).all(axis=1)
+    if not suspects and not options and not weightless.any():
+        return None, missing, missing
     used = _subset(evaluator, options["subset"]) if "subset" in options else np.ones(len(index), dtype=bool)
     if not used.any():
         raise DataError("subset= leaves no rows.")
@@ -140,11 +144,7 @@ def _choose_rows(
         missing = np.flatnonzero(np.logical_or.reduce(list(gaps.values())))
         if specification.na_action == "fail" or len(missing) == used.sum():
             worst = max(gaps, key=lambda text: gaps[text].sum())
-            rule = (
-                "na_action='fail' allows no missing values"
-                if len(missing) < used.sum()
-                else "No row is complete"
-            )
+            rule = "na_action='fail' allows no missing values" if len(missing) < used.sum() else "No row is complete"
             raise DataError(
                 f"{rule}: {worst} is missing in {gaps[worst].sum()} of {used.sum()} rows "
                 f"(first: row {index[gaps[worst].argmax()]}). Fill it in or leave it out of the model."
@@ -159,10 +159,11 @@ def _choose_rows(
                 f"The weight {text} must not be negative, but is {weights[negative[0]]:g} in row "
                 f"{index[negative[0]]}. Correct or remove such rows."
             )
-        zero_weight = np.flatnonzero((weights == 0) & used)
-        used[zero_weight] = False
-        if not used.any():
-            raise DataError(f"The weight {text} is zero in every row.")
+        weightless = weightless | (weights == 0)
+    zero_weight = np.flatnonzero(weightless & used)
+    used[zero_weight] = False
+    if not used.any():
+        raise DataError("Every row has zero weight or no trials.")
     return None if used.all() else np.flatnonzero(used), missing, zero_weight
 
 
@@ -175,9 +176,7 @@ def _random_designs(
         if term.group not in groupings:
             parts = [variables[node.text] for node in term.group_variables]
             groupings[term.group] = Grouping.of(term.group, parts)
-        designs.append(
-            RandomDesign(term, *learn_coding(term.effects, variables, index, {}), groupings[term.group])
-        )
+        designs.append(RandomDesign(term, *learn_coding(term.effects, variables, index, {}), groupings[term.group]))
     if any(first.grouping.count < second.grouping.count for first, second in pairwise(designs)):
         designs = sorted(designs, key=lambda design: design.grouping.count)[::-1]  # lme4 reverses ties.
     return tuple(designs)
@@ -193,14 +192,17 @@ def _require_known_contrasts(specification: Specification, coding: Coding) -> No
             )
 
 
-def build_design(specification: Specification) -> Design:
-    """Evaluate every expression on all rows, as R does, and only then drop rows and code the terms."""
+def build_design(specification: Specification, counts_trials: bool = False) -> Design:
+    """Evaluate every expression on all rows, as R does, and only then drop rows and code the terms.
+
+    With `counts_trials`, a two-column response that sums to zero gives its row zero weight.
+    """
     formula, options = specification.formula, specification.row_options
     evaluator = Evaluator(specification.table)
     nodes = [formula.response, *predictor_variables(formula.fixed, formula.random)]
     nodes += [node for option, node in options.items() if option != "subset"]
     variables = {text: evaluator.column(node) for text, node in {node.text: node for node in nodes}.items()}
-    rows, missing, zero_weight = _choose_rows(specification, evaluator, variables)
+    rows, missing, zero_weight = _choose_rows(specification, evaluator, variables, counts_trials)
     if rows is not None:
         variables = {text: value.take(rows) for text, value in variables.items()}
     index = specification.table.index if rows is None else specification.table.index[rows]

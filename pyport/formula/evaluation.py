@@ -49,9 +49,7 @@ class Evaluator:
             return Numeric(np.array([node.value]), node.kind)
         if isinstance(node, Name):
             columns = self.table.columns
-            return self._on_fitted_levels(
-                node, columns[node.name] if node.name in columns else CONSTANTS[node.name]
-            )
+            return self._on_fitted_levels(node, columns[node.name] if node.name in columns else CONSTANTS[node.name])
         if isinstance(node, Call) and node.function not in FUNCTIONS and node.function != "cbind":
             raise FormulaError(
                 f"Formulas cannot call {node.function}(). {suggest(node.function, [*FUNCTIONS, 'cbind'])} "
@@ -69,11 +67,7 @@ class Evaluator:
     def _apply(self, node: Operation | Sum | Call, operands: list[Value | None]) -> Value:
         values = [value for value in operands if value is not None]
         if isinstance(node, Operation):
-            return (
-                apply_unary(node.operator, *values)
-                if len(values) == 1
-                else apply_binary(node.operator, *values)
-            )
+            return apply_unary(node.operator, *values) if len(values) == 1 else apply_binary(node.operator, *values)
         if isinstance(node, Sum):
             total = values[0]
             for sign, value in zip(node.signs[1:], values[1:], strict=True):

@@ -28,12 +28,7 @@ def _relabelled(factor: Factor, labels: Sequence[str]) -> Factor:
 
 @r_function("factor")
 def _factor(
-    learnt: Learnt,
-    x: Value,
-    levels: Value | None = None,
-    labels: Value | None = None,
-    *,
-    ordered: Value | None = None,
+    learnt: Learnt, x: Value, levels: Value | None = None, labels: Value | None = None, *, ordered: Value | None = None
 ) -> Factor:
     factor = as_factor(single_column(x)).without_unused_levels()
     if levels is not None:

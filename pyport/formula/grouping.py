@@ -53,9 +53,7 @@ class Grouping:
         joint = np.zeros(self.count + len(variables[0]), dtype=np.int64)
         for part, value in zip(self._parts, variables, strict=True):
             new = conformed(value, part.levels)
-            joint, _ = dense_codes(
-                joint * (len(new.levels) + 1) + np.concatenate([part.codes, new.codes]) + 1
-            )
+            joint, _ = dense_codes(joint * (len(new.levels) + 1) + np.concatenate([part.codes, new.codes]) + 1)
         group_of = np.full(len(joint), -1)
         group_of[joint[: self.count]] = np.arange(self.count)
         return group_of[joint[self.count :]]

@@ -89,9 +89,7 @@ def _abs(x: Value) -> Value:
 
 @r_function("log")
 def _log(x: Value, base: Value | None = None) -> Value:
-    return (
-        elementwise(np.log, x) if base is None else elementwise(lambda a, b: np.log(a) / np.log(b), x, base)
-    )
+    return elementwise(np.log, x) if base is None else elementwise(lambda a, b: np.log(a) / np.log(b), x, base)
 
 
 @r_function("round")
@@ -159,9 +157,7 @@ def _ifelse(test: Value, yes: Value, no: Value) -> Value:
         raise FormulaError("R would return the factor's codes. Wrap the factor in as.character().")
     branches = as_factor(yes), as_factor(no)
     levels = list(dict.fromkeys([*branches[0].levels, *branches[1].levels]))
-    codes = choose(
-        *aligned(vector(test), *(branch.recoded(levels).codes.astype(np.float64) for branch in branches))
-    )
+    codes = choose(*aligned(vector(test), *(branch.recoded(levels).codes.astype(np.float64) for branch in branches)))
     return Factor(np.nan_to_num(codes, nan=-1).astype(np.int64), levels, "text")
 
 

@@ -51,12 +51,7 @@ def read_row_options(source: Source, options: Mapping[str, Any]) -> tuple[dict[s
 
 
 def specify(
-    formula: str,
-    data: Any,
-    *,
-    contrasts: Mapping[str, Any] | None = None,
-    na_action: str = "omit",
-    **row_options: Any,
+    formula: str, data: Any, *, contrasts: Mapping[str, Any] | None = None, na_action: str = "omit", **row_options: Any
 ) -> Specification:
     """Read a formula and copy what it needs from the caller's data."""
     require_choice("na_action", na_action, NA_ACTIONS)

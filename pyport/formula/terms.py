@@ -98,8 +98,7 @@ class _Expansion:
         order = exponent.value if isinstance(exponent, Literal) else None
         if not isinstance(order, float) or not order.is_integer() or order < 1:
             raise FormulaError(
-                f"^{exponent.text}: in a formula ^ crosses terms and needs a whole number. "
-                "Put a power inside I()."
+                f"^{exponent.text}: in a formula ^ crosses terms and needs a whole number. Put a power inside I()."
             )
         terms = base
         for _ in range(min(int(order), len(base) + 1) - 1):

@@ -118,9 +118,7 @@ def level_codes(value: Value) -> tuple[Ints, int]:
     if isinstance(value, Factor):
         return dense_codes(value.codes)
     numbers = value.values.reshape(len(value))
-    if numbers.dtype == np.int64 or (
-        np.abs(numbers).max() < _EXACT_DIGITS and (numbers == np.trunc(numbers)).all()
-    ):
+    if numbers.dtype == np.int64 or (np.abs(numbers).max() < _EXACT_DIGITS and (numbers == np.trunc(numbers)).all()):
         return dense_codes(numbers.astype(np.int64, copy=False))
     return dense_codes(as_factor(value).codes)
 

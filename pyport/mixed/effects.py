@@ -35,9 +35,7 @@ class TermCovariance:
     def pattern_correlation(self) -> float:
         """The one correlation of a `cs` or `ar1` term; zero if the variances leave it free."""
         correlation = self.correlation
-        known = [
-            (j - i, correlation[i, j]) for i, j in zip(*np.triu_indices(len(correlation), 1), strict=True)
-        ]
+        known = [(j - i, correlation[i, j]) for i, j in zip(*np.triu_indices(len(correlation), 1), strict=True)]
         lag, value = min((pair for pair in known if np.isfinite(pair[1])), default=(1, 0.0))
         return float(value if self.term.structure == "cs" else np.sign(value) * abs(value) ** (1 / lag))
 
@@ -86,9 +84,7 @@ class RandomEffects(dict[str, pd.DataFrame]):
                     "term": modes.columns.repeat(len(modes)),
                     "grp": np.tile(modes.index, modes.shape[1]),
                     "condval": modes.to_numpy().T.ravel(),
-                    "condsd": np.sqrt(
-                        np.maximum(self.condvar[group].diagonal(axis1=1, axis2=2), 0)
-                    ).T.ravel(),
+                    "condsd": np.sqrt(np.maximum(self.condvar[group].diagonal(axis1=1, axis2=2), 0)).T.ravel(),
                 }
             )
             for group, modes in self.items()

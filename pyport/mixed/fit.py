@@ -1,8 +1,9 @@
 """What linear and generalised mixed-model fits share."""
 
 from abc import abstractmethod
+from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -29,16 +30,12 @@ class MixedFit(Fit):
     chart: BlockCovariance
     parameters: Floats  # Of the chart.
     covariance: Floats  # Of the standardised effects, relative to σ².
-    modes: list[Floats]  # Per factor, standardised and in the solver's order of levels.
+    modes: Floats  # Standardised, and arranged as the solver arranges them.
     residual_sd: float | None  # None where the family fixes it at 1.
 
     @abstractmethod
     def _factored_system(self) -> BlockSystem:
         """A new workspace, factored at the estimates."""
-
-    @abstractmethod
-    def _draw_responses(self, predictors: Floats, generator: np.random.Generator) -> Floats:
-        """Draw responses around (draws, rows) linear predictors."""
 
     @property
     def parameter_count(self) -> int:
@@ -46,7 +43,7 @@ class MixedFit(Fit):
 
     def fixef(self) -> pd.Series:
         """Return the fixed effects."""
-        return pd.Series(self.beta, index=self.names.view(), copy=True)
+        return self._coefficients()
 
     def sigma(self) -> float:
         """Return the residual standard deviation."""
@@ -92,14 +89,9 @@ class MixedFit(Fit):
 
     def _other_parameters(self) -> list[tuple[Any, ...]]:
         return [
-            (
-                "ran_pars",
-                group,
-                f"cor__{first}.{second}" if second else f"sd__{first or 'Observation'}",
-                value,
-            )
+            ("ran_pars", group, f"cor__{first}.{second}" if second else f"sd__{first or 'Observation'}", value)
             for group, first, second, _, value in self._varcorr_rows()
-        ]
+        ] + super()._other_parameters()
 
     def _other_measures(self) -> dict[str, Any]:
         return {"sigma": self.sigma(), "singular": self.is_singular()}
@@ -128,9 +120,7 @@ class MixedFit(Fit):
             terms = [term for term in self.random.terms if term.factor == factor]
             modes = np.concatenate([self.random.term_values(term, self.modes) for term in terms])
             names = [name for term in terms for name in term.design.coding.names]
-            effects[grouping.name] = pd.DataFrame(
-                modes.T[grouping.order], index=grouping.levels, columns=names
-            )
+            effects[grouping.name] = pd.DataFrame(modes.T[grouping.order], index=grouping.levels, columns=names)
             if condvar:
                 place = self.random.pattern.effects[factor]
                 prior, basis = self.covariance[place, place], np.zeros((len(names), len(names)))
@@ -166,9 +156,7 @@ class MixedFit(Fit):
             tree.operands[-1] if isinstance(tree, Operation) and tree.operator == "~" else tree
         )
         if fixed.terms:
-            raise FormulaError(
-                f"re_form={re_form!r} may hold only random terms, such as '~(1 | g)', or be '~0'."
-            )
+            raise FormulaError(f"re_form={re_form!r} may hold only random terms, such as '~(1 | g)', or be '~0'.")
         known = {term.design.term.identity: term for term in self.random.terms}
         for term in asked:
             if term.identity not in known:
@@ -177,14 +165,10 @@ class MixedFit(Fit):
         wanted = {term.identity for term in asked}
         return [term for term in self.random.terms if term.design.term.identity in wanted]
 
-    def _rows(
-        self, newdata: Any, terms: list[PlacedTerm], allow_new_levels: bool, offset: Any
-    ) -> Design | NewRows:
+    def _rows(self, newdata: Any, terms: list[PlacedTerm], allow_new_levels: bool, offset: Any) -> Design | NewRows:
         if newdata is not None:
             random = [term.design for term in terms]
-            return code_new_rows(
-                self.design, newdata, random, allow_new_levels=allow_new_levels, offset=offset
-            )
+            return code_new_rows(self.design, newdata, random, allow_new_levels=allow_new_levels, offset=offset)
         if offset is not None:
             raise ModelError("offset= applies to new data only. Pass newdata too.")
         return self.design
@@ -201,37 +185,26 @@ class MixedFit(Fit):
     def _fitted_predictor(self) -> Floats:
         return self._linear_predictor(self.design, list(self.random.terms))
 
-    def _simulated_predictors(
-        self, count: int, generator: np.random.Generator, kept: list[PlacedTerm]
-    ) -> Floats:
-        """(count, rows) linear predictors, with new random effects for the terms that are not kept."""
-        predictors = np.tile(self._linear_predictor(self.design, kept), (count, 1))
+    def _simulate(self, count: int, generator: np.random.Generator, kept: Sequence[PlacedTerm] = ()) -> Floats:
+        """Draw new random effects for the terms that are not kept."""
+        predictors = np.tile(self._linear_predictor(self.design, list(kept)), (count, 1))
         for term in self.random.terms:
             if term not in kept:
                 grouping = term.design.grouping
-                root = (
-                    self.sigma() * term.basis @ pivoted_root(self.covariance[term.effects, term.effects])[0]
-                )
+                root = self.sigma() * term.basis @ pivoted_root(self.covariance[term.effects, term.effects])[0]
                 effects = generator.standard_normal((count, grouping.count, len(root))) @ root.T
                 for position, column in enumerate(term.design.matrix.T):
                     predictors += column * effects[:, grouping.codes, position]
-        return predictors
+        return self._draw_responses(predictors, generator)
 
-    def simulate(
-        self, nsim: int = 1, seed: Any = None, *, re_form: Any = "NA", use_u: bool = False
-    ) -> pd.DataFrame:
+    def simulate(self, nsim: int = 1, seed: Any = None, *, re_form: Any = "NA", use_u: bool = False) -> pd.DataFrame:
         """Draw new responses for the fitted rows, one column each.
 
         Random effects are drawn anew, except for the terms in `re_form`, or all of them with `use_u`.
         """
-        if not isinstance(nsim, int | np.integer) or nsim < 1:
-            raise ModelError(f"nsim must be a positive whole number, not {nsim!r}.")
-        generator = np.random.default_rng(seed)
-        predictors = self._simulated_predictors(
-            nsim, generator, self._chosen_terms(None if use_u else re_form)
+        return self._simulations(
+            nsim, seed, partial(self._simulate, kept=self._chosen_terms(None if use_u else re_form))
         )
-        responses = self._draw_responses(predictors, generator)
-        return self.design.by_row(responses.T, columns=[f"sim_{i + 1}" for i in range(nsim)])
 
 
 def _congruent(basis: Floats, matrix: Floats) -> Floats:

@@ -40,9 +40,7 @@ class LinearModel:
         random = arrange(design, design.weights, has_residual=True)
         fixed, sort = Basis.of(design.matrix, design.weights), random.pattern.sort
         if len(fixed.kept) >= len(design):
-            raise ModelError(
-                f"The model has {len(fixed.kept)} fixed effects for {len(design)} rows. Simplify it."
-            )
+            raise ModelError(f"The model has {len(fixed.kept)} fixed effects for {len(design)} rows. Simplify it.")
         weights = None if design.weights is None else sort(design.weights)
         return cls(random, replace(fixed, columns=sort(fixed.columns)), weights, restricted)
 
@@ -57,7 +55,7 @@ class LinearSolution:
     chart: BlockCovariance
     parameters: Floats
     covariance: Floats  # Of the standardised effects, relative to σ².
-    modes: list[Floats]
+    modes: Floats
     beta: Floats
     beta_covariance: Floats
     sigma: float
@@ -93,13 +91,9 @@ class LinearDeviance(MixedObjective):
         residual = np.subtract(response, self.projection @ basis, out=self.dense[-1])
         self.scale = math.sqrt(self._weighted(residual) @ residual)
         if not self.scale > 1e-13 * math.sqrt(self.projection @ self.projection):
-            raise ModelError(
-                "The response is constant, or the fixed effects fit it exactly: nothing is left to model."
-            )
+            raise ModelError("The response is constant, or the fixed effects fit it exactly: nothing is left to model.")
         residual /= self.scale
-        self.system.load(
-            self.random.columns, self.dense, self.weights, self._weighted(self.dense) @ self.dense.T
-        )
+        self.system.load(self.random.columns, self.dense, self.weights, self._weighted(self.dense) @ self.dense.T)
 
     def value(self, covariance: Floats) -> float:
         """Factor at this covariance and return the deviance, or NaN."""
@@ -113,11 +107,9 @@ class LinearDeviance(MixedObjective):
         return value + self.model.degrees * math.log(system.pivots[-1] * self.scale**2) + self.constant
 
     def moments(self) -> tuple[Floats, Floats]:
-        """Return the expected and the observed squares of the scores, summed over levels."""
+        """Return the expected and the observed squares of the scores, summed over levels, in each factor's block."""
         self.coefficients, self.scores = self.system.solve()
-        expected = [np.add.reduce(trace, 2) for trace in self.system.traces(self.model.restricted)]
-        observed = [score @ score.T for score in self.scores]
-        return self.random.block_diagonal(expected), self.random.block_diagonal(observed)
+        return self.random.summed(self.system.traces(self.model.restricted)), self.scores.dot(self.scores.T)
 
     def slope(self) -> Floats:
         """Return the deviance's derivative in the covariance."""
@@ -166,9 +158,9 @@ class LinearDeviance(MixedObjective):
         if self.system.pivots[-1] >= _RECOMPUTE_BELOW:
             return False
         self.coefficients, self.scores = self.system.solve()
-        modes = self.random.modes(self.covariance, self.scores)
-        residual = self.dense[-1] - self.coefficients @ self.dense[:-1] - self.random.predictor(modes)
-        exact = self._weighted(residual) @ residual + sum(map(np.vdot, modes, self.scores))
+        modes = self.covariance @ self.scores
+        residual = self.dense[-1] - self.random.add_predictor(modes, self.coefficients @ self.dense[:-1])
+        exact = self._weighted(residual) @ residual + np.vdot(modes, self.scores)
         self.system.corner(self.system.within)[-1, -1] += exact - self.system.pivots[-1]
         self.value(self.covariance)
         return True
@@ -185,7 +177,7 @@ class LinearDeviance(MixedObjective):
             self.chart,
             parameters,
             covariance,
-            self.random.modes(self.scale * covariance, self.scores),
+            (self.scale * covariance).dot(self.scores),
             self.model.fixed.inverse @ (self.projection + self.scale * self.coefficients),
             self.beta_covariance(),
             math.sqrt(self.variance()),

@@ -104,11 +104,7 @@ class LmerFit(MixedFit):
 
     def _residuals(self, weighted: bool) -> Floats:
         residuals = self.design.numeric_response() - self._fitted_predictor
-        return (
-            residuals * np.sqrt(self.design.weights)
-            if weighted and self.design.weights is not None
-            else residuals
-        )
+        return residuals * np.sqrt(self.design.weights) if weighted and self.design.weights is not None else residuals
 
     def residuals(self, type: str = "response", scaled: bool = False) -> pd.Series:
         """Return the residuals. Pearson and deviance ones carry the root of the weight; `scaled` divides by σ."""

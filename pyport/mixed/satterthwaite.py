@@ -29,9 +29,7 @@ class Satterthwaite:
         def derivatives(parameters: Floats) -> tuple[Floats, Floats]:
             covariance, directions = deviance.chart.expand(parameters)
             deviance.value(covariance)
-            return directions.reshape(
-                len(directions), -1
-            ) @ deviance.slope().ravel(), deviance.beta_covariance()
+            return directions.reshape(len(directions), -1) @ deviance.slope().ravel(), deviance.beta_covariance()
 
         beta_covariance, hessian, jacobian = deviance.beta_covariance(), [], []
         for step in np.diag(deviance.chart.steps(estimates)):

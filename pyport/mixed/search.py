@@ -24,7 +24,7 @@ class MixedObjective(ABC):
     @abstractmethod
     def __call__(self, parameters: Floats) -> Point: ...
 
-    def _rechart(self, parameters: Floats) -> Floats | None:
+    def rechart(self, parameters: Floats) -> Floats | None:
         if (better := self.chart.recharted(parameters)) is None:
             return None
         self.chart, moved = better
@@ -33,11 +33,9 @@ class MixedObjective(ABC):
     def search(self, covariance: Floats, others: Floats | None = None) -> tuple[Floats, Point, Convergence]:
         """Minimise from a covariance and starting values of any further parameters."""
         self.chart, start = self.chart.near(covariance)
-        return minimise(self, start if others is None else np.concatenate([start, others]), self._rechart)
+        return minimise(self, start if others is None else np.concatenate([start, others]), self.rechart)
 
-    def search_widely(
-        self, covariance: Floats, others: Floats | None = None
-    ) -> tuple[Floats, Point, Convergence]:
+    def search_widely(self, covariance: Floats, others: Floats | None = None) -> tuple[Floats, Point, Convergence]:
         """Like `search`, but also try other starts if the design may give the likelihood several peaks."""
         parameters, point, convergence = self.search(covariance, others)
         if convergence.converged and not self._may_have_other_peaks(parameters):
@@ -50,7 +48,7 @@ class MixedObjective(ABC):
             if point.value < best - 1e-8:
                 chart, parameters, best = self.chart, found, point.value
         self.chart = chart
-        parameters, point, convergence = minimise(self, parameters, self._rechart)
+        parameters, point, convergence = minimise(self, parameters, self.rechart)
         return parameters, point, replace(convergence, evaluations=evaluations + convergence.evaluations)
 
     def snapped(self, parameters: Floats) -> tuple[Floats, Floats]:
@@ -64,9 +62,7 @@ class MixedObjective(ABC):
         if self.random.is_fragile:
             return True
         correlated = [term.block for term in self.random.terms if term.design.term.structure in ("cs", "ar1")]
-        return any(
-            self.chart.singular_blocks(self.chart.expand(parameters)[0])[block] for block in correlated
-        )
+        return any(self.chart.singular_blocks(self.chart.expand(parameters)[0])[block] for block in correlated)
 
 
 @cache
@@ -79,9 +75,7 @@ def _scattered_starts(size: int) -> list[Floats]:
     return [root @ root.T for root in roots]
 
 
-def moment_step(
-    random: RandomStructure, covariance: Floats, expected: Floats, observed: Floats, lost: int
-) -> Floats:
+def moment_step(random: RandomStructure, covariance: Floats, expected: Floats, observed: Floats, lost: int) -> Floats:
     """Return the covariance at which the scores' `observed` squares would match their `expected` ones.
 
     Treating the levels as alike makes this exact for balanced data, and a good start otherwise. `lost` counts

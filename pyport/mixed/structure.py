@@ -9,7 +9,8 @@ from scipy.linalg import lapack
 from pyport.errors import LimitError, ModelError
 from pyport.formula.design import Design, RandomDesign
 from pyport.formula.grouping import Grouping
-from pyport.numerics.arrays import Floats, Ints
+from pyport.numerics.arrays import Floats
+from pyport.numerics.blocks import rows
 from pyport.numerics.blocks.pattern import Pattern, find_pattern
 from pyport.numerics.covariance import BlockCovariance, Structure, make_structure
 from pyport.numerics.triangular import eigen, upper_inverse
@@ -37,27 +38,14 @@ class RandomStructure:
     covariance: BlockCovariance
     leaf_parameters: int  # How many of the covariance's parameters, the first ones, belong to factor 0.
 
-    def block_diagonal(self, blocks: list[Floats]) -> Floats:
-        """Join one (effects, effects) matrix per factor."""
-        if len(blocks) == 1:
-            return blocks[0]
+    def summed(self, traces: list[Floats]) -> Floats:
+        """Sum each factor's (effects, effects, levels) array over levels, into one block-diagonal matrix."""
+        if len(traces) == 1:
+            return np.add.reduce(traces[0], 2)
         joined = np.zeros((len(self.columns), len(self.columns)))
-        for place, block in zip(self.pattern.effects, blocks, strict=True):
-            joined[place, place] = block
+        for place, trace in zip(self.pattern.effects, traces, strict=True):
+            joined[place, place] = np.add.reduce(trace, 2)
         return joined
-
-    def modes(self, covariance: Floats, scores: list[Floats]) -> list[Floats]:
-        """Return each factor's (effects, levels) conditional modes."""
-        return [
-            covariance[place, place] @ score
-            for place, score in zip(self.pattern.effects, scores, strict=True)
-        ]
-
-    @cached_property
-    def sorted_codes(self) -> list[Ints]:
-        """Each factor's level in each sorted row, in the solver's numbering."""
-        leaves = np.arange(self.pattern.counts[0]).repeat(np.diff(self.pattern.first_row))
-        return [leaves, *(self.pattern.sort(grouping.codes) for grouping in self.groupings[1:])]
 
     @cached_property
     def is_fragile(self) -> bool:
@@ -78,17 +66,20 @@ class RandomStructure:
                     return True
         return False
 
-    def predictor(self, modes: list[Floats]) -> Floats:
-        """Return Zb on the sorted rows."""
-        total = np.zeros(self.columns.shape[1])
-        for place, codes, values in zip(self.pattern.effects, self.sorted_codes, modes, strict=True):
-            for column, effect in zip(self.columns[place], values, strict=True):
-                total += column * effect[codes]
-        return total
+    def add_predictor(self, effects: Floats, predictor: Floats) -> Floats:
+        """Add Zb to a vector over the sorted rows, in place."""
+        rows.add_effects(self.columns, self.pattern.levels, effects, predictor)
+        return predictor
 
-    def term_values(self, term: PlacedTerm, values: list[Floats]) -> Floats:
-        """Return a term's (effects, levels) share of per-factor effects, in the user's units and level codes."""
-        return term.basis @ self.pattern.by_original_level(term.factor, values[term.factor][term.local])
+    def collect(self, values: Floats) -> Floats:
+        """Return Z'v for a vector over the sorted rows."""
+        totals = np.zeros((len(self.columns), self.pattern.counts[0]))
+        rows.collect(self.columns, self.pattern.levels, values, totals)
+        return totals
+
+    def term_values(self, term: PlacedTerm, effects: Floats) -> Floats:
+        """Return a term's (effects, levels) share of the solver's effects, in the user's units and level codes."""
+        return term.basis @ self.pattern.by_original_level(term.factor, effects[term.effects])
 
 
 def _standardiser(design: RandomDesign, weights: Floats | None) -> Floats:
@@ -98,9 +89,7 @@ def _standardiser(design: RandomDesign, weights: Floats | None) -> Floats:
     squares = moments.diagonal()
     if not squares.all():
         name = design.coding.names[int(squares.argmin())]
-        raise ModelError(
-            f"In {design.term.text}, {name} is zero in every row used, so its variance is unknowable."
-        )
+        raise ModelError(f"In {design.term.text}, {name} is zero in every row used, so its variance is unknowable.")
     if design.term.structure == "us":
         upper, status = lapack.dpotrf(moments, clean=True)
         if not status and (upper.diagonal() ** 2 > 1e-14 * squares).all():
@@ -109,7 +98,7 @@ def _standardiser(design: RandomDesign, weights: Floats | None) -> Floats:
 
 
 def _require_estimable(design: Design, has_residual: bool) -> None:
-    rows = len(design)
+    count = len(design)
     if not design.random:
         raise ModelError(
             f"{design.specification.formula.text} has no random term. Add one, such as (1 | group), "
@@ -123,9 +112,9 @@ def _require_estimable(design: Design, has_residual: bool) -> None:
                 "used. A variance needs two or more."
             )
         free = random.term.structure == "us" or width == 1
-        if free and levels * width + has_residual > rows:
+        if free and levels * width + has_residual > count:
             raise ModelError(
-                f"{random.term.text} has {levels * width} random effects ({levels} levels of {name}) for {rows} "
+                f"{random.term.text} has {levels * width} random effects ({levels} levels of {name}) for {count} "
                 "rows, so its variances cannot be told from the residual's. Simplify or remove the term."
             )
 
@@ -136,9 +125,7 @@ def arrange(design: Design, weights: Floats | None, has_residual: bool) -> Rando
     groupings = tuple(design.groupings.values())
     total = sum(random.matrix.shape[1] for random in design.random)
     if total > MAX_EFFECTS:
-        raise LimitError(
-            f"The random terms have {total} effects per level in all; the limit is {MAX_EFFECTS}."
-        )
+        raise LimitError(f"The random terms have {total} effects per level in all; the limit is {MAX_EFFECTS}.")
     placed: dict[int, PlacedTerm] = {}
     structures: list[Structure] = []
     widths, start = [], 0
@@ -151,9 +138,7 @@ def arrange(design: Design, weights: Floats | None, has_residual: bool) -> Rando
                 np.dot(basis.T, random.matrix.T, out=columns[start:stop])
                 places = slice(start, stop), slice(start - first, stop - first)
                 placed[position] = PlacedTerm(random, factor, len(structures), *places, basis)
-                structures.append(
-                    make_structure(random.term.structure, stop - start, random.term.homogeneous)
-                )
+                structures.append(make_structure(random.term.structure, stop - start, random.term.homogeneous))
                 start = stop
         widths.append(start - first)
     pattern = find_pattern([group.codes for group in groupings], [group.count for group in groupings], widths)

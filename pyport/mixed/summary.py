@@ -58,27 +58,16 @@ def likelihood_lines(fit: MixedFit) -> list[str]:
 def summarise(
     fit: MixedFit, title: list[str], criteria: list[str], scaled_residuals: Floats, table: pd.DataFrame
 ) -> text.Summary:
-    options = fit.design.specification.row_options
     groups = "; ".join(f"{name}, {count}" for name, count in fit.ngrps().items())
     sections = [
-        [
-            *title,
-            f"Formula: {fit.formula}",
-            *(f"{name.title():>7}: {node.text}" for name, node in options.items()),
-        ],
+        [*title, *fit._call_lines()],
         criteria,
         ["Scaled residuals:", *text.quartile_lines(scaled_residuals)],
         ["Random effects:", *_variance_lines(fit), f"Number of obs: {fit.nobs()}, groups:  {groups}"],
-        ["Fixed effects:", *text.coefficient_lines(table)]
-        if len(table)
-        else ["No fixed effect coefficients"],
+        ["Fixed effects:", *text.coefficient_lines(table)] if len(table) else ["No fixed effect coefficients"],
     ]
     if 1 < len(table) <= _MOST_CORRELATED_EFFECTS:
         sections.append(
-            [
-                "Correlation of Fixed Effects:",
-                *text.correlation_lines(fit.names.tolist(), fit.beta_covariance),
-            ]
+            ["Correlation of Fixed Effects:", *text.correlation_lines(fit.names.tolist(), fit.beta_covariance)]
         )
-    sections.append(fit.notes())
-    return text.Summary("\n\n".join("\n".join(lines) for lines in sections if lines), table)
+    return text.Summary.of([*sections, fit.notes()], table)

@@ -34,15 +34,11 @@ class OrthogonalPolynomials:
         """Return the (points, degree) values, without the constant."""
         basis = np.full((len(self.recurrence), len(points)), self.constant)
         for j, column in enumerate(self.recurrence.T):
-            basis[j + 1] = ((points - self.center) * basis[j] - column[: j + 1] @ basis[: j + 1]) / column[
-                j + 1
-            ]
+            basis[j + 1] = ((points - self.center) * basis[j] - column[: j + 1] @ basis[: j + 1]) / column[j + 1]
         return basis[1:].T
 
 
-def bspline_basis(
-    points: Floats, interior: Floats, bounds: Floats, degree: int, derivative: int = 0
-) -> Floats:
+def bspline_basis(points: Floats, interior: Floats, bounds: Floats, degree: int, derivative: int = 0) -> Floats:
     """Return all B-splines at the points, continued as polynomials outside the bounds."""
     from scipy.interpolate import BSpline  # Slow to import, and few models need it.
 

@@ -33,9 +33,7 @@ def _routine(library: str, name: str) -> Callable[[tuple[Any, ...]], int]:
                     pointers.append(context.make_array(kind)(context, builder, value).data)
                 else:
                     target = types.float64 if isinstance(kind, types.Float) else types.int32
-                    pointers.append(
-                        cgutils.alloca_once_value(builder, context.cast(builder, value, kind, target))
-                    )
+                    pointers.append(cgutils.alloca_once_value(builder, context.cast(builder, value, kind, target)))
             prototype = ir.FunctionType(ir.VoidType(), [cgutils.voidptr_t] * len(pointers))
             function = cgutils.get_or_insert_function(builder.module, prototype, symbol)
             builder.call(function, [builder.bitcast(pointer, cgutils.voidptr_t) for pointer in pointers])

@@ -14,12 +14,7 @@ from numba.np.arrayobj import populate_array
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 
 # Without numba's runtime a kernel cannot allocate, but slices cost nothing and compiling is far quicker.
-_OPTIONS = {
-    "error_model": "numpy",
-    "fastmath": {"contract", "reassoc", "nsz"},
-    "no_cfunc_wrapper": True,
-    "_nrt": False,
-}
+_OPTIONS = {"error_model": "numpy", "fastmath": {"contract", "reassoc", "nsz"}, "no_cfunc_wrapper": True, "_nrt": False}
 
 
 # Flags for subroutines. Given a literal, numba would compile them once for each value.
@@ -35,6 +30,11 @@ def kernel(function: _Function) -> _Function:
 def subroutine(function: _Function) -> _Function:
     """Compile a function that only kernels call."""
     return numba.njit(no_cpython_wrapper=True, **_OPTIONS)(function)
+
+
+def inlined(function: _Function) -> _Function:
+    """Compile a subroutine whose body goes into its callers' loops."""
+    return numba.njit(no_cpython_wrapper=True, forceinline=True, **_OPTIONS)(function)
 
 
 def _view(_context: Any, flat: Any, start: Any, shape: Any) -> Any:

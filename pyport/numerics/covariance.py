@@ -72,9 +72,7 @@ class Unstructured:
         other = half.transpose(0, 2, 1)
         first = np.maximum(np.maximum(half, other) - 1, 0), 1.0 * (half > 0) + (other > 0)
         second = rows[:, None] * size + rows, 2.0 * (columns == columns[:, None])
-        return Unstructured(
-            size, count, rows * size + columns, np.searchsorted(columns, columns), first, second
-        )
+        return Unstructured(size, count, rows * size + columns, np.searchsorted(columns, columns), first, second)
 
     def expand(self, parameters: Floats) -> tuple[Floats, Floats]:
         derivatives = parameters.take(self.first[0]) * self.first[1]
@@ -148,19 +146,13 @@ class Patterned:
         return own**self._power @ shares, self._power * own[:, None] ** (self._power - 1) * shares
 
     def expand(self, parameters: Floats) -> tuple[Floats, Floats]:
-        (correlation, turn, _), (deviations, growth) = (
-            self._correlations(parameters),
-            self._spread(parameters),
-        )
+        (correlation, turn, _), (deviations, growth) = (self._correlations(parameters), self._spread(parameters))
         half, outer = growth[:, :, None] * deviations * correlation, np.outer(deviations, deviations)
         derivatives = np.concatenate([half + half.transpose(0, 2, 1), [outer * turn]])
         return outer * correlation, derivatives[: self.count]
 
     def bend(self, parameters: Floats, slope: Floats) -> Floats:
-        (correlation, turn, second), (deviations, growth) = (
-            self._correlations(parameters),
-            self._spread(parameters),
-        )
+        (correlation, turn, second), (deviations, growth) = (self._correlations(parameters), self._spread(parameters))
         hessian = np.empty((self._deviations + 1, self._deviations + 1))
         hessian[:-1, :-1] = 2 * growth @ (slope * correlation) @ growth.T
         if self._power == 2:
@@ -175,9 +167,7 @@ class Patterned:
         if self.pattern == "diag":
             return self, own
         correlation = covariance / np.maximum(np.outer(deviations, deviations), 1e-300)
-        pairs = (
-            correlation.diagonal(1) if self.pattern == "ar1" else correlation[np.triu_indices(self.size, 1)]
-        )
+        pairs = correlation.diagonal(1) if self.pattern == "ar1" else correlation[np.triu_indices(self.size, 1)]
         middle, radius = self._correlation_range
         return self, np.append(own, np.arcsin(np.clip((pairs.mean() - middle) / radius, -0.95, 0.95)))
 
@@ -211,9 +201,7 @@ class BlockCovariance:
     def of(cls, structures: Sequence[Structure]) -> "BlockCovariance":
         sizes = [0, *accumulate(structure.size for structure in structures)]
         counts = [0, *accumulate(structure.count for structure in structures)]
-        return cls(
-            tuple(structures), tuple(map(slice, sizes, sizes[1:])), tuple(map(slice, counts, counts[1:]))
-        )
+        return cls(tuple(structures), tuple(map(slice, sizes, sizes[1:])), tuple(map(slice, counts, counts[1:])))
 
     @property
     def size(self) -> int:
@@ -229,14 +217,9 @@ class BlockCovariance:
     def expand(self, parameters: Floats) -> tuple[Floats, Floats]:
         if len(self.structures) == 1:
             return self.structures[0].expand(parameters[: self.count])
-        covariance, derivatives = (
-            np.zeros((self.size, self.size)),
-            np.zeros((self.count, self.size, self.size)),
-        )
+        covariance, derivatives = (np.zeros((self.size, self.size)), np.zeros((self.count, self.size, self.size)))
         for structure, effects, own in self._blocks():
-            covariance[effects, effects], derivatives[own, effects, effects] = structure.expand(
-                parameters[own]
-            )
+            covariance[effects, effects], derivatives[own, effects, effects] = structure.expand(parameters[own])
         return covariance, derivatives
 
     def bend(self, parameters: Floats, slope: Floats) -> Floats:

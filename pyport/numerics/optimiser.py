@@ -67,9 +67,7 @@ def _secant_update(correction: Floats, step: Floats, before: Point, after: Point
 
 
 def minimise(
-    objective: Callable[[Floats], Point],
-    start: Floats,
-    rechart: Callable[[Floats], Floats | None] | None = None,
+    objective: Callable[[Floats], Point], start: Floats, rechart: Callable[[Floats], Floats | None] | None = None
 ) -> tuple[Floats, Point, Convergence]:
     """Minimise over unconstrained parameters of order one or more; the last evaluation is at the result.
 
@@ -126,11 +124,7 @@ def _search(
         if change < min(1e-4 * slope, -rounding):
             return trial, step, tries
         # When the values differ only by rounding, the gradient still tells whether the step helped.
-        if (
-            abs(change) < 1e4 * rounding
-            and -slope < 1e4 * rounding
-            and abs(trial.gradient @ step) < -0.9 * slope
-        ):
+        if abs(change) < 1e4 * rounding and -slope < 1e4 * rounding and abs(trial.gradient @ step) < -0.9 * slope:
             return trial, step, tries
         shrink = -slope / (2 * (change - slope)) if change - slope > 0 else 0.0
         step = step * min(max(shrink, 0.2), 0.5)

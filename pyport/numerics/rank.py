@@ -5,7 +5,9 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.linalg import lapack
 
+from pyport.numerics import blas
 from pyport.numerics.arrays import Floats
+from pyport.numerics.compiled import kernel, view
 from pyport.numerics.triangular import upper_inverse, upper_triangle
 
 RANK_TOLERANCE = 1e-7
@@ -35,9 +37,9 @@ def triangular_factor(columns: Floats, weights: Floats | None) -> Floats:
     return factors[0] if len(factors) == 1 else _upper_factor(np.vstack(factors))
 
 
-def independent_columns(upper: Floats) -> tuple[list[int], Floats]:
+def independent_columns(upper: Floats, tolerance: float) -> tuple[list[int], Floats]:
     """Keep each column unless earlier ones determine it; return their positions and triangular factor."""
-    floors = (RANK_TOLERANCE * np.sqrt((upper * upper).sum(axis=0))).tolist()
+    floors = (tolerance * np.sqrt((upper * upper).sum(axis=0))).tolist()
     kept, position = list(range(len(upper))), 0
     while position < len(kept):
         if abs(upper[position, position]) > floors[kept[position]]:
@@ -62,9 +64,34 @@ class Basis:
     inverse: Floats
 
     @classmethod
-    def of(cls, matrix: Floats, weights: Floats | None) -> "Basis":
-        kept, upper = independent_columns(triangular_factor(matrix.T, weights))
+    def of(cls, matrix: Floats, weights: Floats | None, tolerance: float = RANK_TOLERANCE) -> "Basis":
+        kept, upper = independent_columns(triangular_factor(matrix.T, weights), tolerance)
         inverse = upper_inverse(upper)
-        return cls(
-            kept, inverse.T @ (matrix.T if len(kept) == matrix.shape[1] else matrix.T[kept]), upper, inverse
-        )
+        return cls(kept, inverse.T @ (matrix.T if len(kept) == matrix.shape[1] else matrix.T[kept]), upper, inverse)
+
+    def rotated(self, upper: Floats, inverse: Floats) -> "Basis":
+        """Return the basis whose coefficients are `upper` times this one's."""
+        return Basis(self.kept, inverse.T @ self.columns, upper @ self.upper, self.inverse @ inverse)
+
+
+@kernel
+def _add_weighted_products(columns: Floats, weights: Floats, out: Floats, work: Floats) -> None:
+    count, step = len(columns), work.shape[1]
+    for start in range(0, len(weights), step):
+        rows = min(step, len(weights) - start)
+        chunk, roots = view(work, 0, (count, rows)), work[count]
+        for i in range(rows):
+            roots[i] = np.sqrt(max(weights[np.uint64(start + i)], 0.0))
+        for a in range(count):
+            column = view(columns, a * len(weights) + start, (rows,))
+            for i in range(rows):
+                chunk[a, i] = roots[i] * column[i]
+        blas.gram(out, 1.0, 1.0, chunk)
+    blas.mirror(out)
+
+
+def weighted_products(columns: Floats, weights: Floats) -> Floats:
+    """Return A' diag(weights) A, given the transpose of A and weights that are not negative."""
+    out = np.zeros((len(columns), len(columns)))
+    _add_weighted_products(np.ascontiguousarray(columns), weights, out, np.empty((len(columns) + 1, 512)))
+    return out

@@ -7,9 +7,7 @@ from functools import cache
 from typing import Any
 
 _lock = threading.Lock()
-_limits: list[
-    Any
-] = []  # The setting is process-wide, so the first to enter sets it and the last restores it.
+_limits: list[Any] = []  # The setting is process-wide, so the first to enter sets it and the last restores it.
 
 
 @cache

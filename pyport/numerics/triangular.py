@@ -66,7 +66,7 @@ def eigen(matrix: Floats) -> tuple[Floats, Floats]:
 
 
 def invert(matrix: Floats) -> Floats:
-    return lapack.dgesv(matrix, identity(len(matrix)))[2]
+    return lapack.dgesv(matrix, identity(len(matrix)))[2] if len(matrix) else matrix
 
 
 def solve_positive(matrix: Floats, right: Floats) -> Floats | None:

@@ -15,11 +15,7 @@ from pyport.results.fit import Fit
 
 
 def audit(
-    fit: Fit,
-    *,
-    recording: str | os.PathLike[str] | None = None,
-    record: bool = False,
-    timeout: float = DEFAULT_TIMEOUT,
+    fit: Fit, *, recording: str | os.PathLike[str] | None = None, record: bool = False, timeout: float = DEFAULT_TIMEOUT
 ) -> Report:
     """Give R the fit's raw data and formula, and compare everything a user would report.
 
@@ -40,20 +36,14 @@ def audit(
     else:
         if recording is not None:
             require_replaceable(Path(recording))
-        answers = call_r(
-            f"{declaration.model}.R", "audit", timeout=timeout, model=call | data | declaration.hints
-        )
+        answers = call_r(f"{declaration.model}.R", "audit", timeout=timeout, model=call | data | declaration.hints)
         if recording is not None:
             write_recording(Path(recording), identity, data_hash(data), answers)
     return Report(
-        declaration.model,
+        "lm" if declaration.options.get("linear") else declaration.model,
         fit.formula,
         compare(declaration.model, declaration.quantities, answers),
         {"pyport": __version__} | {name: version for name, (version,) in answers["versions"].items()},
-        {
-            "pyport": fit.notes(),
-            "default R": answers["default"]["said"],
-            "converged R": answers["tight"]["said"],
-        },
+        {"pyport": fit.notes(), "default R": answers["default"]["said"], "converged R": answers["tight"]["said"]},
         replaying,
     )

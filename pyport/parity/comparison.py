@@ -46,10 +46,7 @@ class _Side(NamedTuple):
     @classmethod
     def of(cls, answer: dict[str, Any] | None) -> "_Side":
         answer = answer or {"terms": None, "values": [], "scale": []}
-        values, scale = (
-            np.array(answer["values"], dtype=np.float64),
-            np.array(answer["scale"], dtype=np.float64),
-        )
+        values, scale = (np.array(answer["values"], dtype=np.float64), np.array(answer["scale"], dtype=np.float64))
         return cls(_keys(answer["terms"], len(values)), values, np.resize(scale, len(values)))
 
     def on(self, keys: list[tuple[str, int]]) -> tuple[Floats, Floats, Any]:
@@ -97,9 +94,7 @@ def _compare(name: str, ours: Quantity, answers: dict[str, Any], rule: Rule) -> 
     worst = np.lexsort([np.nan_to_num(gaps, nan=0.0), verdicts])[-1:]
     for i in worst.tolist() if rule.long else range(len(keys)):
         term = f"worst of {len(keys)}: {keys[i][0] or f'element {i + 1}'}" if rule.long else keys[i][0]
-        numbers = (
-            float(column[i]) for column in (values, default_values, tight_values, differences, tolerances)
-        )
+        numbers = (float(column[i]) for column in (values, default_values, tight_values, differences, tolerances))
         yield Row(name, term, *numbers, VERDICTS[verdicts[i]], note(i))  # type: ignore[arg-type, call-arg]
 
 
@@ -108,9 +103,7 @@ def compare(model: str, quantities: dict[str, Quantity], answers: dict[str, Any]
     rows: list[Row] = []
     for name in sorted(quantities, key=list(RULES).index):
         if reason := (answers.get("unavailable") or {}).get(name):
-            rows.append(
-                Row(name, "", np.nan, np.nan, np.nan, np.nan, np.nan, VERDICTS[_NOT_COMPARED], reason[0])
-            )
+            rows.append(Row(name, "", np.nan, np.nan, np.nan, np.nan, np.nan, VERDICTS[_NOT_COMPARED], reason[0]))
         else:
             rows += _compare(name, quantities[name], answers, RULES.get(f"{model}.{name}", RULES[name]))
     return rows

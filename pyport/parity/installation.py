@@ -17,9 +17,7 @@ CACHE_FOLDER = "PYPORT_CACHE"
 _COMPLETE = "pyport-complete"
 _PACKAGE = Path(__file__).parents[1]
 # A wheel carries the scripts inside the package; a checkout has them beside it.
-SCRIPTS = (
-    _PACKAGE / "reference_r" if (_PACKAGE / "reference_r").is_dir() else _PACKAGE.with_name("reference_r")
-)
+SCRIPTS = _PACKAGE / "reference_r" if (_PACKAGE / "reference_r").is_dir() else _PACKAGE.with_name("reference_r")
 
 
 @dataclass(frozen=True, slots=True)
@@ -40,13 +38,7 @@ class Installation:
         folders = ("bin", "Library/bin", "Library/mingw-w64/bin", "lib/R/bin/x64")
         path = os.pathsep.join([*(str(self.prefix / folder) for folder in folders), kept.get("PATH", "")])
         home = self.prefix / "lib" / "R"
-        return kept | {
-            "PATH": path,
-            "R_HOME": str(home),
-            "R_LIBS_USER": "NULL",
-            "LC_ALL": "C.UTF-8",
-            "TZ": "UTC",
-        }
+        return kept | {"PATH": path, "R_HOME": str(home), "R_LIBS_USER": "NULL", "LC_ALL": "C.UTF-8", "TZ": "UTC"}
 
 
 def pinned_packages() -> list[str]:
@@ -64,9 +56,7 @@ def managed_installation() -> Installation:
 def find_installation() -> Installation:
     if own := os.environ.get(OWN_PYTHON):
         if (python := shutil.which(own)) is None:
-            raise RNotFoundError(
-                f"{OWN_PYTHON}={own!r} is not a program. Point it at a Python with rpy2, or unset it."
-            )
+            raise RNotFoundError(f"{OWN_PYTHON}={own!r} is not a program. Point it at a Python with rpy2, or unset it.")
         return Installation(Path(python), None)
     managed = managed_installation()
     assert managed.prefix
@@ -81,9 +71,7 @@ def find_installation() -> Installation:
 async def _download(prefix: Path, channel: str) -> None:
     import rattler
 
-    records = await rattler.solve(
-        [channel], pinned_packages(), virtual_packages=rattler.VirtualPackage.detect()
-    )
+    records = await rattler.solve([channel], pinned_packages(), virtual_packages=rattler.VirtualPackage.detect())
     await rattler.install(records, prefix, show_progress=False, execute_link_scripts=False)
 
 

@@ -13,10 +13,13 @@ import pandas as pd
 from pyport.errors import ModelError
 from pyport.mixed.effects import TermCovariance
 from pyport.mixed.fit import MixedFit
+from pyport.mixed.glmer import GlmerFit
 from pyport.mixed.lmer import LmerFit
 from pyport.numerics.arrays import Floats
 from pyport.numerics.triangular import pivoted_root
+from pyport.regression.fit import GlmFit, LmFit
 from pyport.results.fit import Fit
+from pyport.results.generalised import GeneralisedFit
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -26,9 +29,7 @@ class Quantity:
 
     @classmethod
     def of(cls, values: Any, terms: Any = None) -> "Quantity":
-        return cls(
-            np.atleast_1d(np.asarray(values, dtype=np.float64)), None if terms is None else list(terms)
-        )
+        return cls(np.atleast_1d(np.asarray(values, dtype=np.float64)), None if terms is None else list(terms))
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -36,9 +37,7 @@ class Declaration:
     model: str  # Also the name of its script in `reference_r`.
     options: dict[str, Any]  # What defines the model, beyond the formula and the rows.
     quantities: dict[str, Quantity]
-    hints: dict[str, Any] = field(
-        default_factory=dict
-    )  # Tell R where to check its objective, and what is disputed.
+    hints: dict[str, Any] = field(default_factory=dict)  # Tell R where to check its objective, and what is disputed.
 
 
 @singledispatch
@@ -101,3 +100,32 @@ def _lmer(fit: LmerFit) -> Declaration:
     own = {"df": Quantity.of(tests.df, tests.term), "fitted": Quantity.of(fit.fitted().dropna())}
     hints = {"estimates": _covariance_hint(fit), "df": own["df"].values}
     return Declaration("lmer", {"reml": fit.reml}, _mixed_quantities(fit) | own, hints)
+
+
+def _family_options(fit: GeneralisedFit) -> dict[str, Any]:
+    return {"family": fit.family.name, "link": fit.family.link}
+
+
+def _family_quantities(fit: GeneralisedFit) -> dict[str, Quantity]:
+    shared = {"deviance": Quantity.of(fit.deviance()), "fitted": Quantity.of(fit.fitted().dropna())}
+    return shared if fit.theta is None else shared | {"overdispersion": Quantity.of(1 / fit.theta)}
+
+
+@declare.register
+def _glmer(fit: GlmerFit) -> Declaration:
+    hints = {"estimates": _covariance_hint(fit), "beta": fit.beta, "theta": min(fit.theta or 1.0, 1e300)}
+    quantities = _mixed_quantities(fit) | _family_quantities(fit)
+    return Declaration("glmer", _family_options(fit) | {"nagq": fit.nagq}, quantities, hints)
+
+
+@declare.register
+def _glm(fit: GlmFit) -> Declaration:
+    quantities = _common_quantities(fit, fit.coef()) | _family_quantities(fit)
+    quantities["dispersion"] = Quantity.of(fit.dispersion)
+    linear = isinstance(fit, LmFit)
+    if isinstance(fit, LmFit):
+        quantities["r_squared"] = Quantity.of([fit.r_squared(), fit.r_squared(adjusted=True)], ["plain", "adjusted"])
+    else:
+        quantities["null_deviance"] = Quantity.of(fit.null_deviance())
+    options = _family_options(fit) | {"variance": fit.family.variance_name, "linear": linear, "robust": fit.robust}
+    return Declaration("glm", options, quantities, {"beta": fit.padded_beta()})

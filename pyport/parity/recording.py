@@ -59,9 +59,7 @@ def _load(path: Path) -> dict[str, Any]:
     try:
         content = json.loads(path.read_bytes())
     except OSError as error:
-        raise RecordingError(
-            f"Cannot read the recording {path}: {error.strerror}. Make it with record=True."
-        ) from None
+        raise RecordingError(f"Cannot read the recording {path}: {error.strerror}. Make it with record=True.") from None
     except ValueError:
         content = None
     if not isinstance(content, dict) or content.get("format") != FORMAT:

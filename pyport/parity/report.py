@@ -40,25 +40,10 @@ class Report:
 
     def __repr__(self) -> str:
         counts = Counter(row.verdict for row in self.rows)
-        cells = [
-            [
-                "quantity",
-                "term",
-                "pyport",
-                "default R",
-                "converged R",
-                "difference",
-                "tolerance",
-                "verdict",
-                "",
-            ]
-        ]
+        cells = [["quantity", "term", "pyport", "default R", "converged R", "difference", "tolerance", "verdict", ""]]
         for row in self.rows:
             values = [f"{value:.9g}" for value in (row.pyport, row.r_default, row.r_converged)]
-            numbers = [
-                text.replace("nan", "-")
-                for text in (*values, f"{row.difference:.1e}", f"{row.tolerance:.1e}")
-            ]
+            numbers = [text.replace("nan", "-") for text in (*values, f"{row.difference:.1e}", f"{row.tolerance:.1e}")]
             cells.append([row.quantity, row.term, *numbers, row.verdict, row.note])
         versions = ", ".join(f"{name} {version}" for name, version in self.versions.items())
         return "\n".join(
@@ -68,11 +53,7 @@ class Report:
                 versions + (" (recorded answers)" if self.recorded else ""),
                 "",
                 *align(cells, left=(0, 1, 7, 8)),
-                *(
-                    f"{source}: {message}"
-                    for source, messages in self.messages.items()
-                    for message in messages
-                ),
+                *(f"{source}: {message}" for source, messages in self.messages.items() for message in messages),
             ]
         )
 

@@ -55,15 +55,11 @@ class _Child:
         thread.start()
         thread.join(timeout)
         if not replies:
-            raise RError(
-                f"R did not finish within {timeout:g} seconds and was stopped. Allow more with timeout=."
-            )
+            raise RError(f"R did not finish within {timeout:g} seconds and was stopped. Allow more with timeout=.")
         if not replies[0].endswith(b"\n"):
             self.log.seek(0)
             output = self.log.read().decode(errors="replace").strip()[-1500:]
-            raise RError(
-                f"R, run by {self.installation.python}, ended unexpectedly. Its last output:\n{output}"
-            )
+            raise RError(f"R, run by {self.installation.python}, ended unexpectedly. Its last output:\n{output}")
         return replies[0]
 
     def stop(self) -> None:

@@ -15,17 +15,29 @@ RULES = {
     "loglik": Rule(1e-6),
     "aic": Rule(1e-6),
     "bic": Rule(1e-6),
+    "deviance": Rule(1e-6),
+    "null_deviance": Rule(1e-6),
+    "r_squared": Rule(1e-6),
     "estimate": Rule(1e-4),
     "std_error": Rule(1e-4),
     "df": Rule(1e-3),
     "p_value": Rule(1e-3),
     "correlation": Rule(1e-4, long=True),
     "variance": Rule(1e-4),
+    "dispersion": Rule(1e-4),
+    "overdispersion": Rule(1e-4),
     "ranef": Rule(1e-4, long=True),
     "condvar": Rule(1e-4, long=True),
     "fitted": Rule(1e-4, long=True),
+    # For one model only.
+    "glmer.deviance": Rule(1e-4),
+    "glmer.std_error": Rule(1e-3),
+    "glmer.p_value": Rule(1e-2),
+    "glmer.correlation": Rule(1e-3, long=True),
 }
 
 KNOWN_FAULTS = {
+    "binomial-rounds-weights": "R's binomial log-likelihood rounds weights that are not whole",
+    "lm-offset-r-squared": "summary.lm counts an offset as explained variation",
     "lmertest-derivatives": "lmerTest's numerical derivatives fail for badly scaled, singular or structured terms",
 }

@@ -62,9 +62,7 @@ def r_dataset(package: str, name: str) -> pd.DataFrame:
             return values
         numbers = pd.Series(values, dtype=np.float64)
         if levels is not None:
-            return pd.Categorical.from_codes(
-                numbers.fillna(0).astype(int) - 1, levels, ordered=kind == "ordered"
-            )
+            return pd.Categorical.from_codes(numbers.fillna(0).astype(int) - 1, levels, ordered=kind == "ordered")
         if kind == "double":
             return numbers
         nullable, plain = ("Int64", "int64") if kind == "integer" else ("boolean", "bool")

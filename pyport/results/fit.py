@@ -2,6 +2,7 @@
 
 import math
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -9,7 +10,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from pyport.errors import ConvergenceWarning, RankWarning, warn
+from pyport.errors import ConvergenceWarning, RankWarning, require_count, warn
 from pyport.formula.design import Design
 from pyport.formula.new_rows import NewRows
 from pyport.numerics.arrays import Floats
@@ -67,6 +68,34 @@ class Fit(ABC):
     def deviance(self) -> float:
         """Return what R's `deviance` returns for this kind of model."""
 
+    @abstractmethod
+    def _simulate(self, count: int, generator: np.random.Generator) -> Floats:
+        """Draw (count, rows) responses from the fitted model."""
+
+    @abstractmethod
+    def _draw_responses(self, predictors: Floats, generator: np.random.Generator) -> Floats:
+        """Draw responses around (draws, rows) linear predictors."""
+
+    def simulate(self, nsim: int = 1, seed: Any = None) -> pd.DataFrame:
+        """Draw new responses for the fitted rows, one column each."""
+        return self._simulations(nsim, seed, self._simulate)
+
+    def _simulations(self, nsim: int, seed: Any, draw: Callable[[int, np.random.Generator], Floats]) -> pd.DataFrame:
+        require_count("nsim", nsim)
+        responses = self._as_given(draw(nsim, np.random.default_rng(seed)))
+        return self.design.by_row(responses.T, columns=[f"sim_{i + 1}" for i in range(nsim)])
+
+    def _as_given(self, responses: Floats) -> Floats:
+        """Put modelled responses in the form in which the user gave them."""
+        return responses
+
+    def _coefficients(self) -> pd.Series:
+        return pd.Series(self.beta, index=self.names.view(), copy=True)
+
+    def _call_lines(self) -> list[str]:
+        options = self.design.specification.row_options
+        return [f"Formula: {self.formula}", *(f"{name.title():>7}: {node.text}" for name, node in options.items())]
+
     def nobs(self) -> int:
         """Return the number of rows used."""
         return len(self.design)
@@ -76,15 +105,11 @@ class Fit(ABC):
 
     def vcov(self) -> pd.DataFrame:
         """Return the covariance of the coefficients."""
-        return pd.DataFrame(
-            self.beta_covariance, index=self.names.view(), columns=self.names.view(), copy=True
-        )
+        return pd.DataFrame(self.beta_covariance, index=self.names.view(), columns=self.names.view(), copy=True)
 
     def model_matrix(self) -> pd.DataFrame:
         """Return the fixed-effects matrix on the rows used, without aliased columns."""
-        return pd.DataFrame(
-            self.design.matrix[:, self.kept], index=self.design.index, columns=self.names.view()
-        )
+        return pd.DataFrame(self.design.matrix[:, self.kept], index=self.design.index, columns=self.names.view())
 
     def loglik(self) -> float:
         return self.log_likelihood
@@ -122,9 +147,7 @@ class Fit(ABC):
         return notes + [message for message, _ in self._problems()]
 
     def __repr__(self) -> str:
-        return (
-            f"<{type(self).__name__}: {self.formula}; {self.nobs()} rows, log-likelihood {self.loglik():.4f}>"
-        )
+        return f"<{type(self).__name__}: {self.formula}; {self.nobs()} rows, log-likelihood {self.loglik():.4f}>"
 
     def _other_parameters(self) -> list[tuple[Any, ...]]:
         """The leading cells of further rows of `tidy`."""
@@ -165,9 +188,7 @@ class Fit(ABC):
         letter = "z" if np.isinf(df).all() else "t"
         columns = {"Estimate": self.beta, "Std. Error": errors, **({"df": df} if show_df else {})}
         columns |= {f"{letter} value": statistics, f"Pr(>|{letter}|)": p_values}
-        return pd.DataFrame(
-            np.array(list(columns.values())).T, index=self.names.view(), columns=list(columns)
-        )
+        return pd.DataFrame(np.array(list(columns.values())).T, index=self.names.view(), columns=list(columns))
 
     def estimable(self, matrix: Floats) -> Any:
         """Return whether the fit determines each row of a matrix that still has the aliased columns."""
@@ -181,15 +202,19 @@ class Fit(ABC):
         gaps = np.abs(rows[:, self.kept] @ relation - rows[:, dropped]).max(axis=1)
         return gaps <= 1e-6 * np.abs(rows).max(axis=1)
 
+    def padded_beta(self) -> Floats:
+        """Return the coefficients with zeros for the aliased columns."""
+        padded = np.zeros(len(self.design.coding.names))
+        padded[self.kept] = self.beta
+        return padded
+
     def _fixed_predictor(self, rows: Design | NewRows) -> Floats:
         """Xβ plus the offset."""
-        padded = np.zeros(rows.matrix.shape[1])
-        padded[self.kept] = self.beta
         if isinstance(rows, NewRows) and not (estimable := self.estimable(rows.matrix)).all():
             warn(
                 f"{(~estimable).sum()} of the new rows (first: row {rows.index[rows.complete][estimable.argmin()]}) "
                 "depend on dropped columns, so their predictions are arbitrary.",
                 RankWarning,
             )
-        predictor = rows.matrix @ padded
+        predictor = rows.matrix @ self.padded_beta()
         return predictor if rows.offset is None else predictor + rows.offset

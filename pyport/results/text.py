@@ -24,6 +24,10 @@ class Summary:
     text: str
     coefficients: pd.DataFrame
 
+    @classmethod
+    def of(cls, sections: Sequence[Sequence[str]], coefficients: pd.DataFrame) -> "Summary":
+        return cls("\n\n".join("\n".join(lines) for lines in sections if lines), coefficients)
+
     def __repr__(self) -> str:
         return self.text
 
@@ -45,11 +49,7 @@ def format_numbers(values: Iterable[float], digits: int = DIGITS) -> list[str]:
         key=lambda style: max((len(format(number, style)) for number in finite), default=0),
     )
     return [
-        format(number, style)
-        if math.isfinite(number)
-        else "NA"
-        if math.isnan(number)
-        else f"{number}".title()
+        format(number, style) if math.isfinite(number) else "NA" if math.isnan(number) else f"{number}".title()
         for number in numbers
     ]
 
@@ -99,9 +99,7 @@ def quartile_lines(values: Floats) -> list[str]:
     return named_values(["Min", "1Q", "Median", "3Q", "Max"], format_numbers(quartiles.round(decimals)))
 
 
-def starred_table(
-    labels: Sequence[str], columns: dict[str, list[str]], p_values: Sequence[float]
-) -> list[str]:
+def starred_table(labels: Sequence[str], columns: dict[str, list[str]], p_values: Sequence[float]) -> list[str]:
     """Lay out formatted columns, the last of them p-values, with significance stars."""
     stars = [next((mark for bound, mark in _STARS if value < bound), "") for value in p_values]
     rows = [["", *columns, ""], *map(list, zip(labels, *columns.values(), stars, strict=True))]
@@ -117,9 +115,7 @@ def coefficient_lines(table: pd.DataFrame) -> list[str]:
     cells = format_numbers(estimates.T.round(decimals).ravel().tolist())
     columns = [cells[start : start + len(values)] for start in range(0, len(cells), len(values))]
     columns += [format_numbers(statistics.round(DIGITS - 1).tolist()), format_p_values(p_values)]
-    return starred_table(
-        table.index.tolist(), dict(zip(table.columns.tolist(), columns, strict=True)), p_values
-    )
+    return starred_table(table.index.tolist(), dict(zip(table.columns.tolist(), columns, strict=True)), p_values)
 
 
 def abbreviate(name: str, length: int) -> str:

@@ -24,9 +24,7 @@ def tail_probabilities(level: float) -> Floats:
 
 def interval_frame(limits: Floats, names: Sequence[str], level: float) -> pd.DataFrame:
     """Label (parameters, 2) limits as R's `confint` does."""
-    return pd.DataFrame(
-        limits, index=list(names), columns=[f"{100 * p:.4g} %" for p in tail_probabilities(level)]
-    )
+    return pd.DataFrame(limits, index=list(names), columns=[f"{100 * p:.4g} %" for p in tail_probabilities(level)])
 
 
 def wald_limits(estimates: Floats, errors: Floats, df: Floats | float, level: float) -> Floats:

@@ -64,6 +64,15 @@ def exchange(core: Supernodes, values: Floats, columns: Ints, local: Floats, add
 
 
 @kernel
+def fill_band(matrix: Floats, effects: Ints, band: Floats) -> None:
+    """band[reach + shift, i] = matrix[effects[i] + shift, effects[i]], for a block-diagonal matrix."""
+    reach = len(band) // 2
+    for i in range(len(effects)):
+        for other in range(max(effects[i] - reach, 0), min(effects[i] + reach + 1, len(matrix))):
+            band[reach + other - effects[i], i] = matrix[other, effects[i]]
+
+
+@kernel
 def rescale(core: Supernodes, band: Floats, values: Floats, out: Floats, work: Floats) -> None:
     """out = F.T @ values @ F, where F[i + shift, i] = band[reach + shift, i] mixes columns within a level."""
     reach = len(band) // 2
@@ -91,9 +100,7 @@ def rescale(core: Supernodes, band: Floats, values: Floats, out: Floats, work: F
 
 
 @kernel
-def factorise(
-    core: Supernodes, values: Floats, prior: Floats, out: Floats, pivots: Floats, work: Floats
-) -> bool:
+def factorise(core: Supernodes, values: Floats, prior: Floats, out: Floats, pivots: Floats, work: Floats) -> bool:
     """Put the Cholesky factor of `values + diag(prior)` in `out`, and its squared diagonal in `pivots`."""
     for i in range(len(values)):
         out[i] = values[i]
@@ -204,6 +211,4 @@ def product_band(core: Supernodes, left: Floats, right: Floats, band: Floats) ->
                     sums[j] += lefts[j] * rights[j]
                 if row >= width and width <= row + shift < height:  # The mirror image of this row.
                     for j in range(width):
-                        band[reach + shift, below[row - width]] += (
-                            left[start + j] * right[start + shift * width + j]
-                        )
+                        band[reach + shift, below[row - width]] += left[start + j] * right[start + shift * width + j]

@@ -168,23 +168,48 @@ def eliminate(
     return log_determinant
 
 
+@subroutine
+def _shifted(own: Floats, shifts: Floats, first_leaf: int, work: Floats) -> None:
+    """Start `work` as each leaf's F @ shifts, or as zero if there are no shifts."""
+    k, _, leaves = own.shape
+    blas.clear(work, 0, k * leaves)
+    total = view(work, 0, (k, leaves))
+    for a in range(len(shifts)):
+        shift = view(shifts, a * shifts.shape[1] + first_leaf, (leaves,))
+        for row in range(k):
+            for j in range(leaves):
+                total[row, j] += own[a, row, j] * shift[j]
+
+
 @kernel
-def scores(panels: Panels, whitened: Floats, combination: Floats, out: Floats, work: Floats) -> None:
-    """out[:, leaf] = F'W c = Z' inv(V) r, for the residual r that combines the core's columns by c."""
+def project(panels: Panels, whitened: Floats, shifts: Floats, out: Floats, work: Floats) -> None:
+    """out += W'F shifts, the core's columns against the leaves' Z shifts."""
+    for panel in range(len(panels.first_leaf) - 1):
+        own, border, columns = parts(panels, whitened, panel)
+        _shifted(own, shifts, panels.first_leaf[panel], work)
+        for column in range(len(columns)):
+            total = 0.0
+            for j in range(border.shape[1]):
+                total += border[column, j] * work[j]
+            out[columns[column], 0] += total
+
+
+@kernel
+def scores(panels: Panels, whitened: Floats, shifts: Floats, combination: Floats, out: Floats, work: Floats) -> None:
+    """out[:, leaf] += F'(F shifts + W c) = Z' inv(V) r, for r = Z shifts + the core's columns combined by c."""
     k = panels.width
     for panel in range(len(panels.first_leaf) - 1):
         own, border, columns = parts(panels, whitened, panel)
         leaves = own.shape[2]
-        blas.clear(work, 0, k * leaves)
+        _shifted(own, shifts, panels.first_leaf[panel], work)
         for column in range(len(columns)):
             coefficient = combination[columns[column]]
-            for j in range(k * leaves):
-                work[j] += coefficient * border[column, j]
+            if coefficient != 0.0:
+                for j in range(k * leaves):
+                    work[j] += coefficient * border[column, j]
         residual = view(work, 0, (k, leaves))
         for a in range(k):
-            start = a * out.shape[1] + panels.first_leaf[panel]
-            blas.clear(out, start, leaves)
-            target = view(out, start, (leaves,))
+            target = view(out, a * out.shape[1] + panels.first_leaf[panel], (leaves,))
             for row in range(k):
                 for j in range(leaves):
                     target[j] += own[a, row, j] * residual[row, j]
@@ -192,13 +217,7 @@ def scores(panels: Panels, whitened: Floats, combination: Floats, out: Floats, w
 
 @kernel
 def traces(
-    panels: Panels,
-    core: Supernodes,
-    whitened: Floats,
-    inverse: Floats,
-    multipliers: Floats,
-    out: Floats,
-    work: Floats,
+    panels: Panels, core: Supernodes, whitened: Floats, inverse: Floats, multipliers: Floats, out: Floats, work: Floats
 ) -> None:
     """out[:, :, leaf] = F'(multiplier * I - W K W')F, where K is the core's selected `inverse`."""
     k = panels.width
@@ -258,9 +277,7 @@ def variates(
                 for b in range(k):
                     weight = directions[direction, a, b]
                     if weight != 0.0:
-                        score = view(
-                            leaf_scores, b * leaf_scores.shape[1] + panels.first_leaf[panel], (leaves,)
-                        )
+                        score = view(leaf_scores, b * leaf_scores.shape[1] + panels.first_leaf[panel], (leaves,))
                         for row in range(k):
                             for j in range(leaves):
                                 variate[direction, row, j] += weight * own[a, row, j] * score[j]
@@ -269,3 +286,47 @@ def variates(
         blas.multiply_rows(products, 1.0, 1.0, flat, flat)
         blas.multiply_rows(local, 0.0, 1.0, border, flat)
         scatter(crossed, columns, local)
+
+
+@kernel
+def add_border_leverage(
+    panels: Panels,
+    core: Supernodes,
+    whitened: Floats,
+    inverse: Floats,
+    prior: Floats,
+    first_row: Ints,
+    slots: NDArray[np.int32],
+    random: Floats,
+    dense: Floats,
+    out: Floats,
+    work: Floats,
+) -> None:
+    """Add to each row's variance the part from its core columns c: c'Kc - 2 c'KW'F G z, with K the `inverse`."""
+    k, effects = panels.width, len(random)
+    for panel in range(len(panels.first_leaf) - 1):
+        own, border, columns = parts(panels, whitened, panel)
+        first, leaves, size = panels.first_leaf[panel], own.shape[2], len(columns)
+        cross, solved = view(work, 0, (size, k, leaves)), view(work, border.size, (size, k, leaves))
+        local = view(work, 2 * border.size, (size, size))
+        exchange(core, inverse, columns, local, NO)
+        blas.multiply(view(solved, 0, border.shape), 0.0, 1.0, local, border)
+        blas.clear(work, 0, border.size)
+        for a in range(k):
+            for b in range(k):
+                for row in range(k):
+                    for column in range(size):
+                        for j in range(leaves):
+                            cross[column, a, j] += 2.0 * prior[b, a] * own[b, row, j] * solved[column, row, j]
+        for j in range(leaves):
+            for b in range(k, effects + len(dense)):
+                for i in range(np.uint64(first_row[first + j]), np.uint64(first_row[first + j + 1])):
+                    slot = slots[b - k, i] if b < effects else size - 1 - len(dense) + b - effects
+                    total = 0.0
+                    for a in range(k):
+                        total -= cross[slot, a, j] * random[a, i]
+                    for a in range(k, effects):
+                        total += local[slot, slots[a - k, i]] * random[a, i]
+                    for a in range(len(dense)):
+                        total += local[slot, size - 1 - len(dense) + a] * dense[a, i]
+                    out[i] += total * (random[b, i] if b < effects else dense[b - effects, i])

@@ -49,9 +49,7 @@ def _postorder(member_start: Ints, member_of: Ints, latest: Ints, tree: Ints, ou
 
 
 @kernel
-def _group(
-    widths: Ints, cliques: int, start: Ints, pool: Ints, head: Ints, link: Ints, seen: Ints, first: Ints
-) -> int:
+def _group(widths: Ints, cliques: int, start: Ints, pool: Ints, head: Ints, link: Ints, seen: Ints, first: Ints) -> int:
     """Eliminate symbolically, merging consecutive nodes while that adds few zeros.
 
     `start` and `pool` hold lists of nodes: the cliques, to which each supernode's rows are appended. A list
@@ -77,9 +75,7 @@ def _group(
             waiting = link[waiting]
         merged = width + widths[node]
         own = widths[node] * (2 * height + widths[node])
-        merges = node > 0 and (
-            merged <= _SMALL_SUPERNODE or 4 * merged * (2 * height + merged) <= 5 * (filled + own)
-        )
+        merges = node > 0 and (merged <= _SMALL_SUPERNODE or 4 * merged * (2 * height + merged) <= 5 * (filled + own))
         if merges:
             for i in range(start[current], top):
                 merges &= seen[pool[i]] == node

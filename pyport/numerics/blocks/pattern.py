@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import accumulate
 from typing import TypeVar
 
@@ -39,9 +40,7 @@ class Lists:
         nodes = np.sort(owner + self.items) - owner
         widths = np.diff(first_column)[nodes]
         ends = starts_of(widths)
-        return Lists(
-            ends[self.start], np.repeat(first_column[nodes] - ends[:-1], widths) + np.arange(ends[-1])
-        )
+        return Lists(ends[self.start], np.repeat(first_column[nodes] - ends[:-1], widths) + np.arange(ends[-1]))
 
     def with_tail(self, first: int, count: int) -> "Lists":
         """Append `count` consecutive integers to each list."""
@@ -52,10 +51,11 @@ class Lists:
         return Lists(start, items)
 
 
-@dataclass(frozen=True, slots=True, eq=False)
+@dataclass(frozen=True, eq=False)
 class Pattern:
     """Factor 0 gives the leaves. Solvers work on rows sorted by leaf, and on leaves sorted by panel."""
 
+    codes: Sequence[Ints]  # Each factor's level in each original row.
     counts: tuple[int, ...]  # Levels per factor.
     effects: tuple[slice, ...]  # Each factor's place among the effects of all factors.
     rows: Ints | None  # The original position of each sorted row; None if they were in order.
@@ -67,6 +67,15 @@ class Pattern:
     columns: tuple[Ints, ...]  # For each core factor, its (effects, levels) core columns.
     first_column: Ints  # (supernodes + 1,)
     below: Lists
+
+    @cached_property
+    def levels(self) -> NDArray[np.uint32]:
+        """The (effects, sorted rows) level that each effect has in each row."""
+        levels = np.empty((self.effects[-1].stop, len(self.codes[0])), dtype=np.uint32)
+        levels[self.effects[0]] = np.arange(self.counts[0]).repeat(self.first_row[1:] - self.first_row[:-1])
+        for place, codes in zip(self.effects[1:], self.codes[1:], strict=True):
+            levels[place] = self.sort(codes)
+        return levels
 
     def sort(self, values: NDArray[_Number]) -> NDArray[_Number]:
         """Put the last axis in the solvers' row order."""
@@ -80,8 +89,9 @@ class Pattern:
         return restored
 
     def by_original_level(self, factor: int, values: Floats) -> Floats:
-        """Put the last axis, one entry per level, back in the order of the factor's codes."""
-        return values if factor or self.leaf_position is None else values[..., self.leaf_position]
+        """Cut the last axis to the factor's levels, in the order of its codes."""
+        in_order = factor or self.leaf_position is None
+        return values[..., : self.counts[factor]] if in_order else values[..., self.leaf_position]
 
     def threading(self) -> AbstractContextManager[None]:
         """A context for solving. Many middling blocks run slower on several threads than on one."""
@@ -130,11 +140,7 @@ def _panels(leaves: Ints, count: int, nodes: Ints, node_count: int) -> tuple[Int
     )
     position = np.empty(count, dtype=np.int64)
     position[ranked] = np.arange(count)
-    return (
-        position,
-        first_leaf[: panels + 1],
-        Lists(border_start[: panels + 1], border[: border_start[panels]]),
-    )
+    return (position, first_leaf[: panels + 1], Lists(border_start[: panels + 1], border[: border_start[panels]]))
 
 
 def find_pattern(codes: Sequence[Ints], counts: Sequence[int], widths: Sequence[int]) -> Pattern:
@@ -148,7 +154,7 @@ def find_pattern(codes: Sequence[Ints], counts: Sequence[int], widths: Sequence[
         borders, ends_at_zero = Lists(np.zeros_like(first_leaf), _EMPTY), np.zeros(2, dtype=np.int64)
         below = Lists(ends_at_zero, _EMPTY)
         return Pattern(
-            tuple(counts), effects, rows, None, first_row, first_leaf, borders, slots, (), ends_at_zero, below
+            codes, tuple(counts), effects, rows, None, first_row, first_leaf, borders, slots, (), ends_at_zero, below
         )
 
     first_node = [0, *accumulate(counts[1:])]
@@ -167,12 +173,10 @@ def find_pattern(codes: Sequence[Ints], counts: Sequence[int], widths: Sequence[
     for levels, factor_columns, place in zip(codes[1:], columns, effects[1:], strict=True):
         own = slots[place.start - widths[0] : place.stop - widths[0]]
         row_columns = factor_columns[0][levels if rows is None else levels[rows]]
-        panelling.find_slots(
-            first_row[first_leaf], borders.start, borders.items, row_columns, slot_of, own[0]
-        )
+        panelling.find_slots(first_row[first_leaf], borders.start, borders.items, row_columns, slot_of, own[0])
         own[1:] = own[0] + np.arange(1, len(own), dtype=np.int32)[:, None]
     below = Lists(below_start, below_nodes).as_columns(node_column)
     return Pattern(
-        tuple(counts), effects, rows, leaf_position, first_row, first_leaf, borders, slots, columns,
+        codes, tuple(counts), effects, rows, leaf_position, first_row, first_leaf, borders, slots, columns,
         node_column[first], below,
     )  # fmt: skip

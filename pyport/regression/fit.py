@@ -1,0 +1,249 @@
+"""Fitted linear and generalised linear models."""
+
+import math
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+
+from pyport.errors import DataError, DataWarning, ModelError, require_choice
+from pyport.formula.design import Design
+from pyport.formula.grouping import Grouping
+from pyport.formula.new_rows import NewRows, code_new_rows
+from pyport.numerics.arrays import Floats
+from pyport.numerics.families import Family, Response
+from pyport.numerics.irls import GlmSolution, alpha_derivatives, estimate_alpha, irls
+from pyport.numerics.rank import Basis
+from pyport.numerics.row_likelihood import EXPECTED, MEAN, SCORE
+from pyport.numerics.sandwich import sandwich
+from pyport.regression import summary
+from pyport.results.generalised import GeneralisedFit, separated_columns
+from pyport.results.text import Summary
+from pyport.results.wald import wald_limits
+
+
+def _pearson_squares(terms: Floats) -> float:
+    return float(terms[SCORE] @ (terms[SCORE] / np.maximum(terms[EXPECTED], 1e-300)))
+
+
+def _leverages(solution: GlmSolution) -> Floats:
+    whitened = solution.root().T @ solution.basis.columns
+    return np.einsum("ij,ij->j", whitened, whitened) * solution.terms[EXPECTED]
+
+
+def _robust_covariance(design: Design, solution: GlmSolution, robust: str) -> Floats:
+    """The HC estimators of MacKinnon and White, scaled for clusters as R's `sandwich::vcovCL` does."""
+    (count, rows), scores, clusters = solution.basis.columns.shape, solution.terms[SCORE], None
+    if node := design.specification.row_options.get("cluster"):
+        grouping = Grouping.of(node.text, [design.variables[node.text]])
+        if grouping.count < 2:
+            raise DataError(f"Clustered errors need two or more clusters, but {node.text} has one.")
+        clusters = grouping.codes
+    if robust in ("HC2", "HC3"):
+        slack = 1 - _leverages(solution)
+        if slack.min() < 1e-8:
+            raise ModelError(
+                f"Row {design.index[slack.argmin()]} has leverage 1, so {robust} errors do not exist. Use robust='HC1'."
+            )
+        scores = scores / slack ** (0.5 if robust == "HC2" else 1.0)
+    root = solution.root()
+    covariance = sandwich(solution.basis.inverse @ root @ root.T, solution.basis.columns * scores, clusters)
+    return covariance * (rows - (clusters is not None)) / (rows - count) if robust == "HC1" else covariance
+
+
+def _log_likelihood(solution: GlmSolution, response: Response) -> float:
+    family, weights = solution.family, response.weights
+    if not family.has_likelihood:
+        return math.nan
+    if not family.estimates_dispersion:
+        extra = family.alpha_constant(response)[0] if family.kind == "negbin" else 0.0
+        return -(solution.loss + family.constant(response) + extra) / 2
+    deviance = float(family.deviances(solution.terms, response).sum())
+    if not deviance:
+        return math.inf
+    if family.kind == "gaussian":
+        return float(np.log(weights).sum() - len(weights) * (math.log(2 * math.pi * deviance / len(weights)) + 1)) / 2
+    shape = weights.sum() / deviance  # R takes the mean deviance for the dispersion here.
+    total = weights.sum() * (shape * math.log(shape) - math.lgamma(shape)) - shape * solution.loss / 2
+    return float(total + (shape - 1) * weights @ np.log(response.values))
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class GlmFit(GeneralisedFit):
+    """The result of `glm`."""
+
+    solution: GlmSolution
+    robust: str | None
+
+    @classmethod
+    def of(cls, design: Design, basis: Basis, family: Family, response: Response, robust: str | None) -> Self:
+        free = len(design) - len(basis.kept)
+        if not free and (family.estimates_dispersion or robust or family.kind == "negbin"):
+            raise ModelError(
+                f"The model has as many coefficients as rows, {len(design)}, so no error can be estimated."
+            )
+        solution = irls(family, basis, response, design.offset)
+        if family.kind == "negbin":
+            solution = estimate_alpha(solution, response, design.offset)
+        if robust:
+            covariance = _robust_covariance(design, solution, robust)
+        else:
+            root = solution.basis.inverse @ solution.root()
+            covariance = root @ root.T * (_pearson_squares(solution.terms) / free if family.estimates_dispersion else 1)
+        return cls(
+            design=design,
+            kept=basis.kept,
+            beta=solution.beta,
+            beta_covariance=covariance,
+            log_likelihood=_log_likelihood(solution, response),
+            convergence=solution.convergence,
+            family=solution.family,
+            response=response,
+            separated=separated_columns(design, solution),
+            solution=solution,
+            robust=robust,
+        )
+
+    @property
+    def _fitted_predictor(self) -> Floats:
+        return self.solution.predictor
+
+    @property
+    def parameter_count(self) -> int:
+        return len(self.beta) + (self.family.name in ("gaussian", "gamma", "negbin"))
+
+    def df_residual(self) -> int:
+        return self.nobs() - len(self.beta)
+
+    @cached_property
+    def dispersion(self) -> float:
+        """Pearson's estimate, or 1 where the family fixes it."""
+        return _pearson_squares(self._terms) / self.df_residual() if self.family.estimates_dispersion else 1.0
+
+    @property
+    def theta_std_error(self) -> float:
+        """From the observed information in theta with the means held fixed, as MASS reports it."""
+        if not (alpha := self.family.alpha):
+            return math.nan
+        families = (Family("negbin", "negbin", self.family.link, alpha * factor) for factor in (1.001, 0.999))
+        above, below = (alpha_derivatives(family, self.response, self._terms[MEAN])[0] for family in families)
+        return math.sqrt(0.004 * alpha / (above - below)) / alpha**2
+
+    @property
+    def _test_df(self) -> float:
+        return self.df_residual() if self.family.estimates_dispersion else math.inf
+
+    def coefficient_df(self) -> Floats:
+        return np.full(len(self.beta), float(self._test_df))
+
+    def coef(self) -> pd.Series:
+        """Return the coefficients. Aliased columns are left out, and listed in `aliased`."""
+        return self._coefficients()
+
+    def sigma(self) -> float:
+        """Return the root of the dispersion."""
+        return math.sqrt(self.dispersion)
+
+    def df_null(self) -> int:
+        return self.nobs() - self.design.coding.terms.intercept
+
+    def null_deviance(self) -> float:
+        """Return the deviance with only the offset and any intercept."""
+        basis = Basis.of(np.ones((self.nobs(), int(self.design.coding.terms.intercept))), self.response.weights)
+        null = irls(self.family, basis, self.response, self.design.offset) if basis.kept else None
+        offset = np.zeros(self.nobs()) if self.design.offset is None else self.design.offset
+        terms = null.terms if null else self.family.terms(offset, self.response)
+        return float(self.family.deviances(terms, self.response).sum())
+
+    def _other_measures(self) -> dict[str, Any]:
+        return {"null_deviance": self.null_deviance(), "df_null": self.df_null(), "dispersion": self.dispersion}
+
+    def _problems(self) -> list[tuple[str, Any]]:
+        problems = super()._problems()
+        if (
+            self.family.kind == "gaussian"
+            and self.solution.loss <= 1e-28 * self.response.weights @ self.response.values**2
+        ):
+            problems.append(("The fit is perfect to rounding, so its errors and tests mean nothing.", DataWarning))
+        return problems
+
+    def _prediction(self, newdata: Any, offset: Any) -> tuple[Design | NewRows, Floats]:
+        if newdata is None and offset is not None:
+            raise ModelError("offset= applies to new data only. Pass newdata too.")
+        rows = self.design if newdata is None else code_new_rows(self.design, newdata, offset=offset)
+        return rows, self._fixed_predictor(rows)
+
+    def _predictor_errors(self, rows: Design | NewRows) -> Floats:
+        matrix = rows.matrix[:, self.kept]
+        return np.sqrt(np.einsum("ij,ij->i", matrix @ self.beta_covariance, matrix))
+
+    def predict(self, newdata: Any = None, *, type: str = "link", se_fit: bool = False, offset: Any = None) -> Any:
+        """Predict on the scale of the "link" or the "response": a series, or with `se_fit` a frame."""
+        rows, predictor = self._prediction(newdata, offset)
+        values = self._on_scale(predictor, type)
+        if not se_fit:
+            return rows.by_row(values)
+        errors = self._predictor_errors(rows) * (1.0 if type == "link" else np.abs(self.family.mean_slope(predictor)))
+        return rows.by_row(np.column_stack([values, errors]), columns=["fit", "se_fit"])
+
+    def _simulate(self, count: int, generator: np.random.Generator) -> Floats:
+        return self._draw_responses(np.tile(self._fitted_predictor, (count, 1)), generator)
+
+    def summary(self) -> Summary:
+        return summary.generalised(self)
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class LmFit(GlmFit):
+    """The result of `lm`."""
+
+    def residuals(self, type: str = "response") -> pd.Series:
+        """Return the residuals. Pearson and deviance ones carry the root of the weight."""
+        return super().residuals(type)
+
+    def r_squared(self, adjusted: bool = False) -> float:
+        """Return the share of the null deviance that the model explains."""
+        unexplained = self.deviance() / null if (null := self.null_deviance()) else math.nan
+        return 1 - unexplained * (self.df_null() / self.df_residual() if adjusted else 1)
+
+    def f_test(self) -> tuple[float, int, int, float]:
+        """Return the Wald F statistic for all coefficients but the intercept, its df, and its p-value."""
+        from scipy.special import fdtrc
+
+        tested = np.s_[int(self.design.coding.terms.intercept) :]
+        count, errors = len(self.beta[tested]), np.sqrt(self.beta_covariance.diagonal()[tested])
+        statistic = math.nan
+        if count and errors.all():
+            correlation = self.beta_covariance[tested, tested] / errors / errors[:, None]
+            solved, _, rank, _ = np.linalg.lstsq(correlation, self.beta[tested] / errors)
+            statistic = float(self.beta[tested] / errors @ solved) / count if rank == count else math.nan
+        return statistic, count, self.df_residual(), float(fdtrc(count, self.df_residual(), statistic))
+
+    def _other_measures(self) -> dict[str, Any]:
+        statistic, df, _, p_value = self.f_test()
+        shares = {"r_squared": self.r_squared(), "adj_r_squared": self.r_squared(adjusted=True)}
+        return shares | {"sigma": self.sigma(), "statistic": statistic, "df": df, "p_value": p_value}
+
+    def predict(
+        self,
+        newdata: Any = None,
+        *,
+        type: str = "response",
+        se_fit: bool = False,
+        offset: Any = None,
+        interval: str | None = None,
+        level: float = 0.95,
+    ) -> Any:
+        """Predict, with a "confidence" `interval` for the mean or a "prediction" one for a row of unit weight."""
+        result = super().predict(newdata, type=type, se_fit=se_fit or interval is not None, offset=offset)
+        if interval is None:
+            return result
+        require_choice("interval", interval, ("confidence", "prediction"))
+        errors = np.sqrt(result.se_fit.to_numpy() ** 2 + self.dispersion * (interval == "prediction"))
+        result[["lwr", "upr"]] = wald_limits(result.fit.to_numpy(), errors, self.df_residual(), level)
+        return result if se_fit else result.drop(columns="se_fit")
+
+    def summary(self) -> Summary:
+        return summary.linear(self)

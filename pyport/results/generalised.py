@@ -1,0 +1,114 @@
+"""What fits with a family and a link share, with or without random effects."""
+
+from abc import abstractmethod
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from pyport.errors import ConvergenceWarning, SeparationWarning, SingularFitWarning, require_choice
+from pyport.formula.design import Design
+from pyport.numerics.arrays import Floats
+from pyport.numerics.families import Family, Response
+from pyport.numerics.irls import GlmSolution
+from pyport.numerics.row_likelihood import EXPECTED, MEAN, SCORE
+from pyport.results.fit import Fit
+
+
+def separated_columns(design: Design, solution: GlmSolution) -> tuple[int, ...]:
+    """Return the columns of the model matrix whose coefficients grow without bound."""
+    if solution.escape is None:
+        return ()
+    kept = solution.basis.kept
+    reach = np.abs(solution.escape) * np.abs(design.matrix).max(axis=0)[kept]
+    return tuple(kept[i] for i in np.flatnonzero(reach > 1e-3 * reach.max()).tolist())
+
+
+def separation_message(design: Design, columns: tuple[int, ...]) -> str:
+    labels = ["(Intercept)", *design.coding.terms.labels]
+    terms = list(dict.fromkeys(labels[design.coding.assign[column]] for column in columns))
+    culprits = [term for term in terms if term != labels[0]] or terms
+    return (
+        f"Separation: {' and '.join(culprits)} predicts some responses perfectly, so there is no finite estimate for "
+        f"{', '.join(design.coding.names[column] for column in columns[:20])}. Merge levels or remove the term."
+    )
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class GeneralisedFit(Fit):
+    family: Family
+    response: Response
+    separated: tuple[int, ...]  # Columns of the model matrix.
+
+    @property
+    @abstractmethod
+    def _fitted_predictor(self) -> Floats: ...
+
+    @property
+    def dispersion(self) -> float:
+        return 1.0
+
+    @property
+    def theta(self) -> float | None:
+        """The negative binomial's shape, with variance μ + μ² / theta; None for other families."""
+        if self.family.kind != "negbin":
+            return None
+        return 1 / self.family.alpha if self.family.alpha else np.inf
+
+    @cached_property
+    def _terms(self) -> Floats:
+        return self.family.terms(self._fitted_predictor, self.response)
+
+    def deviance(self) -> float:
+        """Return the sum of squared deviance residuals."""
+        return float(self.family.deviances(self._terms, self.response).sum())
+
+    def fitted(self) -> pd.Series:
+        """Return the fitted means."""
+        return self.design.by_row(self._terms[MEAN])
+
+    def _residuals(self, type: str) -> Floats:
+        require_choice("type", type, ("deviance", "pearson", "working", "response"))
+        terms = self._terms
+        if type == "response":
+            return self.response.values - terms[MEAN]
+        sign = np.sign(terms[SCORE]) * (-1 if self.family.link == "inverse" else 1)
+        if type == "deviance":
+            return sign * np.sqrt(self.family.deviances(terms, self.response))
+        weights = np.maximum(terms[EXPECTED], 1e-300)
+        return terms[SCORE] / weights if type == "working" else sign * np.abs(terms[SCORE]) / np.sqrt(weights)
+
+    def residuals(self, type: str = "deviance") -> pd.Series:
+        """Return the deviance, pearson, working or response residuals."""
+        return self.design.by_row(self._residuals(type))
+
+    def _on_scale(self, predictor: Floats, type: str) -> Floats:
+        require_choice("type", type, ("link", "response"))
+        return predictor if type == "link" else self.family.mean(predictor)
+
+    def _draw_responses(self, predictors: Floats, generator: np.random.Generator) -> Floats:
+        return self.family.draw(self.family.mean(predictors), self.response, self.dispersion, generator)
+
+    def _as_given(self, responses: Floats) -> Floats:
+        return responses if self.response.trials is None else (responses * self.response.trials).round()
+
+    def _family_text(self) -> str:
+        if self.theta is not None:
+            return f"Negative Binomial({round(self.theta, 4):g})".replace("inf", "Inf")
+        return "Gamma" if self.family.name == "gamma" else self.family.name
+
+    def _other_parameters(self) -> list[tuple[Any, ...]]:
+        own = [] if self.theta is None else [("dispersion", None, "theta", self.theta)]
+        return super()._other_parameters() + own
+
+    def _problems(self) -> list[tuple[str, Any]]:
+        problems = super()._problems()
+        if self.separated:
+            problems = [problem for problem in problems if problem[1] is not ConvergenceWarning]
+            problems.append((separation_message(self.design, self.separated), SeparationWarning))
+        if self.theta == np.inf:
+            message = "Boundary fit: the counts are not overdispersed, so theta is infinite and the model is Poisson."
+            problems.append((message, SingularFitWarning))
+        return problems

@@ -1,0 +1,21 @@
+# Families, for glm.R and glmer.R.
+
+as_family <- function(model, theta = NULL) {
+  switch(model$family,
+    negbin = if (!is.null(theta)) do.call(MASS::negative.binomial, list(theta, link = model$link)),
+    quasi = do.call(quasi, list(link = model$link, variance = model$variance)),
+    do.call(sub("gamma", "Gamma", model$family), list(link = model$link)))
+}
+
+# Returns function(mu), each row's weighted log density. Unlike R's families it does not round the weights.
+density_of <- function(name, y, weights, trials, theta) {
+  if (name == "poisson") return(function(mu) weights * dpois(y, mu, log = TRUE))
+  if (name == "negbin") return(function(mu) weights * dnbinom(y, size = theta, mu = mu, log = TRUE))
+  if (all(trials == 1)) trials <- ifelse(y %in% 0:1, 1, round(weights))
+  function(mu) weights / trials * dbinom(round(trials * y), trials, mu, log = TRUE)
+}
+
+# Compared as 1 / theta, whose unit stays finite as the counts approach the Poisson.
+dispersion_quantity <- function(theta, mu) {
+  if (length(theta)) list(overdispersion = quantity(1 / theta, 1 / theta + 1 / mean(mu)))
+}

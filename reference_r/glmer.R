@@ -1,0 +1,164 @@
+# Generalised linear mixed models in lme4. Where lme4 has no quadrature, `nested_quadrature` supplies the integral.
+
+source("mixed.R", local = TRUE)
+source("families.R", local = TRUE)
+
+fitter <- function(model) {
+  call_model <- mixed_caller(model)
+  function(...) {
+    if (model$family == "negbin" && is.null(list(...)$family)) return(call_model(lme4::glmer.nb, list(nAGQ = model$nagq)))
+    call_model(lme4::glmer, modifyList(list(family = as_family(model), nAGQ = model$nagq), list(...)))
+  }
+}
+
+has_own_quadrature <- function(terms) length(terms) == 1 && length(terms[[1]]) == 1
+
+# Adaptive Gauss-Hermite quadrature over nested factors, from a fitted state of lme4's Laplace deviance.
+# With b = root u and `root` upper triangular, nodes are mode + inv(chol(curvature)) t, inner factors first.
+nested_quadrature <- function(parts, count) {
+  terms <- parts$reTrms
+  owner <- attr(terms$flist, "assign")
+  widths <- lengths(terms$cnms)
+  in_order <- order(owner)
+  effects <- split(seq_along(owner)[in_order], owner[in_order])
+  first <- cumsum(c(0, widths[in_order]))[order(in_order)]
+  rows <- unlist(lapply(in_order, function(i) terms$Gp[i] + seq_len(terms$Gp[i + 1] - terms$Gp[i])))
+  level <- unlist(lapply(in_order, function(i) rep(seq_len(nlevels(terms$flist[[owner[i]]])), each = widths[i])))
+  effect <- unlist(lapply(in_order, function(i) rep(first[i] + seq_len(widths[i]), nlevels(terms$flist[[owner[i]]]))))
+  depth <- rep(owner[in_order], diff(terms$Gp)[in_order])
+  rule <- GHrule(count, asMatrix = FALSE)
+  grid <- t(as.matrix(expand.grid(rep(list(seq_len(count)), sum(widths)))))
+  nodes <- matrix(rule$z[grid], nrow(grid))
+  log_weights <- matrix(log(rule$w[grid]), nrow(grid)) + nodes^2 / 2
+  backwards <- rev(seq_along(rows))
+
+  function(state, log_density, family) {
+    covariance <- Matrix::crossprod(state$pp$Lambdat)[rows, rows] + Matrix::Diagonal(length(rows), 1e-13)
+    root <- Matrix::t(Matrix::chol(Matrix::forceSymmetric(covariance[backwards, backwards])))[backwards, backwards]
+    z <- Matrix::t(terms$Zt[rows, ]) %*% root
+    eta <- state$resp$eta
+    weights <- state$resp$weights * family$mu.eta(eta)^2 / family$variance(family$linkinv(eta))
+    upper <- Matrix::chol(Matrix::crossprod(z * sqrt(weights)) + Matrix::Diagonal(length(rows)))
+    shifts <- as.matrix(Matrix::solve(upper, nodes[effect, , drop = FALSE]))
+    u <- as.numeric(Matrix::solve(root, state$pp$b(1)[rows])) + shifts
+    own <- log_weights[effect, , drop = FALSE] - u^2 / 2 - log(Matrix::diag(upper))
+    inner <- matrix(log_density(family$linkinv(eta + as.matrix(z %*% shifts))), length(eta))
+    below <- seq_along(eta)
+    for (d in seq_along(effects)) { # Sum over a factor's nodes, which vary fastest among those left.
+      group <- as.integer(terms$flist[[d]])
+      keep <- (seq_len(ncol(inner)) - 1) * ncol(own) / ncol(inner) + 1
+      heights <- rowsum(inner, group[match(seq_len(nrow(inner)), below)]) + rowsum(own[depth == d, keep], level[depth == d])
+      size <- count^sum(widths[effects[[d]]])
+      peaks <- apply(heights, 1, max)
+      inner <- log(t(rowsum(t(exp(heights - peaks)), (seq_len(ncol(heights)) - 1) %/% size))) + peaks
+      below <- group
+    }
+    -2 * sum(inner)
+  }
+}
+
+# -2 log-likelihood, all constants included, of the standardised parameters, then beta, then sqrt(1 / theta).
+precise_deviance <- function(model, problem) {
+  parts <- problem$parts
+  scalar <- has_own_quadrature(parts$reTrms$cnms)
+  lme4_deviance <- do.call(mkGlmerDevfun, c(parts, list(control = glmerControl(tolPwrss = 1e-10))))
+  if (model$nagq) lme4_deviance <- updateGlmerDevfun(lme4_deviance, parts$reTrms, if (scalar) model$nagq else 1L)
+  integral <- if (model$nagq > 1 && !scalar) nested_quadrature(parts, model$nagq)
+  state <- environment(lme4_deviance)
+  origin <- state$lp0 + 0
+  base_offset <- if (is.null(model.offset(parts$fr))) 0 else model.offset(parts$fr)
+  function(x) {
+    theta <- if (model$family == "negbin") tail(x, 1)^-2
+    if (length(theta)) state$resp$setTheta(theta)
+    x <- x[seq_len(length(x) - length(theta))]
+    # lme4 takes its determinant from the iteration before the last, so restart it at the mode until that settles.
+    value <- tryCatch(lme4_deviance(x), error = function(e) { state$lp0 <- origin; lme4_deviance(x) })
+    for (repeats in 1:20) {
+      state$lp0 <- state$resp$eta - base_offset
+      if (abs(value - (value <- lme4_deviance(x))) < 1e-11) break
+    }
+    log_density <- density_of(model$family, state$resp$y, state$resp$weights, state$resp$n, theta)
+    if (!is.null(integral)) return(integral(state, log_density, as_family(model, theta)))
+    # With quadrature lme4 leaves out the saturated likelihood. Without, it rounds weights that are not whole.
+    value - (if (model$nagq > 1) state$resp$resDev() else state$resp$aic()) - 2 * sum(log_density(state$resp$mu))
+  }
+}
+
+# lme4 cannot reach theta = Inf. If pyport claims it, check that a little overdispersion fits worse than none.
+poisson_boundary <- function(model) {
+  poisson <- fit_tightly(modifyList(model, list(family = "poisson")), NULL)
+  problem <- standardised(mixed_caller(model)(lme4::glFormula, list(family = as_family(model, 1))))
+  if (precise_deviance(model, problem)(c(attr(poisson, "x"), 0.01)) < -2 * poisson$loglik$values) return(NULL)
+  count <- poisson$aic$values / 2 + poisson$loglik$values + 1
+  poisson[c("loglik", "aic", "bic")] <- likelihood_quantities(poisson$loglik$values, count, poisson$nobs$values)
+  c(poisson, list(overdispersion = quantity(0)))
+}
+
+fit_tightly <- function(model, default_fit) {
+  if (model$family == "negbin" && model$theta > 1e100 && !is.null(found <- poisson_boundary(model))) return(found)
+  problem <- standardised(mixed_caller(model)(lme4::glFormula, list(family = as_family(model, 1))))
+  deviance_at <- precise_deviance(model, problem)
+  own <- seq_along(problem$start)
+  fixed <- length(own) + seq_len(ncol(problem$to_beta) * (model$nagq > 0))
+  as_start <- function(par, beta, theta) {
+    c(problem$from_par(par), if (length(fixed)) solve(problem$to_beta, beta, tol = 0), if (length(theta)) theta^-0.5)
+  }
+  if (is.null(default_fit)) default_fit <- observe(fitter(modifyList(model, list(nagq = min(model$nagq, 1))))())$value
+  theta <- if (model$family == "negbin") if (is.null(default_fit)) 1 else getME(default_fit, "glmer.nb.theta")
+  starts <- list(as_start(problem$to_par(problem$start), numeric(length(fixed)), theta))
+  if (!is.null(default_fit)) {
+    starts <- c(list(as_start(getME(default_fit, "par"), fixef(default_fit), theta)), if (isSingular(default_fit)) starts)
+  }
+  free <- rep(Inf, length(fixed) + length(theta))
+  lower <- c(problem$lower, -free)
+  upper <- c(problem$upper, free)
+  claimed <- function() as_start(model$estimates, model$beta, if (length(theta)) model$theta)
+  x <- best_minimum(deviance_at, starts, claimed(), lower, upper, 1e-8)
+
+  if (length(theta)) theta <- tail(x, 1)^-2
+  par <- c(problem$to_par(x[own]), if (length(fixed)) problem$to_beta %*% x[fixed])
+  control <- glmerControl(optimizer = stay_at(par), tolPwrss = 1e-12, calc.derivs = FALSE, nAGQ0initStep = !model$nagq,
+                          boundary.tol = 0, check.scaleX = "ignore", check.conv.singular = "ignore")
+  fit <- fitter(model)(family = as_family(model, theta), nAGQ = min(model$nagq, 1), control = control)
+  covariance <- as.matrix(vcov(fit, use.hessian = FALSE))
+  if (length(fixed)) { # The full Hessian, with the dispersion and any parameter on a bound held fixed.
+    moving <- c(own, fixed)
+    local <- local_derivatives(x[moving], lower[moving], upper[moving], step = 0.02)
+    hessian <- local$hessian(function(part) deviance_at(replace(x, moving, part)))
+    betas <- tail(seq_len(nrow(hessian)), length(fixed))
+    covariance <- problem$to_beta %*% (2 * MASS::ginv(hessian))[betas, betas] %*% t(problem$to_beta)
+  }
+  structure(quantities(fit, covariance, -deviance_at(x) / 2, theta), x = x)
+}
+
+quantities <- function(fit, covariance, loglik, theta) {
+  c(mixed_quantities(fit, covariance, loglik),
+    list(p_value = p_quantity(2 * pnorm(-abs(fixef(fit)) / sqrt(diag(covariance))), as.character(names(fixef(fit)))),
+         deviance = quantity(deviance(fit), sqrt(deviance(fit) + nobs(fit))),
+         fitted = quantity(unname(fitted(fit)), abs(family(fit)$mu.eta(fit@resp$eta)))),
+    dispersion_quantity(theta, fitted(fit)))
+}
+
+default_quantities <- function(model, fit) {
+  theta <- if (model$family == "negbin") getME(fit, "glmer.nb.theta")
+  loglik <- as.numeric(logLik(fit))
+  if (model$nagq > 1) {
+    message("lme4 leaves the saturated likelihood out of logLik when nAGQ > 1; it is added here.")
+    loglik <- loglik + sum(density_of(model$family, fit@resp$y, fit@resp$weights, fit@resp$n, theta)(fit@resp$y))
+  }
+  quantities(fit, as.matrix(vcov(fit)), loglik, theta)
+}
+
+audit <- function(model) {
+  default_fit <- NULL
+  default <- observe(default_quantities(model, default_fit <- fitter(model)()))
+  tight <- observe(fit_tightly(model, default_fit))
+  crude <- model$nagq > 0 && !is.null(default_fit) && is.null(default_fit@optinfo$derivs$Hessian)
+  cause <- "lme4 computed no Hessian (10,000 rows, 20 parameters or a singular fit) and took the variances as known"
+  answers("lme4", default, tight, causes = if (crude) list(std_error = cause, correlation = cause, p_value = cause))
+}
+
+benchmark <- function(model) {
+  fit <- fitter(model)
+  timed(function() { fitted <- fit(); vcov(fitted); fitted }, logLik)
+}
