@@ -27,13 +27,19 @@ if TYPE_CHECKING:
     from pyport.parity.audit import audit as audit
     from pyport.regression.models import glm as glm
     from pyport.regression.models import lm as lm
+    from pyport.resampling.bootstrap import bootstrap as bootstrap
+    from pyport.results.comparison import anova as anova
     from pyport.results.fit import Fit as Fit
+    from pyport.results.marginal_means import emmeans as emmeans
 
 # Loaded on first use, so that a program pays only for the models it fits.
 _HOMES = {
     "Fit": "results.fit",
+    "anova": "results.comparison",
     "audit": "parity.audit",
+    "bootstrap": "resampling.bootstrap",
     "dataset": "data.examples",
+    "emmeans": "results.marginal_means",
     "glm": "regression.models",
     "glmer": "mixed.glmer",
     "lm": "regression.models",

@@ -62,3 +62,14 @@ benchmark <- function(model) {
   fit <- fitter(model)
   timed(function() { fitted <- fit(); vcov(fitted); fitted }, logLik)
 }
+
+# What follows a fit, each with one number to check. The fit itself is not timed.
+benchmark_inference <- function(model, task) {
+  fit <- fitter(model)()
+  tested <- if (task == "kenward_roger") with_tests(fit)
+  switch(task,
+    satterthwaite = timed(function() coef(summary(with_tests(fit))), function(table) table[2, "df"]),
+    kenward_roger = timed(function() coef(summary(tested, ddf = "Kenward-Roger")), function(table) table[2, "df"]),
+    profile = timed(function() confint(fit, quiet = TRUE), function(limits) limits[1, 1]),
+    bootstrap = timed(function() bootMer(fit, fixef, nsim = 1000), function(result) result$t0[2]))
+}

@@ -94,3 +94,14 @@ def simulate_groups(seed, levels=(30,), rows=300, nested=False, slope_sd=0.5):
     frame["binary"] = (rng.logistic(size=rows) < signal).astype(int)
     frame["count"] = rng.poisson(np.exp(0.5 + 0.5 * signal))
     return frame.round(6)  # The last bits of a random number may differ between platforms.
+
+
+def r_table(code, frame=None):
+    """Evaluate test code in R that ends in a data frame or matrix."""
+    table = r_eval(f"as_table({{{code}}})", frame)
+    columns = {name: pd.Series(cells).infer_objects() for name, cells in table["columns"].items()}
+    return pd.DataFrame(columns).set_axis(table["rows"])
+
+
+def assert_close(ours, theirs, rtol=1e-4, atol=0.0):
+    np.testing.assert_allclose(np.asarray(ours, dtype=float), np.asarray(theirs, dtype=float), rtol=rtol, atol=atol)

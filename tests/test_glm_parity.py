@@ -11,12 +11,19 @@ REQUIRED = {"rows", "deviance", "dispersion", "estimate", "std_error", "p_value"
 LINEAR = [
     Case("sleep", "sleepstudy", "Reaction ~ Days * Subject", live=True),
     Case("sleep-clustered", "sleepstudy", "Reaction ~ Days", {"cluster": "Subject"}, live=True),
-    Case("sleep-weights-offset", "sleepstudy", "Reaction ~ Days + I(2 * Days)", {"weights": "Days", "offset": "Days^2"}),
-    Case("sleep-mean", "sleepstudy", "Reaction ~ 1", {"cluster": np.where(np.arange(180) % 50, np.arange(180) % 9, np.nan), "robust": "HC0"}),
+    Case(
+        "sleep-weights-offset", "sleepstudy", "Reaction ~ Days + I(2 * Days)", {"weights": "Days", "offset": "Days^2"}
+    ),
+    Case(
+        "sleep-mean",
+        "sleepstudy",
+        "Reaction ~ 1",
+        {"cluster": np.where(np.arange(180) % 50, np.arange(180) % 9, np.nan), "robust": "HC0"},
+    ),
     Case("boston", "MASS::Boston", "log(medv) ~ .", {"robust": True}),
     Case("cars-missing", "MASS::Cars93", "Price ~ 0 + Type + Luggage.room + ns(Weight, 3)", {"robust": "HC1"}),
     Case("whiteside", "MASS::whiteside", "Gas ~ Insul / Temp", {"robust": "HC2", "weights": "1 / (Temp + 2)"}),
-]  # fmt: skip
+]
 CASES = [
     Case("cbpp", "cbpp", HERDS, BINOMIAL, live=True),
     Case("cbpp-quasi", "cbpp", HERDS, {"family": "quasibinomial"}),
@@ -26,12 +33,24 @@ CASES = [
     Case("birthwt", "MASS::birthwt", "low ~ age + lwt + factor(race) + smoke", BINOMIAL | {"robust": True}),
     Case("birthwt-uneven-weights", "MASS::birthwt", "low ~ age + smoke", BINOMIAL | {"weights": "lwt / 100"}),
     Case("biopsy-missing", "MASS::biopsy", "class ~ V1 + V3 + V6", BINOMIAL | {"link": "probit"}),
-    Case("menarche", "MASS::menarche", "cbind(Menarche, Total - Menarche) ~ poly(Age, 2)", BINOMIAL | {"link": "probit"}),
+    Case(
+        "menarche", "MASS::menarche", "cbind(Menarche, Total - Menarche) ~ poly(Age, 2)", BINOMIAL | {"link": "probit"}
+    ),
     Case("insurance", "MASS::Insurance", "Claims ~ District + Group + Age + offset(log(Holders))", POISSON),
-    Case("ships", "MASS::ships", "incidents ~ type + factor(year)", {"family": "quasipoisson", "offset": "log(service)", "subset": "service > 0"}),
+    Case(
+        "ships",
+        "MASS::ships",
+        "incidents ~ type + factor(year)",
+        {"family": "quasipoisson", "offset": "log(service)", "subset": "service > 0"},
+    ),
     Case("quine-sqrt", "MASS::quine", "Days ~ Eth + Age", POISSON | {"link": "sqrt", "robust": "HC0"}),
     Case("quine-negbin", "MASS::quine", "Days ~ Sex / (Age + Eth * Lrn)", {"family": "negbin"}, live=True),
-    Case("epilepsy-negbin", "MASS::epil", "y ~ lbase + trt", {"family": "negbin", "cluster": "subject", "weights": "period"}),
+    Case(
+        "epilepsy-negbin",
+        "MASS::epil",
+        "y ~ lbase + trt",
+        {"family": "negbin", "cluster": "subject", "weights": "period"},
+    ),
     Case("negbin-boundary", lambda: simulate_groups(6).eval("y = binary + (z > 0)"), "y ~ x", {"family": "negbin"}),
     Case("cats-gamma", "MASS::cats", "Hwt ~ Bwt + Sex", GAMMA),
     Case("cats-gamma-log", "MASS::cats", "Hwt ~ log(Bwt)", GAMMA | {"link": "log", "weights": "Bwt"}),
@@ -39,7 +58,7 @@ CASES = [
     Case("cats-quasi", "MASS::cats", "Hwt ~ Bwt", {"family": "quasi", "variance": "mu^2", "link": "log"}),
     Case("anorexia", "MASS::anorexia", "Postwt ~ Prewt + Treat + offset(Prewt)"),
     Case("wtloss-log", "MASS::wtloss", "Weight ~ Days", {"link": "log"}),
-]  # fmt: skip
+]
 
 
 @pytest.mark.parametrize(("case", "live"), list(recorded_and_live(LINEAR + CASES)))

@@ -84,7 +84,8 @@ def test_many_nodes_reach_the_integral(random):
     frame = simulate_groups(7, (12, 5), 70, nested=True)
     fit = fit_quietly(f"count ~ x + {random}", frame, family="poisson", nagq=25)
     frame["eta"], (first, *others) = fit.predict(re_form="NA"), (term.covariance for term in fit.term_covariances())
-    normal = """normal <- function(f) integrate(Vectorize(function(u) f(u) * dnorm(u)), -7, 7, rel.tol = 1e-8, abs.tol = 0)$value
+    normal = """normal <- function(f) integrate(Vectorize(function(u) f(u) * dnorm(u)), -7, 7,
+                                             rel.tol = 1e-8, abs.tol = 0)$value
                 joint <- function(d, shift) exp(sum(dpois(d$count, exp(d$eta + shift), log = TRUE)))"""
     if others:
         inner = f"normal(function(u) joint(e, {first.item() ** 0.5} * u + {others[0].item() ** 0.5} * v))"

@@ -28,14 +28,25 @@ CASES = [
     Case("sleep-uncorrelated", "sleepstudy", "Reaction ~ Days + (Days || Subject)"),
     Case("sleep-missing", "sleepstudy", "log(Reaction) ~ scale(Days) + (Days | Subject)", prepare=with_gaps, live=True),
     Case("sleep-weights", "sleepstudy", SLOPES, {"weights": "w", "offset": "base", "subset": "Days > 0"}, with_weights),
-    Case("sleep-arrays", "sleepstudy", "Reaction ~ . - Subject + (1 | Subject)",
-         {"weights": np.arange(180) % 3 + 1, "subset": np.arange(180) % 7 > 0}, live=True),
+    Case(
+        "sleep-arrays",
+        "sleepstudy",
+        "Reaction ~ . - Subject + (1 | Subject)",
+        {"weights": np.arange(180) % 3 + 1, "subset": np.arange(180) % 7 > 0},
+        live=True,
+    ),
     Case("sleep-aliased", "sleepstudy", "Reaction ~ I(2 * Days) + Days + I(Days^2) + (1 | Subject)"),
     Case("sleep-year", "sleepstudy", "Reaction ~ I(Days + 2000) + (I(Days + 2000) | Subject)"),
     Case("sleep-income", "sleepstudy", "Reaction ~ I(Days * 1e4) + (I(Days * 1e4) | Subject)"),
     Case("sleep-no-fixed", "sleepstudy", "I(Reaction - 300) ~ 0 + (1 | Subject)"),
-    Case("sleep-tied-terms", "sleepstudy", "Reaction ~ ns(Days, 2) + (1 | t) + (Days || Subject)", prepare=with_periods),
-    Case("sleep-computed-group", "sleepstudy", "Reaction ~ Days + (1 | factor(Subject)) + (1 | interaction(Subject, Days > 4))"),
+    Case(
+        "sleep-tied-terms", "sleepstudy", "Reaction ~ ns(Days, 2) + (1 | t) + (Days || Subject)", prepare=with_periods
+    ),
+    Case(
+        "sleep-computed-group",
+        "sleepstudy",
+        "Reaction ~ Days + (1 | factor(Subject)) + (1 | interaction(Subject, Days > 4))",
+    ),
     Case("sleep-diag", "sleepstudy", "Reaction ~ Days + diag(Days | Subject)"),
     Case("sleep-diag-hom", "sleepstudy", "Reaction ~ Days + diag(0 + t | Subject, hom = TRUE)", prepare=with_periods),
     Case("sleep-us", "sleepstudy", "Reaction ~ Days + us(0 + t | Subject)", prepare=with_periods),
@@ -48,11 +59,19 @@ CASES = [
     Case("penicillin", "lme4::Penicillin", "diameter ~ 1 + (1 | sample) + (1 | plate)", live=True),
     Case("pastes", "lme4::Pastes", "strength ~ 1 + (1 | batch/cask)"),
     Case("cake", "lme4::cake", "angle ~ recipe * temperature + (1 | recipe:replicate)"),
-    Case("cake-sum", "lme4::cake", "angle ~ recipe * poly(temp, 2) + (1 | replicate/recipe)",
-         {"contrasts": {"recipe": "contr.sum"}, "reml": False}),
+    Case(
+        "cake-sum",
+        "lme4::cake",
+        "angle ~ recipe * poly(temp, 2) + (1 | replicate/recipe)",
+        {"contrasts": {"recipe": "contr.sum"}, "reml": False},
+    ),
     Case("arabidopsis", "lme4::Arabidopsis", "log1p(total.fruits) ~ factor(nutrient) * amd + status + (1 | popu/gen)"),
-    Case("insteval-part", "lme4::InstEval", "y ~ service + lectage + (1 | s) + (1 | d) + (service | dept)",
-         prepare=lambda frame: frame.iloc[:2500]),
+    Case(
+        "insteval-part",
+        "lme4::InstEval",
+        "y ~ service + lectage + (1 | s) + (1 | d) + (service | dept)",
+        prepare=lambda frame: frame.iloc[:2500],
+    ),
     Case("orthodont", "nlme::Orthodont", "distance ~ age * Sex + (age | Subject)"),
     Case("oats", "nlme::Oats", "yield ~ ordered(nitro) + Variety + (1 | Block/Variety)"),
     Case("oats-slopes", "nlme::Oats", "yield ~ nitro + (nitro | Block/Variety)"),
@@ -71,10 +90,18 @@ CASES = [
     Case("bdf", "nlme::bdf", "langPOST ~ IQ.verb * sex + ses + (IQ.verb | schoolNR)", {"reml": False}),
     Case("carrots", "lmerTest::carrots", "Preference ~ sens2 * Homesize + Age + (sens2 | Consumer) + (1 | Product)"),
     Case("ham", "lmerTest::ham", "Informed.liking ~ Product * Information + (1 | Consumer) + (1 | Product:Consumer)"),
-    Case("tvbo", "lmerTest::TVbo", "Sharpnessofmovement ~ TVset * Picture + (1 | Assessor) + (0 + TVset | Assessor:Picture)"),
-    Case("nested-slopes", lambda: simulate_groups(1, (250, 70, 12), 900, nested=True), "y ~ x + (x | g0) + (x | g1) + (x | g2)"),
+    Case(
+        "tvbo",
+        "lmerTest::TVbo",
+        "Sharpnessofmovement ~ TVset * Picture + (1 | Assessor) + (0 + TVset | Assessor:Picture)",
+    ),
+    Case(
+        "nested-slopes",
+        lambda: simulate_groups(1, (250, 70, 12), 900, nested=True),
+        "y ~ x + (x | g0) + (x | g1) + (x | g2)",
+    ),
     Case("sparse-crossed", lambda: simulate_groups(2, (300, 200), 700), "y ~ x + (1 | g0) + (x | g1)"),
-]  # fmt: skip
+]
 
 
 @pytest.mark.parametrize(("case", "live"), list(recorded_and_live(CASES)))

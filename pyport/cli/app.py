@@ -68,7 +68,14 @@ def _fit(
     from pyport.data.examples import EXAMPLES
 
     fitter = getattr(pyport, model)
-    options = {"reml": reml, "weights": weights, "offset": offset, "subset": subset, "family": family, "link": link}
+    options: dict[str, Any] = {
+        "reml": reml,
+        "weights": weights,
+        "offset": offset,
+        "subset": subset,
+        "family": family,
+        "link": link,
+    }
     options |= {"variance": variance, "nagq": nagq, "robust": robust, "cluster": cluster}
     given = {name: value for name, value in options.items() if value is not None}
     if foreign := [name for name in given if name not in inspect.signature(fitter).parameters]:

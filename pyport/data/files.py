@@ -67,7 +67,8 @@ def _converted(column: pd.Series, separator: str) -> pd.Series:
     if distinct.str.fullmatch(_COMMA_NUMBER).all():
         if separator != ";" and distinct.str.fullmatch(_GROUPED_THOUSANDS).all():
             raise DataError(
-                f"In column {column.name!r}, {distinct[distinct.str.contains(',')].iloc[0]!r} could have a decimal comma "
+                f"In column {column.name!r}, {distinct[distinct.str.contains(',')].iloc[0]!r} could have a decimal "
+                "comma "
                 "or a thousands separator. Save the numbers with a decimal point and no separator."
             )
         return cells.str.replace(",", ".").astype(float)

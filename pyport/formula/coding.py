@@ -2,8 +2,8 @@
 
 import math
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
-from itertools import product
+from dataclasses import dataclass, replace
+from itertools import compress, product
 from typing import Any
 
 import numpy as np
@@ -59,6 +59,16 @@ class Coding:
             columns[filled : filled + len(block)] = block
             filled += len(block)
         return columns.T
+
+    def with_all_levels(self) -> "Coding":
+        """Return the coding with a column for every cell of every term. It serves for `matrix` only."""
+        widths = [self.assign.count(number) for number in range(len(self.terms.terms) + 1)]
+        for number, (term, flags) in enumerate(zip(self.terms.terms, self.contrasted, strict=True), start=1):
+            for position in compress(term, flags):
+                factor = self.factors[self.terms.variables[position].text]
+                widths[number] = widths[number] // len(factor.contrast.suffixes) * len(factor.levels)
+        contrasted = tuple((False,) * len(flags) for flags in self.contrasted)
+        return replace(self, contrasted=contrasted, names=("",) * sum(widths))
 
     def _prepare(self, text: str, value: Value) -> Any:
         """Return a factor's codes on the fitted levels, or a numeric variable's (columns, rows)."""

@@ -39,6 +39,7 @@ class Design:
     coding: Coding
     matrix: Floats  # (rows, columns), aliased columns included.
     random: tuple[RandomDesign, ...]  # In lme4's order.
+    is_resampled: bool = False  # The specification then describes the original data, not these.
 
     def __len__(self) -> int:
         return len(self.matrix)
@@ -64,12 +65,16 @@ class Design:
     def by_row(self, values: Floats, **naming: Any) -> Any:
         """Label a vector or matrix with the caller's rows; `na_action="exclude"` restores the dropped ones."""
         index = self.index
-        if self.specification.na_action == "exclude" and self.rows is not None:
-            shown = np.union1d(self.rows, np.concatenate([self.missing_rows, self.zero_weight_rows]))
+        if self.specification.na_action == "exclude" and len(self.missing_rows) + len(self.zero_weight_rows):
+            shown = np.union1d(self.positions, np.concatenate([self.missing_rows, self.zero_weight_rows]))
             padded = np.full((len(shown), *values.shape[1:]), np.nan)
-            padded[np.searchsorted(shown, self.rows)] = values
+            padded[np.searchsorted(shown, self.positions)] = values
             values, index = padded, self.specification.table.index[shown]
         return (pd.Series if values.ndim == 1 else pd.DataFrame)(values, index=index, copy=True, **naming)
+
+    def require_original(self, action: str) -> None:
+        if self.is_resampled:
+            raise ModelError(f"{action} needs a fit to a frame, not one to resampled or simulated data.")
 
     def numeric_response(self) -> Floats:
         return numeric_vector(self.response, f"The response {self.specification.formula.response.text}")
@@ -167,7 +172,7 @@ def _choose_rows(
     return None if used.all() else np.flatnonzero(used), missing, zero_weight
 
 
-def _random_designs(
+def random_designs(
     terms: tuple[RandomTerm, ...], variables: dict[str, Value], index: pd.Index
 ) -> tuple[RandomDesign, ...]:
     groupings: dict[str, Grouping] = {}
@@ -220,5 +225,5 @@ def build_design(specification: Specification, counts_trials: bool = False) -> D
         total_offset(offsets, variables),
         coding,
         matrix,
-        _random_designs(formula.random, variables, index),
+        random_designs(formula.random, variables, index),
     )

@@ -22,7 +22,15 @@ class RandomTerm:
     group_variables: tuple[Node, ...]
     structure: str
     homogeneous: bool
-    text: str  # The term on its own, such as `(0 + Days | Subject)`.
+    left: str  # The text on each side of the bar.
+    right: str
+
+    @property
+    def text(self) -> str:
+        """The term on its own, such as `(0 + Days | Subject)`."""
+        usual = self.homogeneous == STRUCTURES[self.structure]
+        option = "" if usual else f", hom = {str(self.homogeneous).upper()}"
+        return f"{self.structure.removeprefix('us')}({self.left} | {self.right}{option})"
 
     @property
     def identity(self) -> tuple[object, ...]:
@@ -44,14 +52,14 @@ def _is_bar(node: Node) -> bool:
     return isinstance(node, Operation) and node.operator in ("|", "||")
 
 
-def _is_random(node: Node) -> bool:
+def is_random(node: Node) -> bool:
     node = without_brackets(node)
     return _is_bar(node) or (isinstance(node, Call) and node.function in STRUCTURES)
 
 
 def _fixed_part(node: Node, random: list[Node]) -> Node | None:
     """Return `node` without the random terms that it adds up, which go to `random`."""
-    if _is_random(node):
+    if is_random(node):
         random.append(without_brackets(node))
         return None
     if isinstance(node, Operation) and node.operator == "(":
@@ -73,7 +81,7 @@ def _fixed_part(node: Node, random: list[Node]) -> Node | None:
 def _plain_terms(node: Node, dot: Sequence[str] = ()) -> Terms:
     terms = expand_terms(node, dot)
     for variable in terms.variables:
-        if _is_random(variable):
+        if is_random(variable):
             raise FormulaError(f"The random term ({variable.text}) must be added on its own, with +.")
     return terms
 
@@ -129,16 +137,15 @@ def _random_terms(node: Node) -> Iterator[RandomTerm]:
     left, right = bar.operands
     if "." in names_in(bar):
         raise FormulaError(f"({bar.text}): '.' cannot stand in a random term. Name the columns.")
-    wrapper = "" if structure == "us" else structure
-    option = "" if homogeneous == STRUCTURES[structure] else f", hom = {str(homogeneous).upper()}"
     for piece in _uncorrelated(left) if bar.operator == "||" else [left]:
         effects = _plain_terms(piece)
         if effects.offsets or not (effects.terms or effects.intercept):
             raise FormulaError(f"({bar.text}) needs an intercept or a slope before the bar, and no offset.")
         for group in _groupings(right):
-            text = f"{wrapper}({piece.text} | {group.text}{option})"
             label = group.name if isinstance(group, Name) else group.text
-            yield RandomTerm(effects, label, tuple(_crossed_variables(group)), structure, homogeneous, text)
+            yield RandomTerm(
+                effects, label, tuple(_crossed_variables(group)), structure, homogeneous, piece.text, group.text
+            )
 
 
 def split_right_side(right_side: Node, dot: Sequence[str] = ()) -> tuple[Terms, tuple[RandomTerm, ...]]:

@@ -8,7 +8,7 @@ from pyport.errors import DataError, ModelError, require_choice
 from pyport.formula.model_formula import ModelFormula, RandomTerm, read_formula
 from pyport.formula.parser import parse
 from pyport.formula.syntax import Name, Node, names_in
-from pyport.formula.table import Source, Table, read_vector
+from pyport.formula.table import Origin, Source, Table, read_vector
 from pyport.formula.terms import Terms
 from pyport.formula.values import Value
 
@@ -19,6 +19,7 @@ NA_ACTIONS = ("omit", "exclude", "fail")
 class Specification:
     formula: ModelFormula
     table: Table
+    origin: Origin
     # weights, offset and subset, where given. An array is a column of the table named like `(weights)`.
     row_options: dict[str, Node]
     contrasts: dict[str, Any]
@@ -42,8 +43,10 @@ def read_row_options(source: Source, options: Mapping[str, Any]) -> tuple[dict[s
     nodes: dict[str, Node] = {}
     vectors: dict[str, Value] = {}
     for option, given in options.items():
-        if isinstance(given, str):
-            nodes[option] = Name(given) if given in source.names else parse(given)
+        if isinstance(given, Node):  # From an earlier fit.
+            nodes[option] = given
+        elif isinstance(given, str):
+            nodes[option] = Name(given) if given in source.names or given in source.kept else parse(given)
         elif given is not None:
             nodes[option] = Name(vector_name(option))
             vectors[vector_name(option)] = read_vector(given, option, source.frame.index)
@@ -57,11 +60,11 @@ def specify(
     require_choice("na_action", na_action, NA_ACTIONS)
     if not isinstance(contrasts, Mapping | None):
         raise ModelError("contrasts= must map variables to contrasts, such as {'dose': 'contr.sum'}.")
-    source = Source(data)
+    source = data if isinstance(data, Source) else Source(data)
     model = read_formula(formula, source.names)
     options, vectors = read_row_options(source, row_options)
     nodes = [model.response, *predictor_variables(model.fixed, model.random), *options.values()]
     table = source.read((name for node in nodes for name in names_in(node)), vectors)
     if not len(table):
         raise DataError("The data have no rows.")
-    return Specification(model, table, options, dict(contrasts or {}), na_action)
+    return Specification(model, table, source.origin, options, dict(contrasts or {}), na_action)

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from pyport.errors import DataError, FormulaError, suggest
-from pyport.formula.values import Factor, Numeric, Value, as_factor, number_labels
+from pyport.formula.values import Factor, Numeric, Value, as_factor, number_labels, same_values
 
 # Names that R knows when the data have no such column.
 CONSTANTS = {
@@ -50,13 +50,35 @@ def as_frame(data: Any) -> pd.DataFrame:
     raise DataError(f"The data must be a pandas, polars or Arrow frame, not {type(data).__name__}.")
 
 
+@dataclass(frozen=True, slots=True, eq=False)
+class Origin:
+    """A reference to the caller's data, so that `update` can add a column. It is left out of pickles."""
+
+    data: Any = None
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Origin, ()
+
+
 class Source:
     """The caller's data, with its columns known by name."""
 
     def __init__(self, data: Any) -> None:
-        self.frame = as_frame(data)
+        self.frame, self.origin = as_frame(data), Origin(data)
+        self.kept: dict[str, Value] = {}
         self.keys = np.asarray(self.frame.columns).tolist()
         self.names = list(map(str, self.keys))
+
+    @classmethod
+    def of_fit(cls, table: Table, origin: Origin) -> "Source":
+        """Return a fit's own columns, and the rest of the caller's data if that is at hand and unchanged."""
+        source = cls(pd.DataFrame(index=table.index))
+        if origin.data is not None and (current := cls(origin.data)).frame.index.equals(table.index):
+            present = current.read((name for name in table.columns if name in current.names), {}).columns
+            if all(same_values(value, table.columns[name]) for name, value in present.items()):
+                source = current
+        source.kept = table.columns
+        return source
 
     def read(self, names: Iterable[str], vectors: dict[str, Value]) -> Table:
         """Copy the named columns, in the frame's order, and add the `vectors`."""
@@ -68,7 +90,11 @@ class Source:
                     raise DataError(f"The data have more than one column named {name!r}. Rename all but one.")
                 columns[name] = read_column(self.frame[key], name)
         for name in wanted:
-            if name not in columns and name not in CONSTANTS:
+            if name in self.kept:
+                columns[name] = self.kept[name]
+            elif name not in columns and name not in CONSTANTS:
+                if self.kept and not self.names:
+                    raise DataError(f"The fit kept no column {name!r}, and its data are gone or changed. Pass data=.")
                 raise FormulaError(f"The data have no column {name!r}. {suggest(name, self.names)}")
         return Table(columns | vectors, self.frame.index)
 

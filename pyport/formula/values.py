@@ -143,3 +143,10 @@ def conformed(value: Value, levels: Sequence[str]) -> Factor:
     labels = [respelled(label) for label in factor.levels]
     unseen = [label for label in labels if label not in known]
     return Factor(factor.codes, labels, factor.kind).recoded([*levels, *unseen])
+
+
+def same_values(first: Value, second: Value) -> bool:
+    if isinstance(first, Factor) and isinstance(second, Factor):
+        return list(first.levels) == list(second.levels) and np.array_equal(first.codes, second.codes)
+    both_numeric = isinstance(first, Numeric) and isinstance(second, Numeric)
+    return both_numeric and np.array_equal(first.values, second.values, equal_nan=True)  # type: ignore[union-attr]

@@ -39,6 +39,15 @@ class TermCovariance:
         lag, value = min((pair for pair in known if np.isfinite(pair[1])), default=(1, 0.0))
         return float(value if self.term.structure == "cs" else np.sign(value) * abs(value) ** (1 / lag))
 
+    def free_parameters(self) -> list[float]:
+        """Return the deviations that are estimated, then the correlations."""
+        deviations = self.deviations[: 1 if self.term.homogeneous else None].tolist()
+        if self.term.structure == "diag" or len(self.names) == 1:
+            return deviations
+        if self.term.structure == "us":
+            return [*deviations, *self.correlation[np.triu_indices(len(self.names), 1)].tolist()]
+        return [*deviations, self.pattern_correlation]
+
     def rows(self) -> Iterator[tuple[str, str | None, str | None, float, float]]:
         """Yield the variances, then the covariances."""
         for name, variance in zip(self.names, self.covariance.diagonal().tolist(), strict=True):

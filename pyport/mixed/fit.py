@@ -4,7 +4,7 @@ from abc import abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
@@ -16,16 +16,20 @@ from pyport.formula.new_rows import NewRows, code_new_rows
 from pyport.formula.parser import parse
 from pyport.formula.syntax import Operation
 from pyport.mixed.effects import RandomEffects, TermCovariance, unique_group_names
+from pyport.mixed.shares import variance_parts
 from pyport.mixed.structure import PlacedTerm, RandomStructure
 from pyport.numerics.arrays import Floats, Ints
 from pyport.numerics.blocks.system import BlockSystem
 from pyport.numerics.covariance import BlockCovariance
 from pyport.numerics.triangular import pivoted_root
-from pyport.results.fit import Fit
+from pyport.resampling.fit import RefittingFit
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class MixedFit(Fit):
+class MixedFit(RefittingFit):
     random: RandomStructure
     chart: BlockCovariance
     parameters: Floats  # Of the chart.
@@ -36,6 +40,10 @@ class MixedFit(Fit):
     @abstractmethod
     def _factored_system(self) -> BlockSystem:
         """A new workspace, factored at the estimates."""
+
+    @abstractmethod
+    def _latent_variance(self) -> float:
+        """The variance of a row about its linear predictor, on that scale."""
 
     @property
     def parameter_count(self) -> int:
@@ -111,6 +119,54 @@ class MixedFit(Fit):
             )
             problems.append((message, ConvergenceWarning))
         return problems
+
+    def icc(self, by_group: bool = False) -> pd.Series:
+        """Return the random effects' share of the variance, "adjusted" for the fixed effects or not.
+
+        With `by_group`, each grouping factor's adjusted share. Slopes count by their mean variance over the rows.
+        """
+        parts = variance_parts(self)
+        if by_group:
+            return pd.Series(parts.random, dtype=float) / parts.unexplained
+        totals = pd.Series({"adjusted": parts.unexplained, "unadjusted": parts.unexplained + parts.fixed})
+        return sum(parts.random.values()) / totals
+
+    def r2(self) -> pd.Series:
+        """Return Nakagawa's R²: "marginal" for the fixed effects, and "conditional" with the random ones."""
+        parts = variance_parts(self)
+        explained = pd.Series({"marginal": parts.fixed, "conditional": parts.fixed + sum(parts.random.values())})
+        return explained / (parts.fixed + parts.unexplained)
+
+    def _interval_parameters(self) -> pd.Series:
+        values = [value for term in self.term_covariances() for value in term.free_parameters()]
+        own = {f".sig{i + 1:02}": value for i, value in enumerate(values)}
+        own |= {} if self.residual_sd is None else {".sigma": self.residual_sd}
+        return pd.Series([*own.values(), *self.beta], index=[*own, *self.names])
+
+    def _cook_factor(self, groups: int) -> float:
+        return max(groups - len(self.beta), 0) / groups or np.nan
+
+    def _leverages_of(self, system: BlockSystem, columns: Floats, weights: Floats) -> Floats:
+        """From a system factored with the fixed `columns`, all in the solver's order of rows."""
+        variances = system.leverages(self.covariance, system.traces(restricted=True)[0], self.random.columns, columns)
+        return self.random.pattern.unsort(variances * weights)
+
+    def _plots(self) -> dict[str, Any]:
+        return super()._plots() | {"ranef": self._caterpillar_plot}
+
+    def _caterpillar_plot(self) -> "Figure":
+        from pyport.plots.intervals import interval_panels
+
+        table = self.ranef().to_frame().rename(columns={"condval": "estimate"})
+        table = table.assign(lower=table.estimate - 1.96 * table.condsd, upper=table.estimate + 1.96 * table.condsd)
+        panels: dict[str, pd.DataFrame] = {}
+        orders: dict[str, pd.Index] = {}
+        for (group, term), own in table.groupby(["grpvar", "term"], sort=False):
+            own = own.drop_duplicates("grp").set_index("grp")  # A factor's panels share the order of its first.
+            panels[f"{group}: {term}"] = own.loc[
+                orders.setdefault(group, own.estimate.sort_values(ascending=False).index)
+            ]
+        return interval_panels(panels, "Conditional mode, with 95% interval", 0.0)
 
     def ranef(self, condvar: bool = True) -> RandomEffects:
         """Return the conditional modes of the random effects, by grouping factor."""

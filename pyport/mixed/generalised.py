@@ -11,7 +11,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from pyport.mixed.search import MixedObjective, moment_step
+from pyport.mixed.search import MixedObjective, joint_curvature, moment_step
 from pyport.mixed.structure import RandomStructure
 from pyport.numerics.arrays import Floats
 from pyport.numerics.blocks.rows import add_quadratic
@@ -142,7 +142,7 @@ class GeneralisedDeviance(MixedObjective):
                 decrement += float(self.columns.dot(self.terms[SCORE]).dot(fixed))
             if not iteration:
                 moved = predictor - self.mode.predictor
-                tolerance = min(_RELATIVE_TOLERANCE * float((moved * moved).dot(self.terms[OBSERVED])), 1e-4)
+                tolerance = min(_RELATIVE_TOLERANCE * float(np.vdot(moved * moved, self.terms[OBSERVED])), 1e-4)
             if decrement <= tolerance + _MODE_TOLERANCE:
                 self.leftover = fixed, move
                 break
@@ -224,18 +224,16 @@ class GeneralisedDeviance(MixedObjective):
             return REJECTED
         value, slope, by_coefficients, by_alpha = self.derivatives()
         count, system = self.chart.count, self.system
-        gradient, curvature = np.empty(len(parameters)), np.zeros((len(parameters), len(parameters)))
+        gradient = np.empty(len(parameters))
         gradient[:count] = directions.reshape(count, -1).dot(slope.ravel())
         # The curvature is that of the linear model which approximates this one at the mode.
-        products, lost = system.information(directions, self.random.leaf_parameters, self.mode.scores)
-        lost, own = lost[:-1], np.s_[count : count + len(self.columns)]
-        curvature[:count, :count] = products + self.chart.bend(parameters, slope)
-        curvature[:count, :count] += lost.T.dot(lost) * (-1 if self.profiled else 1)
-        if not self.profiled:
-            upper = system.fixed_factor()
-            gradient[own], curvature[own, own] = by_coefficients, 2 * upper.T.dot(upper)
-            curvature[own, :count] = 2 * upper.T.dot(lost)
-            curvature[:count, own] = curvature[own, :count].T
+        if self.profiled:
+            products, lost = system.information(directions, self.random.leaf_parameters, self.mode.scores)
+            curvature = np.pad(products - lost[:-1].T.dot(lost[:-1]), (0, len(parameters) - count))
+        else:
+            gradient[count : count + len(self.columns)] = by_coefficients
+            curvature = joint_curvature(self.random, system, directions, self.mode.scores, len(parameters))
+        curvature[:count, :count] += self.chart.bend(parameters, slope)
         if self.model.has_alpha:
             information = (self.terms[EXPECTED] / self.model.response.weights) @ self.terms[EXPECTED]
             gradient[-1], curvature[-1, -1] = (

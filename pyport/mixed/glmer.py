@@ -1,8 +1,10 @@
 """Generalised linear mixed models."""
 
+import math
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from typing import Any
+from functools import partial
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
@@ -11,17 +13,22 @@ from pyport.errors import DataError, ModelError, require_choice
 from pyport.formula.design import Design, build_design
 from pyport.formula.response import read_response
 from pyport.formula.specification import specify
+from pyport.mixed import profiles
 from pyport.mixed.fit import MixedFit
 from pyport.mixed.generalised import GeneralisedDeviance, GeneralisedModel, Mode
-from pyport.mixed.generalised_estimate import build_model, estimate
+from pyport.mixed.generalised_estimate import build_model, estimate, make_quadrature
+from pyport.mixed.shares import random_variances
 from pyport.mixed.structure import RandomStructure, arrange
 from pyport.mixed.summary import likelihood_lines, summarise
 from pyport.numerics.arrays import Floats
 from pyport.numerics.blocks.system import BlockSystem
 from pyport.numerics.families import Family, Response
 from pyport.numerics.irls import irls
+from pyport.numerics.optimiser import Point
+from pyport.numerics.profiling import Profiler, Quantity
 from pyport.numerics.quadrature import MAX_NODES
 from pyport.numerics.rank import Basis
+from pyport.numerics.row_likelihood import EXPECTED, MEAN
 from pyport.results.generalised import GeneralisedFit, separated_columns, separation_message
 from pyport.results.text import Summary
 
@@ -37,7 +44,7 @@ class GlmerFit(MixedFit, GeneralisedFit):
     nagq: int
 
     @classmethod
-    def of(cls, design: Design, random: RandomStructure, family: Family, response: Response, nagq: int) -> "GlmerFit":
+    def of(cls, design: Design, random: RandomStructure, family: Family, response: Response, nagq: int) -> Self:
         if (family.kind == "binomial" and response.values.min() == response.values.max()) or not response.values.any():
             raise DataError(f"The response {design.specification.formula.response.text} is the same in every row used.")
         marginal = irls(family, Basis.of(design.matrix, response.weights), response, design.offset)
@@ -72,13 +79,62 @@ class GlmerFit(MixedFit, GeneralisedFit):
     def parameter_count(self) -> int:
         return super().parameter_count + self.model.has_alpha
 
-    def _factored_system(self) -> BlockSystem:
+    def _deviance_function(self) -> GeneralisedDeviance:
+        """A new workspace, at the fit's mode."""
         deviance = GeneralisedDeviance(self.model, self.mode)
+        deviance.chart = self.chart
         deviance.find_mode(self.covariance, self.mode.coefficients)
-        return deviance.factor_expected()
+        return deviance
 
-    def coefficient_df(self) -> Floats:
-        return np.full(len(self.beta), np.inf)
+    def _factored_system(self) -> BlockSystem:
+        return self._deviance_function().factor_expected()
+
+    def _fit_again(self, **arguments: Any) -> Any:
+        return partial(glmer, nagq=self.nagq, **self._family_options(arguments))(**arguments)
+
+    def _on_design(self, design: Design) -> Self:
+        random = self.random if design.random is self.design.random else arrange(design, None, has_residual=False)
+        return self.of(design, random, self._starting_family, read_response(design, self.family), self.nagq)
+
+    def _likelihood_basis(self) -> dict[str, object]:
+        return super()._likelihood_basis() | {"nagq": self.nagq}
+
+    def _profiler(self) -> tuple[Profiler, list[Quantity]]:
+        """As in lme4, the negative binomial's dispersion is held fixed."""
+        if not self.nagq:
+            raise ModelError("A fit with nagq=0 does not maximise over the coefficients. Profile one with nagq=1.")
+        deviance, count = self._deviance_function(), self.chart.count + len(self.beta)
+        deviance.quadrature = make_quadrature(self.model, self.nagq)
+
+        def evaluate(parameters: Floats) -> Point:
+            value, gradient, curvature = deviance(np.concatenate([parameters, self.parameters[count:]]))
+            return Point(value, gradient[:count], curvature[:count, :count])
+
+        slopes, weight = self.model.fixed.inverse, float(self._terms[EXPECTED].sum())
+        listed = profiles.quantities(
+            self.random, self.chart, self.beta - slopes @ self.mode.coefficients, slopes, weight, None
+        )
+        return Profiler(evaluate, self.parameters[:count]), listed
+
+    def _latent_variance(self) -> float:
+        """For counts, the lognormal approximation at the mean of the model with only an intercept."""
+        if self.family.kind == "binomial":
+            trials = 1.0 if self.response.trials is None else float(self.response.trials.mean())
+            return {"logit": math.pi**2 / 3, "probit": 1.0, "cloglog": math.pi**2 / 6}[self.family.link] / trials
+        design = self.design
+        null = self._on_design(
+            replace(design, matrix=np.ones_like(design.matrix) * (np.arange(design.matrix.shape[1]) == 0))
+        )
+        exposure = 0.0 if design.offset is None else float(design.offset.mean())
+        mean = math.exp(null.beta[0] + exposure + sum(random_variances(null).values()) / 2)
+        return math.log1p(1 / mean + self.family.alpha)
+
+    def _diagnostics(self) -> tuple[Floats, Floats]:
+        return self._terms[MEAN], self._residuals("pearson")
+
+    def _leverages(self) -> Floats:
+        deviance = self._deviance_function()
+        return self._leverages_of(deviance.factor_expected(), self.model.fixed.columns, deviance.terms[EXPECTED])
 
     def predict(
         self,

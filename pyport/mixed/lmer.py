@@ -1,23 +1,38 @@
 """Linear mixed models."""
 
-from collections.abc import Mapping
+import math
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
-from functools import cached_property
-from typing import Any
+from functools import cached_property, partial
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
 
 from pyport.errors import ModelError, require_choice
 from pyport.formula.design import Design, build_design
+from pyport.formula.resample import with_response
 from pyport.formula.specification import specify
+from pyport.mixed import profiles
 from pyport.mixed.fit import MixedFit
+from pyport.mixed.kenward_roger import KenwardRoger
 from pyport.mixed.linear import LinearDeviance, LinearModel, LinearSolution
+from pyport.mixed.ranova import reduced_designs
+from pyport.mixed.reinflation import residual_sampler
 from pyport.mixed.satterthwaite import Satterthwaite
 from pyport.mixed.summary import likelihood_lines, summarise
 from pyport.numerics.arrays import Floats
 from pyport.numerics.blocks.system import BlockSystem
+from pyport.numerics.profiling import Profiler, Quantity
+from pyport.results.hypotheses import FixedDf, Reference, upper_tail
+from pyport.results.term_tests import design_hypotheses, droppable_terms
 from pyport.results.text import Summary
+
+_METHODS = {
+    "satterthwaite": "t-tests use Satterthwaite's method",
+    "kenward-roger": "t-tests use Kenward-Roger's method",
+    "asymptotic": "Tests are asymptotic",
+}
 
 
 def _less_offset(design: Design) -> Floats:
@@ -32,7 +47,14 @@ class LmerFit(MixedFit):
     model: LinearModel
 
     @classmethod
-    def of(cls, design: Design, model: LinearModel, solution: LinearSolution) -> "LmerFit":
+    def estimate(cls, design: Design, reml: bool) -> Self:
+        response = _less_offset(design)
+        model = LinearModel.of(design, reml)
+        with model.random.pattern.threading():
+            return cls.of(design, model, LinearDeviance(model, response).estimate())
+
+    @classmethod
+    def of(cls, design: Design, model: LinearModel, solution: LinearSolution) -> Self:
         return cls(
             design=design,
             kept=model.fixed.kept,
@@ -70,8 +92,93 @@ class LmerFit(MixedFit):
         with self.random.pattern.threading():
             return Satterthwaite.of(self._deviance_function(), self.parameters)
 
-    def coefficient_df(self) -> Floats:
-        return self.satterthwaite.df(np.eye(len(self.beta)))
+    @cached_property
+    def kenward_roger(self) -> KenwardRoger:
+        if not self.reml:
+            raise ModelError("Kenward and Roger's method needs a REML fit. Use reml=True, or ddf='satterthwaite'.")
+        with self.random.pattern.threading():
+            return KenwardRoger.of(self._deviance_function(), self.parameters)
+
+    def _reference(self, ddf: str | None = None) -> Reference:
+        require_choice("ddf", ddf := str(ddf or "satterthwaite").lower(), _METHODS)
+        if ddf == "asymptotic":
+            return FixedDf(self.beta_covariance, math.inf)
+        return self.satterthwaite if ddf == "satterthwaite" else self.kenward_roger
+
+    def _marginal_ddf(self) -> str:
+        return "kenward-roger" if self.reml else "satterthwaite"
+
+    def _term_hypotheses(self, type: int) -> list[Floats]:
+        return design_hypotheses(self.design, self.kept, type)
+
+    def _residual_variance(self) -> float:
+        return self.sigma() ** 2
+
+    def _latent_variance(self) -> float:
+        return self._residual_variance()
+
+    def drop1(self, ddf: str | None = None) -> pd.DataFrame:
+        """Return the F test of each term that no other contains, as lmerTest does."""
+        return self.anova(2, ddf).iloc[[number - 1 for number in droppable_terms(self.design.coding)]]
+
+    def ranova(self) -> pd.DataFrame:
+        """Test each random term, or each of its slopes, by the ratio of the likelihoods that were maximised."""
+        smaller = dict(reduced_designs(self.design))
+        table = self._reduction_table({label: self._on_design(own) for label, own in smaller.items() if own.random})
+        for label in (label for label, own in smaller.items() if not own.random):
+            deviance, count = self._deviance_function().value(0 * self.covariance), len(self.beta) + 1
+            test = max(deviance - self.deviance(), 0.0), self.parameter_count - count
+            table.loc[label] = count, -deviance / 2, deviance + 2 * count, *test, upper_tail(*test)
+        return table.astype({"npar": int})
+
+    def _fit_again(self, **arguments: Any) -> Any:
+        return partial(lmer, reml=self.reml)(**arguments)
+
+    def _on_design(self, design: Design) -> Self:
+        return self.estimate(design, self.reml)
+
+    def _as_ml(self) -> Self:
+        if not self.reml:
+            return self
+        model = replace(self.model, restricted=False)
+        with self.random.pattern.threading():
+            return self.of(self.design, model, LinearDeviance(model, _less_offset(self.design)).estimate())
+
+    def _refitter(self) -> Callable[[Floats], Self]:
+        deviance, offset = LinearDeviance(self.model, _less_offset(self.design)), self.design.offset
+
+        def refit(response: Floats) -> Any:
+            deviance.load(response if offset is None else response - offset)
+            return self.of(with_response(self.design, response), self.model, deviance.estimate())
+
+        return refit
+
+    def _residual_sampler(self) -> Callable[[np.random.Generator], Floats]:
+        return residual_sampler(self)
+
+    def _observed(self) -> tuple[Floats, Floats]:
+        weights = self.design.weights
+        return self.design.numeric_response(), np.ones(self.nobs()) if weights is None else weights
+
+    def _likelihood_basis(self) -> dict[str, object]:
+        fixed = f"{', '.join(sorted(self.names))}; volume {np.log(np.abs(self.model.fixed.upper.diagonal())).sum():.6f}"
+        restricted: dict[str, object] = {"method": "REML", "their fixed effects under REML": fixed}
+        return {"family": "gaussian"} | (restricted if self.reml else {"method": "ML"})
+
+    def _profiler(self) -> tuple[Profiler, list[Quantity]]:
+        """As in lme4, it is the full likelihood that is profiled."""
+        fit = self._as_ml()
+        deviance = fit._deviance_function()
+        slopes, weight = deviance.scale * fit.model.fixed.inverse, float(deviance.weights.sum())
+        listed = profiles.quantities(fit.random, fit.chart, fit.beta, slopes, weight, fit.sigma() ** 2)
+        return Profiler(profiles.unprofiled(deviance), np.pad(fit.parameters, (0, len(fit.beta) + 1))), listed
+
+    def _diagnostics(self) -> tuple[Floats, Floats]:
+        return self._fitted_predictor, self._residuals(weighted=True) / self.sigma()
+
+    def _leverages(self) -> Floats:
+        deviance = self._deviance_function()
+        return self._leverages_of(deviance.system, self.model.fixed.columns, deviance.weights)
 
     def loglik(self, reml: bool | None = None) -> float:
         """Return the log-likelihood that was maximised, or with `reml` the chosen one at the same estimates."""
@@ -116,13 +223,14 @@ class LmerFit(MixedFit):
         spread = self.sigma() if self.design.weights is None else self.sigma() / np.sqrt(self.design.weights)
         return predictors + spread * generator.standard_normal(predictors.shape)
 
-    def summary(self) -> Summary:
+    def summary(self, ddf: str | None = None) -> Summary:
+        """Return lmerTest's summary. `ddf` is as in `anova`."""
+        table = self._coefficient_table(show_df=str(ddf).lower() != "asymptotic", ddf=ddf)
         method = "REML" if self.reml else "maximum likelihood"
-        title = [f"Linear mixed model fit by {method}. t-tests use Satterthwaite's method"]
+        title = [f"Linear mixed model fit by {method}. {_METHODS[(ddf or 'satterthwaite').lower()]}"]
         criterion = [f"REML criterion at convergence: {self.deviance():.1f}".removesuffix(".0")]
         criteria = criterion if self.reml else likelihood_lines(self)
-        scaled = self._residuals(weighted=True) / self.sigma()
-        return summarise(self, title, criteria, scaled, self._coefficient_table(show_df=True))
+        return summarise(self, title, criteria, self._diagnostics()[1], table)
 
 
 def lmer(
@@ -154,9 +262,6 @@ def lmer(
         raise ModelError(f"reml must be True or False, not {reml!r}.")
     options = {"weights": weights, "offset": offset, "subset": subset}
     design = build_design(specify(formula, data, contrasts=contrasts, na_action=na_action, **options))
-    response = _less_offset(design)
-    model = LinearModel.of(design, bool(reml))
-    with model.random.pattern.threading():
-        fit = LmerFit.of(design, model, LinearDeviance(model, response).estimate())
+    fit = LmerFit.estimate(design, bool(reml))
     fit._warn_of_problems()
     return fit

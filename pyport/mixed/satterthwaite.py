@@ -17,7 +17,7 @@ class Satterthwaite:
     are uncorrelated, and the last has variance 2 / ν.
     """
 
-    beta_covariance: Floats
+    covariance: Floats
     jacobian: Floats  # (parameters, p, p)
     parameter_covariance: Floats
     degrees: int
@@ -41,6 +41,16 @@ class Satterthwaite:
 
     def df(self, contrasts: Floats) -> Floats:
         """Return the degrees of freedom of each row's t test."""
-        variances = (contrasts @ self.beta_covariance * contrasts).sum(axis=1)
+        variances = (contrasts @ self.covariance * contrasts).sum(axis=1)
         slopes = (contrasts @ self.jacobian * contrasts).sum(axis=2) / variances
         return 2 / (2 / self.degrees + (self.parameter_covariance @ slopes * slopes).sum(axis=0))
+
+    def joint(self, contrasts: Floats) -> tuple[float, float]:
+        """Match the mean of the sum of squared t statistics to an F distribution's (Fai and Cornelius, 1996)."""
+        df = self.df(contrasts)
+        if np.ptp(df) < 1e-4 * df.min():
+            return 1.0, float(df.mean())
+        if df.min() <= 2:  # That mean is infinite.
+            return 1.0, 2.0
+        mean = (df / (df - 2)).sum()
+        return 1.0, float(2 * mean / (mean - len(df)))

@@ -40,6 +40,9 @@ class Structure(Protocol):
     def is_skewed(self, parameters: Floats) -> bool:
         """Return whether `near` would give much better coordinates."""
 
+    def tangents(self, parameters: Floats) -> Floats:
+        """Return directions that span the covariance's changes, also on a boundary if the structure is linear."""
+
     def scales(self, parameters: Floats) -> Floats:
         """Return for each parameter the size of a change that would matter."""
 
@@ -92,6 +95,10 @@ class Unstructured:
         pairs = zip(values, self.pivots.tolist(), strict=True)
         return any(abs(value) > 2.0 * abs(values[pivot]) + _ZERO_TOLERANCE for value, pivot in pairs)
 
+    def tangents(self, parameters: Floats) -> Floats:
+        vectors = np.maximum(*np.eye(self.size)[np.array(np.triu_indices(self.size))])
+        return vectors[:, :, None] * vectors[:, None]
+
     def scales(self, parameters: Floats) -> Floats:
         return np.abs(parameters[self.pivots])
 
@@ -121,7 +128,7 @@ class Patterned:
         return 1 if self.homogeneous or self.pattern == "diag" else 2
 
     @property
-    def _correlation_range(self) -> tuple[float, float]:
+    def correlation_range(self) -> tuple[float, float]:
         """Its middle and half its width."""
         lowest = -1 / (self.size - 1) if self.pattern == "cs" else -1.0
         return (1 + lowest) / 2, (1 - lowest) / 2
@@ -132,7 +139,7 @@ class Patterned:
         if self.pattern == "diag":
             return np.eye(self.size), 0.0 * lags, 0.0 * lags
         lags = lags if self.pattern == "ar1" else np.minimum(lags, 1)
-        middle, radius = self._correlation_range
+        middle, radius = self.correlation_range
         sine, cosine = radius * np.sin(parameters[-1]), radius * np.cos(parameters[-1])
         rho = middle + sine
         first = lags * rho ** np.maximum(lags - 1, 0)
@@ -168,11 +175,14 @@ class Patterned:
             return self, own
         correlation = covariance / np.maximum(np.outer(deviations, deviations), 1e-300)
         pairs = correlation.diagonal(1) if self.pattern == "ar1" else correlation[np.triu_indices(self.size, 1)]
-        middle, radius = self._correlation_range
+        middle, radius = self.correlation_range
         return self, np.append(own, np.arcsin(np.clip((pairs.mean() - middle) / radius, -0.95, 0.95)))
 
     def is_skewed(self, parameters: Floats) -> bool:
         return False
+
+    def tangents(self, parameters: Floats) -> Floats:
+        return self.expand(np.ones(self.count) if self.pattern == "diag" else parameters)[1]
 
     def scales(self, parameters: Floats) -> Floats:
         return np.append(np.abs(parameters[: self._deviations]), 1.0)[: self.count]
@@ -248,6 +258,12 @@ class BlockCovariance:
     def snapped(self, parameters: Floats) -> Floats:
         own = [structure.snapped(parameters[own]) for structure, _, own in self._blocks()]
         return np.concatenate([*own, parameters[self.count :]])
+
+    def tangents(self, parameters: Floats) -> Floats:
+        directions = np.zeros((self.count, self.size, self.size))
+        for structure, effects, own in self._blocks():
+            directions[own, effects, effects] = structure.tangents(parameters[own])
+        return directions
 
     def steps(self, parameters: Floats) -> Floats:
         """Return step sizes for differencing a gradient."""

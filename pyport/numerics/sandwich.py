@@ -13,6 +13,6 @@ def sandwich(bread: Floats, scores: Floats, clusters: Ints | None = None) -> Flo
     scale = 1.0
     if clusters is not None:
         count = int(clusters.max()) + 1
-        scores = np.array([np.bincount(clusters, score) for score in scores]).reshape(-1, count)
+        scores = np.array([np.bincount(clusters, score) for score in scores], dtype=np.float64).reshape(-1, count)
         scale = count / (count - 1)
     return scale * bread @ (scores @ scores.T) @ bread.T

@@ -28,6 +28,7 @@ def audit(
     if record and recording is None:
         raise ModelError("record=True needs recording=, the file to write.")
     declaration = declare(fit)
+    fit.design.require_original("An audit")
     call, data = describe_call(fit.design) | declaration.options, describe_data(fit.design)
     identity = call | {"model": declaration.model, "formula": fit.formula}
     replaying = recording is not None and not record

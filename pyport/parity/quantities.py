@@ -86,8 +86,9 @@ def _lme4_parameters(term: TermCovariance, sigma: float) -> Floats:
     if term.term.structure == "us" or len(term.names) == 1:
         upper = np.linalg.qr(pivoted_root(term.covariance)[0].T / sigma).R
         return (upper * np.copysign(1.0, upper.diagonal())[:, None])[np.triu_indices(len(upper))]
-    deviations = term.deviations[: 1 if term.term.homogeneous else None] / sigma
-    return deviations if term.term.structure == "diag" else np.append(deviations, term.pattern_correlation)
+    parameters = np.array(term.free_parameters())
+    parameters[: None if term.term.structure == "diag" else -1] /= sigma
+    return parameters
 
 
 def _covariance_hint(fit: MixedFit) -> Floats:
@@ -102,10 +103,6 @@ def _lmer(fit: LmerFit) -> Declaration:
     return Declaration("lmer", {"reml": fit.reml}, _mixed_quantities(fit) | own, hints)
 
 
-def _family_options(fit: GeneralisedFit) -> dict[str, Any]:
-    return {"family": fit.family.name, "link": fit.family.link}
-
-
 def _family_quantities(fit: GeneralisedFit) -> dict[str, Quantity]:
     shared = {"deviance": Quantity.of(fit.deviance()), "fitted": Quantity.of(fit.fitted().dropna())}
     return shared if fit.theta is None else shared | {"overdispersion": Quantity.of(1 / fit.theta)}
@@ -115,7 +112,7 @@ def _family_quantities(fit: GeneralisedFit) -> dict[str, Quantity]:
 def _glmer(fit: GlmerFit) -> Declaration:
     hints = {"estimates": _covariance_hint(fit), "beta": fit.beta, "theta": min(fit.theta or 1.0, 1e300)}
     quantities = _mixed_quantities(fit) | _family_quantities(fit)
-    return Declaration("glmer", _family_options(fit) | {"nagq": fit.nagq}, quantities, hints)
+    return Declaration("glmer", fit._family_options() | {"nagq": fit.nagq}, quantities, hints)
 
 
 @declare.register
@@ -127,5 +124,5 @@ def _glm(fit: GlmFit) -> Declaration:
         quantities["r_squared"] = Quantity.of([fit.r_squared(), fit.r_squared(adjusted=True)], ["plain", "adjusted"])
     else:
         quantities["null_deviance"] = Quantity.of(fit.null_deviance())
-    options = _family_options(fit) | {"variance": fit.family.variance_name, "linear": linear, "robust": fit.robust}
+    options = fit._family_options() | {"variance": fit.family.variance_name, "linear": linear, "robust": fit.robust}
     return Declaration("glm", options, quantities, {"beta": fit.padded_beta()})

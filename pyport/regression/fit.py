@@ -1,9 +1,10 @@
 """Fitted linear and generalised linear models."""
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
 import pandas as pd
@@ -12,14 +13,20 @@ from pyport.errors import DataError, DataWarning, ModelError, require_choice
 from pyport.formula.design import Design
 from pyport.formula.grouping import Grouping
 from pyport.formula.new_rows import NewRows, code_new_rows
+from pyport.formula.response import read_response
 from pyport.numerics.arrays import Floats
 from pyport.numerics.families import Family, Response
 from pyport.numerics.irls import GlmSolution, alpha_derivatives, estimate_alpha, irls
-from pyport.numerics.rank import Basis
+from pyport.numerics.optimiser import REJECTED, Point
+from pyport.numerics.profiling import Profiler, Quantity, linear_quantity
+from pyport.numerics.rank import RANK_TOLERANCE, Basis, weighted_products
+from pyport.numerics.reinflation import residual_draws
 from pyport.numerics.row_likelihood import EXPECTED, MEAN, SCORE
 from pyport.numerics.sandwich import sandwich
 from pyport.regression import summary
+from pyport.resampling.fit import RefittingFit
 from pyport.results.generalised import GeneralisedFit, separated_columns
+from pyport.results.hypotheses import FixedDf, Reference
 from pyport.results.text import Summary
 from pyport.results.wald import wald_limits
 
@@ -71,14 +78,18 @@ def _log_likelihood(solution: GlmSolution, response: Response) -> float:
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class GlmFit(GeneralisedFit):
+class GlmFit(GeneralisedFit, RefittingFit):
     """The result of `glm`."""
 
     solution: GlmSolution
     robust: str | None
+    _rank_tolerance: ClassVar[float] = 1e-11  # R's glm keeps columns that its lm would drop.
 
     @classmethod
-    def of(cls, design: Design, basis: Basis, family: Family, response: Response, robust: str | None) -> Self:
+    def of(cls, design: Design, family: Family, robust: str | None) -> Self:
+        response = read_response(design, family)
+        weights = None if design.weights is None and response.trials is None else response.weights
+        basis = Basis.of(design.matrix, weights, cls._rank_tolerance)
         free = len(design) - len(basis.kept)
         if not free and (family.estimates_dispersion or robust or family.kind == "negbin"):
             raise ModelError(
@@ -131,12 +142,59 @@ class GlmFit(GeneralisedFit):
         above, below = (alpha_derivatives(family, self.response, self._terms[MEAN])[0] for family in families)
         return math.sqrt(0.004 * alpha / (above - below)) / alpha**2
 
-    @property
-    def _test_df(self) -> float:
-        return self.df_residual() if self.family.estimates_dispersion else math.inf
+    def _reference(self, ddf: str | None = None) -> Reference:
+        require_choice("For this model, ddf", ddf or "residual", ("residual", "asymptotic"))
+        residual = ddf == "residual" if ddf else self.family.estimates_dispersion
+        return FixedDf(self.beta_covariance, self.df_residual() if residual else math.inf)
 
-    def coefficient_df(self) -> Floats:
-        return np.full(len(self.beta), float(self._test_df))
+    def _table_reference(self, ddf: str | None) -> Reference:
+        return self._reference(ddf or "asymptotic")
+
+    def _error_options(self, changes: dict[str, Any]) -> dict[str, Any]:
+        """The default type of errors depends on whether they are clustered."""
+        same = changes.get("cluster") is self.design.specification.row_options.get("cluster")
+        return {"robust": self.robust or False} if same else {}
+
+    def _fit_again(self, **arguments: Any) -> Any:
+        from pyport.regression.models import glm
+
+        return glm(**self._family_options(arguments) | self._error_options(arguments) | arguments)
+
+    def _on_design(self, design: Design) -> Self:
+        return self.of(design, self._starting_family, self.robust)
+
+    def _require_likelihood(self, action: str) -> None:
+        if self.robust:
+            raise ModelError(f"{action} would ignore the robust errors. Use anova(), contest() or Wald intervals.")
+
+    def _estimated_dispersion(self) -> tuple[float, int] | None:
+        return (self.dispersion, self.df_residual()) if self.family.estimates_dispersion else None
+
+    @property
+    def _default_interval(self) -> str:
+        return "wald" if self.robust else "profile"
+
+    def _profiler(self) -> tuple[Profiler, list[Quantity]]:
+        """As in R, the dispersion is held fixed."""
+        solution, response, terms = self.solution, self.response, np.empty_like(self._terms)
+        root = solution.root() * self.sigma()
+        columns = root.T @ solution.basis.columns
+
+        def evaluate(change: Floats) -> Point:
+            loss = self.family.evaluate(solution.predictor + change @ columns, response.values, response.weights, terms)
+            if not math.isfinite(loss):
+                return REJECTED
+            gradient, curvature = -2 * columns @ terms[SCORE], 2 * weighted_products(columns, terms[EXPECTED])
+            return Point(loss / self.dispersion, gradient / self.dispersion, curvature / self.dispersion)
+
+        listed = list(map(linear_quantity, self.beta.tolist(), solution.basis.inverse @ root))
+        return Profiler(evaluate, np.zeros(len(self.beta))), listed
+
+    def _diagnostics(self) -> tuple[Floats, Floats]:
+        return self._terms[MEAN], self._residuals("pearson") / self.sigma()
+
+    def _leverages(self) -> Floats:
+        return _leverages(self.solution)
 
     def coef(self) -> pd.Series:
         """Return the coefficients. Aliased columns are left out, and listed in `aliased`."""
@@ -198,6 +256,30 @@ class GlmFit(GeneralisedFit):
 @dataclass(frozen=True, eq=False, repr=False)
 class LmFit(GlmFit):
     """The result of `lm`."""
+
+    _rank_tolerance: ClassVar[float] = RANK_TOLERANCE
+
+    def _fit_again(self, **arguments: Any) -> Any:
+        from pyport.regression.models import lm
+
+        return lm(**self._error_options(arguments) | arguments)
+
+    def _table_reference(self, ddf: str | None) -> Reference:
+        return self._reference(ddf)
+
+    def _residual_variance(self) -> float | None:
+        return None if self.robust else self.dispersion
+
+    @property
+    def _default_interval(self) -> str:
+        return "wald"
+
+    def _wald_df(self) -> float:
+        return self.df_residual()
+
+    def _residual_sampler(self) -> Callable[[np.random.Generator], Floats]:
+        errors = residual_draws(self._residuals("pearson"), self.sigma(), self.design.weights)
+        return lambda generator: self._fitted_predictor + errors(generator)
 
     def residuals(self, type: str = "response") -> pd.Series:
         """Return the residuals. Pearson and deviance ones carry the root of the weight."""

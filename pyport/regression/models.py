@@ -5,13 +5,10 @@ from typing import Any, TypeVar
 
 from pyport.errors import ModelError, require_choice
 from pyport.formula.design import build_design
-from pyport.formula.response import read_response
 from pyport.formula.specification import Specification, specify
 from pyport.numerics.families import Family
-from pyport.numerics.rank import RANK_TOLERANCE, Basis
 from pyport.regression.fit import GlmFit, LmFit
 
-_GLM_RANK_TOLERANCE = 1e-11  # R's glm keeps columns that its lm would drop.
 _Result = TypeVar("_Result", bound=GlmFit)
 
 
@@ -31,11 +28,7 @@ def _fit(result: type[_Result], specification: Specification, family: Family, ro
     if random := specification.formula.random:
         raise ModelError(f"{random[0].text} is a random term. Use {'lmer' if family.kind == 'gaussian' else 'glmer'}.")
     errors = _error_type(robust, "cluster" in specification.row_options, result is LmFit)
-    design = build_design(specification, counts_trials=family.kind == "binomial")
-    response = read_response(design, family)
-    weights = None if design.weights is None and response.trials is None else response.weights
-    basis = Basis.of(design.matrix, weights, RANK_TOLERANCE if result is LmFit else _GLM_RANK_TOLERANCE)
-    fit = result.of(design, basis, family, response, errors)
+    fit = result.of(build_design(specification, counts_trials=family.kind == "binomial"), family, errors)
     fit._warn_of_problems()
     return fit
 

@@ -21,7 +21,8 @@ def _summary(fit: "GlmFit", title: str, before: list[str], *after: list[str]) ->
 def linear(fit: "LmFit") -> text.Summary:
     heading = "Residuals:" if fit.design.weights is None else "Weighted Residuals:"
     closing = [
-        f"Residual standard error: {text.format_number(float(f'{fit.sigma():.4g}'))} on {fit.df_residual()} degrees of freedom"
+        f"Residual standard error: {text.format_number(float(f'{fit.sigma():.4g}'))} on {fit.df_residual()} degrees "
+        "of freedom"
     ]
     statistic, count, df, p_value = fit.f_test()
     if count:

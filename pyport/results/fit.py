@@ -4,21 +4,35 @@ import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cached_property
-from typing import Any
+from functools import cached_property, lru_cache
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 import pandas as pd
 
-from pyport.errors import ConvergenceWarning, RankWarning, require_count, warn
+from pyport.errors import ConvergenceWarning, ModelError, RankWarning, require_choice, require_count, warn
 from pyport.formula.design import Design
 from pyport.formula.new_rows import NewRows
+from pyport.formula.resample import with_response
+from pyport.formula.update import updated_arguments
 from pyport.numerics.arrays import Floats
 from pyport.numerics.optimiser import Convergence
+from pyport.results.hypotheses import FixedDf, Reference, read_contrasts, row_tests
+from pyport.results.scales import Scale, undo_transformation
+from pyport.results.term_tables import joint_table, read_type, wald_hypotheses
 from pyport.results.text import Summary
 from pyport.results.wald import two_sided_p
 
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
 TIDY_COLUMNS = ("effect", "group", "term", "estimate", "std_error", "statistic", "df", "p_value")
+
+
+@lru_cache(maxsize=64)
+def _shared_index(names: tuple[str, ...]) -> pd.Index:
+    """Making an index takes as long as a small refit. Users get views, so that renaming one changes no other."""
+    return pd.Index(np.array(names, dtype=object), dtype=object, copy=False)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -43,7 +57,8 @@ class Fit(ABC):
     @cached_property
     def names(self) -> pd.Index:
         """The names of the estimated coefficients."""
-        return pd.Index(np.array(self.design.coding.names, dtype=object)[self.kept], dtype=object, copy=False)
+        names = self.design.coding.names
+        return _shared_index(names if len(names) == len(self.kept) else tuple(names[i] for i in self.kept))
 
     @property
     def aliased(self) -> list[str]:
@@ -55,10 +70,6 @@ class Fit(ABC):
     @abstractmethod
     def parameter_count(self) -> int:
         """The degrees of freedom of the log-likelihood."""
-
-    @abstractmethod
-    def coefficient_df(self) -> Floats:
-        """The degrees of freedom of each coefficient's test; infinite for a z test."""
 
     @abstractmethod
     def summary(self) -> Summary:
@@ -75,6 +86,27 @@ class Fit(ABC):
     @abstractmethod
     def _draw_responses(self, predictors: Floats, generator: np.random.Generator) -> Floats:
         """Draw responses around (draws, rows) linear predictors."""
+
+    @abstractmethod
+    def _fit_again(self, **arguments: Any) -> Self:
+        """Call the fitting function with this fit's own options, unless `arguments` replace them."""
+
+    @abstractmethod
+    def _on_design(self, design: Design) -> Self:
+        """Fit the same model to other rows, columns or responses, without warning of problems."""
+
+    def update(self, formula: str | None = None, data: Any = None, **options: Any) -> Self:
+        """Fit again with a changed formula, such as `". ~ . - x"`, other data or other options."""
+        if data is None:
+            self.design.require_original("update without data=")
+        return self._fit_again(**updated_arguments(self.design.specification, formula, data) | options)
+
+    def _refitter(self) -> Callable[[Floats], Self]:
+        """A function from modelled responses, such as those of `_simulate`, to their fit."""
+        return lambda responses: self._on_design(with_response(self.design, self._as_given(responses)))
+
+    def _residual_sampler(self) -> Callable[[np.random.Generator], Floats]:
+        raise ModelError("The residual bootstrap needs a linear model. Use kind='parametric' or kind='cluster'.")
 
     def simulate(self, nsim: int = 1, seed: Any = None) -> pd.DataFrame:
         """Draw new responses for the fitted rows, one column each."""
@@ -120,9 +152,9 @@ class Fit(ABC):
     def bic(self) -> float:
         return math.log(self.nobs()) * self.parameter_count - 2 * self.loglik()
 
-    def tidy(self) -> pd.DataFrame:
-        """Return one row per parameter."""
-        errors, df, statistics, p_values = self._tests()
+    def tidy(self, ddf: str | None = None) -> pd.DataFrame:
+        """Return one row per parameter. `ddf` is as in `anova`."""
+        errors, df, statistics, p_values = self._tests(ddf)
         rows = [
             ("fixed", None, *row)
             for row in zip(self.names.tolist(), self.beta, errors, statistics, df, p_values, strict=True)
@@ -135,6 +167,47 @@ class Fit(ABC):
         common = {"nobs": self.nobs(), "loglik": self.loglik(), "aic": self.aic(), "bic": self.bic()}
         common |= {"deviance": self.deviance(), "df_residual": self.df_residual()}
         return pd.DataFrame([common | self._other_measures() | {"converged": self.converged}])
+
+    def anova(self, type: int | str = 3, ddf: str | None = None) -> pd.DataFrame:
+        """Test each term: by F, or by Wald's chi-square where `den_df` is infinite.
+
+        Type 1 adjusts a term for those before it, type 2 for those that do not contain it, and type 3 for all.
+        For `lmer`, `ddf` is "satterthwaite" (the default), "kenward-roger" or "asymptotic".
+        """
+        hypotheses = self._term_hypotheses(read_type(type))
+        return joint_table(self, self.design.coding.terms.labels, hypotheses, self._table_reference(ddf))
+
+    def contest(
+        self, contrasts: Any, rhs: Any = 0.0, *, joint: bool = True, level: float = 0.95, ddf: str | None = None
+    ) -> pd.DataFrame:
+        """Test `contrasts @ coefficients = rhs`, all rows together or each with its interval.
+
+        `contrasts` is a vector or matrix with a column per coefficient, or a dict or frame of weights by name.
+        """
+        matrix = read_contrasts(contrasts, self.names.tolist())
+        if np.shape(rhs) not in ((), (len(matrix),)) or not np.issubdtype(np.asarray(rhs).dtype, np.number):
+            raise ModelError(f"rhs must be one number, or one for each of the {len(matrix)} contrasts.")
+        if joint:
+            return joint_table(self, ["contrasts"], [matrix], self._table_reference(ddf), np.asarray(rhs))
+        index = contrasts.index if isinstance(contrasts, pd.DataFrame) else None
+        return pd.DataFrame(row_tests(matrix, self.beta, self._reference(ddf), level, np.asarray(rhs)), index=index)
+
+    def plot(self, kind: str | None = None) -> "Figure":
+        """Draw one of the model's figures, such as "residuals" or "coefficients". The default is the diagnostic one."""
+        plots = self._plots()
+        require_choice("kind", kind := kind or next(iter(plots)), plots)
+        return plots[kind]()
+
+    def _plots(self) -> dict[str, Callable[[], "Figure"]]:
+        """The default comes first."""
+        return {"coefficients": self._coefficient_plot}
+
+    def _coefficient_plot(self) -> "Figure":
+        from pyport.plots.intervals import interval_panels
+
+        shown = self.names != "(Intercept)" if len(self.beta) > 1 else np.ones(len(self.beta), dtype=bool)
+        table = pd.DataFrame(row_tests(np.eye(len(self.beta)), self.beta, self._reference(), 0.95), index=self.names)
+        return interval_panels({"": table[shown]}, "Estimate, with 95% interval", 0.0)
 
     def notes(self) -> list[str]:
         """Return what a reader of the estimates must know: dropped rows and columns, and any trouble."""
@@ -152,6 +225,12 @@ class Fit(ABC):
     def _other_parameters(self) -> list[tuple[Any, ...]]:
         """The leading cells of further rows of `tidy`."""
         return []
+
+    def _all_estimates(self) -> pd.Series:
+        """The estimates of `tidy`, without its tests."""
+        others = self._other_parameters()
+        names = [*self.names.tolist(), *(f"{row[1]}: {row[2]}" if row[1] else row[2] for row in others)]
+        return pd.Series(np.array([*self.beta, *(row[3] for row in others)]), index=_shared_index(tuple(names)).view())
 
     def _other_measures(self) -> dict[str, Any]:
         return {}
@@ -176,15 +255,39 @@ class Fit(ABC):
         for message, category in self._problems():
             warn(message, category)
 
-    def _tests(self) -> tuple[Floats, Floats, Floats, Floats]:
+    def _reference(self, ddf: str | None = None) -> Reference:
+        require_choice("For this model, ddf", ddf or "asymptotic", ("asymptotic",))
+        return FixedDf(self.beta_covariance, math.inf)
+
+    def _table_reference(self, ddf: str | None) -> Reference:
+        """For joint tests."""
+        return self._reference(ddf)
+
+    def _marginal_ddf(self) -> str | None:
+        """The default of `emmeans`."""
+        return None
+
+    def _term_hypotheses(self, type: int) -> list[Floats]:
+        return wald_hypotheses(self, type)
+
+    def _residual_variance(self) -> float | None:
+        """σ², where sums of squares mean something."""
+        return None
+
+    def _scale(self) -> Scale | None:
+        """The way from the linear predictor to the response, if they differ and it is known."""
+        return undo_transformation(self.design.specification.formula.response)
+
+    def _tests(self, ddf: str | None = None) -> tuple[Floats, Floats, Floats, Floats]:
         """Standard errors, degrees of freedom, statistics and p-values of the coefficients."""
-        errors, df = np.sqrt(self.beta_covariance.diagonal()), self.coefficient_df()
+        reference = self._reference(ddf)
         with np.errstate(divide="ignore", invalid="ignore"):
+            errors, df = np.sqrt(reference.covariance.diagonal()), reference.df(np.eye(len(self.beta)))
             statistics = self.beta / errors
         return errors, df, statistics, two_sided_p(statistics, df)
 
-    def _coefficient_table(self, show_df: bool = False) -> pd.DataFrame:
-        errors, df, statistics, p_values = self._tests()
+    def _coefficient_table(self, show_df: bool = False, ddf: str | None = None) -> pd.DataFrame:
+        errors, df, statistics, p_values = self._tests(ddf)
         letter = "z" if np.isinf(df).all() else "t"
         columns = {"Estimate": self.beta, "Std. Error": errors, **({"df": df} if show_df else {})}
         columns |= {f"{letter} value": statistics, f"Pr(>|{letter}|)": p_values}

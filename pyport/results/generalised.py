@@ -1,7 +1,8 @@
 """What fits with a family and a link share, with or without random effects."""
 
 from abc import abstractmethod
-from dataclasses import dataclass
+from collections.abc import Container
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
@@ -14,7 +15,8 @@ from pyport.numerics.arrays import Floats
 from pyport.numerics.families import Family, Response
 from pyport.numerics.irls import GlmSolution
 from pyport.numerics.row_likelihood import EXPECTED, MEAN, SCORE
-from pyport.results.fit import Fit
+from pyport.results.comparison import LikelihoodFit
+from pyport.results.scales import ON_RESPONSE, Scale, exponential
 
 
 def separated_columns(design: Design, solution: GlmSolution) -> tuple[int, ...]:
@@ -37,7 +39,7 @@ def separation_message(design: Design, columns: tuple[int, ...]) -> str:
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class GeneralisedFit(Fit):
+class GeneralisedFit(LikelihoodFit):
     family: Family
     response: Response
     separated: tuple[int, ...]  # Columns of the model matrix.
@@ -93,6 +95,33 @@ class GeneralisedFit(Fit):
 
     def _as_given(self, responses: Floats) -> Floats:
         return responses if self.response.trials is None else (responses * self.response.trials).round()
+
+    def _family_options(self, changes: Container[str] = ()) -> dict[str, Any]:
+        """The arguments that name the family; none if it is among the `changes`, since it brings its own link."""
+        if "family" in changes:
+            return {}
+        options = {"family": self.family.name, "link": self.family.link}
+        return options | ({"variance": self.family.variance_name} if self.family.name == "quasi" else {})
+
+    @property
+    def _starting_family(self) -> Family:
+        return replace(self.family, alpha=0.0)
+
+    def _observed(self) -> tuple[Floats, Floats]:
+        return self.response.values, self.response.weights
+
+    def _likelihood_basis(self) -> dict[str, object]:
+        family = "counts" if self.family.name in ("poisson", "negbin") else self.family.name
+        return {
+            "family": family if self.family.has_likelihood else f"quasi {self.family.variance_name}",
+            "method": "ML",
+        }
+
+    def _scale(self) -> Scale | None:
+        if self.family.link == "identity":
+            return super()._scale()
+        ratios = {"log": "ratios", "logit": "odds ratios"}.get(self.family.link)
+        return Scale(ON_RESPONSE, self.family.mean, self.family.mean_slope, exponential(ratios) if ratios else None)
 
     def _family_text(self) -> str:
         if self.theta is not None:

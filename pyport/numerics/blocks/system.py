@@ -103,7 +103,7 @@ class BlockSystem:
         )  # fmt: skip
         if self.random_columns:
             own = covariance[self.width :, self.width :]
-            self._root = np.zeros(own.shape)
+            self._root = np.zeros((len(own), len(own)))
             for block in self._blocks:
                 self._root[block, block] = pivoted_root(own[block, block], _SMALLEST_VARIANCE)[0]
             self._root_inverse = invert(self._root)
@@ -130,6 +130,14 @@ class BlockSystem:
         solution[-1] = self.lower[-1]
         core.solve(self.core, self.lower, solution, True, self.work)
         return self._substitute(solution, _NO_SHIFTS)
+
+    def solve_at(self, beta: Floats) -> tuple[Floats, Floats]:
+        """Return `fixed_factor` times (the estimate of β - `beta`), and the scores Z' inv(V) (y - X beta)."""
+        solution, corner = np.zeros((len(self.pivots), 1)), self.corner(self.lower)
+        gap = corner[-1, :-1] - self.fixed_factor().dot(beta)
+        solution[self.random_columns : -1, 0], solution[-1] = gap, corner[-1, -1]
+        core.solve(self.core, self.lower, solution, True, self.work)
+        return gap, self._substitute(solution, _NO_SHIFTS)[1]
 
     def newton_step(self, covariance: Floats, gradient: Floats, fixed: Floats | None = None) -> tuple[Floats, Floats]:
         """Solve the penalised normal equations for a `gradient` in the random effects.

@@ -1,0 +1,66 @@
+"""R's `update` of a formula, and of the specification around it."""
+
+from collections.abc import Iterable
+from typing import Any
+
+from pyport.errors import FormulaError, suggest
+from pyport.formula.coding import frame_name
+from pyport.formula.model_formula import ModelFormula, is_random, read_formula, split_right_side
+from pyport.formula.parser import parse
+from pyport.formula.specification import Specification
+from pyport.formula.syntax import Call, Literal, Name, Node, Operation, Sum, names_in
+from pyport.formula.table import Source
+from pyport.formula.terms import Terms
+
+
+def right_side_text(fixed: Terms, random: Iterable[str] = ()) -> str:
+    parts = [*fixed.labels, *(offset.text for offset in fixed.offsets)]
+    return " + ".join([*([] if fixed.intercept and parts else [str(int(fixed.intercept))]), *parts, *random])
+
+
+def _substituted(node: Node, dot: Node) -> Node:
+    if isinstance(node, Literal | Name):
+        return dot if node.text == "." else node
+    operands = tuple(_substituted(operand, dot) for operand in node.operands)
+    if isinstance(node, Call):
+        return Call(node.function, operands, node.keywords)
+    return Sum(node.signs, operands) if isinstance(node, Sum) else Operation(node.operator, operands)
+
+
+def update_formula(old: ModelFormula, change: str) -> str:
+    """Apply a change such as `. ~ . - x + (1 | g)`, in which a dot is the old formula's side."""
+    tree = parse(change)
+    if not (isinstance(tree, Operation) and tree.operator == "~"):
+        raise FormulaError(f"{change!r} is not a formula. Write, for example, '. ~ . + x'.")
+    response = _substituted(tree.operands[0], old.response) if len(tree.operands) == 2 else old.response
+    right = tree.operands[-1]
+    random = {term.identity: term.text for term in old.random} if "." in names_in(right) else {}
+    fixed = "1"
+    for sign, operand in zip(right.signs, right.operands, strict=True) if isinstance(right, Sum) else [("+", right)]:
+        if not is_random(operand):
+            fixed += f" {sign} {_substituted(operand, parse(f'({right_side_text(old.fixed)})')).text}"
+            missed = isinstance(operand, Name) and operand.name != "." and operand.text not in old.fixed.labels
+            if sign == "-" and missed:
+                raise FormulaError(f"The model has no term {operand.text}. {suggest(operand.text, old.fixed.labels)}")
+            continue
+        for term in split_right_side(operand)[1]:
+            if sign == "+":
+                random[term.identity] = term.text
+            elif random.pop(term.identity, None) is None:
+                raise FormulaError(f"The model has no random term {term.text}. {suggest(term.text, random.values())}")
+    return f"{response.text} ~ {right_side_text(split_right_side(parse(fixed))[0], random.values())}"
+
+
+def updated_arguments(specification: Specification, change: str | None, data: Any) -> dict[str, Any]:
+    """Return the formula, data and shared options with which to call a fitting function again."""
+    formula = update_formula(specification.formula, change or ". ~ .")
+    if change is None and "." not in names_in(parse(specification.formula.source)):
+        formula = specification.formula.source
+    variables = {frame_name(node) for node in read_formula(formula, ()).fixed.variables}
+    return {
+        "formula": formula,
+        "data": Source.of_fit(specification.table, specification.origin) if data is None else data,
+        "contrasts": {name: value for name, value in specification.contrasts.items() if name in variables},
+        "na_action": specification.na_action,
+        **specification.row_options,
+    }

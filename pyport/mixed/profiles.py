@@ -1,0 +1,143 @@
+"""The deviances and quantities through which mixed models are profiled."""
+
+import math
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+
+import numpy as np
+
+from pyport.mixed.linear import LinearDeviance
+from pyport.mixed.search import joint_curvature
+from pyport.mixed.structure import PlacedTerm, RandomStructure
+from pyport.numerics.arrays import Floats
+from pyport.numerics.covariance import BlockCovariance, Patterned
+from pyport.numerics.optimiser import REJECTED, Point
+from pyport.numerics.profiling import Quantity, linear_quantity
+
+_Function = Callable[[Floats], Point]
+
+
+def unprofiled(deviance: LinearDeviance) -> _Function:
+    """Return the ML deviance in the chart's parameters, the basis's coefficients and log σ², the last two as
+    changes from where `deviance` is now factored."""
+    system, chart, rows = deviance.system, deviance.chart, deviance.model.degrees
+    origin, variance = system.solve()[0], float(system.pivots[-1]) / rows
+
+    def evaluate(parameters: Floats) -> Point:
+        covariance, directions = chart.expand(parameters)
+        if math.isnan(volume := system.factor(covariance)) or abs(parameters[-1]) > 100:
+            return REJECTED
+        precision, upper = math.exp(-parameters[-1]) / variance, system.fixed_factor()
+        gap, scores = system.solve_at(origin + parameters[chart.count : -1])
+        squares, observed = precision * (system.pivots[-1] + gap.dot(gap)), precision * scores.dot(scores.T)
+        slope = deviance.random.summed(system.traces(restricted=False)) - observed
+        flat, pull = directions.reshape(chart.count, -1), 2 * precision * gap.dot(upper)
+        curvature = precision * joint_curvature(deviance.random, system, directions, scores, len(parameters))
+        curvature[: chart.count, : chart.count] += chart.bend(parameters, slope)
+        curvature[-1] = curvature[:, -1] = np.concatenate([flat.dot(observed.ravel()), pull, [squares]])
+        gradient = np.concatenate([flat.dot(slope.ravel()), -pull, [rows - squares]])
+        return Point(volume + rows * parameters[-1] + squares, gradient, curvature)
+
+    return evaluate
+
+
+def _covariance(chart: BlockCovariance, first: Floats, second: Floats) -> _Function:
+    """The covariance of two of the user's effects, given as combinations of the solver's."""
+    slope = (np.outer(first, second) + np.outer(second, first)) / 2
+
+    def evaluate(parameters: Floats) -> Point:
+        covariance, directions = chart.expand(parameters)
+        gradient, curvature = np.zeros(len(parameters)), np.zeros((len(parameters), len(parameters)))
+        gradient[: chart.count] = directions.reshape(chart.count, -1).dot(slope.ravel())
+        curvature[: chart.count, : chart.count] = chart.bend(parameters, slope)
+        return Point(float(np.vdot(covariance, slope)), gradient, curvature)
+
+    return evaluate
+
+
+def _product(first: Point, second: Point) -> Point:
+    cross = first.gradient[:, None] * second.gradient
+    return Point(
+        first.value * second.value,
+        first.value * second.gradient + second.value * first.gradient,
+        first.value * second.curvature + second.value * first.curvature + cross + cross.T,
+    )
+
+
+def _times(first: _Function, second: _Function) -> _Function:
+    return lambda parameters: _product(first(parameters), second(parameters))
+
+
+def _correlation(chart: BlockCovariance, first: Floats, second: Floats) -> _Function:
+    parts = [_covariance(chart, *pair) for pair in ((first, second), (first, first), (second, second))]
+
+    def evaluate(parameters: Floats) -> Point:
+        covariance, *variances = (part(parameters) for part in parts)
+        value, gradient, curvature = _product(*variances)
+        if not value > 1e-100:
+            return Point(math.nan, 0 * gradient, 0 * curvature)
+        root = value**-0.5
+        bend = root / value * (0.75 / value * gradient[:, None] * gradient - 0.5 * curvature)
+        return _product(covariance, Point(root, -0.5 * root / value * gradient, bend))
+
+    return evaluate
+
+
+def _pattern_correlation(structure: Patterned, place: int) -> Quantity:
+    middle, radius = structure.correlation_range
+
+    def evaluate(parameters: Floats) -> Point:
+        own, sine = np.eye(len(parameters))[place], radius * math.sin(parameters[place])
+        return Point(middle + sine, radius * math.cos(parameters[place]) * own, -sine * np.outer(own, own))
+
+    return Quantity(evaluate, 1.0, middle - radius, middle + radius)
+
+
+def _residual_variance(estimate: float) -> _Function:
+    def evaluate(parameters: Floats) -> Point:
+        value, last = estimate * math.exp(min(parameters[-1], 100)), np.zeros(len(parameters))
+        last[-1] = 1.0
+        return Point(value, value * last, value * last[:, None] * last)
+
+    return evaluate
+
+
+def _term_quantities(
+    chart: BlockCovariance, term: PlacedTerm, information: float, variance: float | None
+) -> Iterator[Quantity]:
+    effects = np.zeros((len(term.basis), chart.size))
+    effects[:, term.effects] = term.basis
+    structure, variances = chart.structures[term.block], []
+    for effect in effects[: 1 if term.design.term.homogeneous else None]:
+        function = _covariance(chart, effect, effect)
+        if variance is not None:
+            function = _times(function, _residual_variance(variance))
+        unit = (variance or 1.0) * float(effect @ effect) * term.design.grouping.count / information
+        variances.append(Quantity(function, unit, lower=0.0, is_variance=True))
+    yield from variances
+    if not isinstance(structure, Patterned):
+        for i, j in zip(*np.triu_indices(len(effects), 1), strict=True):
+            correlation = Quantity(_correlation(chart, effects[i], effects[j]), 1.0, -1.0, 1.0)
+            yield replace(correlation, needs=(variances[i], variances[j]))
+    elif structure.pattern != "diag":
+        yield _pattern_correlation(structure, chart.parameters[term.block].stop - 1)
+
+
+def quantities(
+    random: RandomStructure,
+    chart: BlockCovariance,
+    beta: Floats,
+    slopes: Floats,
+    information: float,
+    variance: float | None,
+) -> list[Quantity]:
+    """Return each term's deviations and correlations, then any residual deviation, then the coefficients.
+
+    The coefficients are `beta` plus `slopes` times the parameters after the chart's. `information` is the rows'
+    total weight in the predictor, and `variance` the residual variance at which the last parameter is zero.
+    """
+    listed = [quantity for term in random.terms for quantity in _term_quantities(chart, term, information, variance)]
+    if variance is not None:
+        listed.append(Quantity(_residual_variance(variance), variance, lower=0.0, is_variance=True))
+    padded = np.pad(slopes, ((0, 0), (chart.count, variance is not None)))
+    return listed + [linear_quantity(origin, row) for origin, row in zip(beta.tolist(), padded, strict=True)]

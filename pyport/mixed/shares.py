@@ -1,0 +1,34 @@
+"""The parts of a mixed model's variance, after Nakagawa, Johnson and Schielzeth (2017)."""
+
+from typing import TYPE_CHECKING, NamedTuple
+
+if TYPE_CHECKING:
+    from pyport.mixed.fit import MixedFit
+
+
+class VarianceParts(NamedTuple):
+    fixed: float
+    random: dict[str, float]  # By grouping factor.
+    residual: float
+
+    @property
+    def unexplained(self) -> float:
+        """What the fixed effects leave."""
+        return sum(self.random.values()) + self.residual
+
+
+def random_variances(fit: "MixedFit") -> dict[str, float]:
+    """Return each grouping factor's variance, averaged over the rows."""
+    variances = dict.fromkeys(fit.ngrps(), 0.0)
+    for placed, term in zip(fit.random.terms, fit.term_covariances(), strict=True):
+        matrix = placed.design.matrix
+        variances[placed.design.grouping.name] += float((matrix.T @ matrix * term.covariance).sum()) / len(matrix)
+    return variances
+
+
+def variance_parts(fit: "MixedFit") -> VarianceParts:
+    """A factor with a level per row models overdispersion, so it counts as residual."""
+    random = random_variances(fit)
+    per_row = sum(random.pop(name) for name, count in fit.ngrps().items() if count == fit.nobs())
+    fixed = float((fit.design.matrix @ fit.padded_beta()).var(ddof=1))
+    return VarianceParts(fixed, random, per_row + fit._latent_variance())

@@ -1,0 +1,126 @@
+"""Profile likelihood for any smooth function ψ of the parameters.
+
+Minimising the deviance plus a penalty on ψ gives a point that lies exactly on ψ's profile, and the penalty's
+slope there is the profile's own. So no parameterisation has to make ψ a coordinate.
+"""
+
+import math
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from pyport.numerics.arrays import Floats
+from pyport.numerics.optimiser import REJECTED, Point, minimise
+from pyport.numerics.triangular import pseudo_inverse
+
+_STIFFNESS = 10.0  # Of the penalty, relative to the profile's curvature.
+_ZETA_TOLERANCE = 1e-3  # A last Newton step then leaves about its square.
+_VISITS = 60
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Quantity:
+    function: Callable[[Floats], Point]  # ψ with its derivatives.
+    unit: float = 1.0  # A change in ψ that matters, for when ψ is on a bound and has no standard error.
+    lower: float = -math.inf
+    upper: float = math.inf
+    is_variance: bool = False  # Reported as its root.
+    needs: tuple["Quantity", ...] = ()  # Variances; if one can be zero, the data say nothing about ψ.
+
+
+def linear_quantity(origin: float, slopes: Floats) -> Quantity:
+    flat = np.zeros((len(slopes), len(slopes)))
+    return Quantity(lambda parameters: Point(origin + float(slopes.dot(parameters)), slopes, flat))
+
+
+class _Stop(NamedTuple):
+    parameters: Floats
+    position: float  # ψ, signed so that it grows away from the optimum.
+    zeta: float  # The root of the rise in deviance.
+    slope: float  # Of zeta in position; NaN on a bound.
+
+
+class Profiler:
+    def __init__(self, deviance: Callable[[Floats], Point], optimum: Floats) -> None:
+        self.deviance, self.optimum, self.best = deviance, optimum, deviance(optimum)
+        self.covariance = 2 * pseudo_inverse(self.best.curvature)
+        self.lowest = self.best.value  # The lowest deviance met, which exposes an optimum that was none.
+        self._known: dict[tuple[object, ...], list[float]] = {}
+
+    def _visit(self, quantity: Quantity, side: int, start: Floats, target: float, zeta: float, slope: float) -> _Stop:
+        """Aim at `target`, where the profile is thought to have this zeta and slope."""
+        pull, stiffness, seen = 2 * zeta * slope, _STIFFNESS * slope**2, [math.nan, math.nan]
+
+        def penalised(parameters: Floats) -> Point:
+            point, psi = self.deviance(parameters), quantity.function(parameters)
+            if not math.isfinite(point.value + psi.value):
+                return REJECTED
+            seen[:], gap = (point.value, side * psi.value), side * psi.value - target
+            force = side * (2 * stiffness * gap - pull)
+            curvature = point.curvature + force * psi.curvature + 2 * stiffness * psi.gradient[:, None] * psi.gradient
+            return Point(point.value + gap * (stiffness * gap - pull), point.gradient + force * psi.gradient, curvature)
+
+        parameters = minimise(penalised, start)[0]
+        value, position = seen
+        self.lowest = min(self.lowest, value)
+        reached = math.sqrt(max(value - self.best.value, 1e-12))
+        rise = (pull - 2 * stiffness * (position - target)) / (2 * reached)
+        return _Stop(parameters, position, reached, math.nan if self._on_bound(quantity, side, position) else rise)
+
+    @staticmethod
+    def _on_bound(quantity: Quantity, side: int, position: float) -> bool:
+        return (quantity.upper if side > 0 else -quantity.lower) - position < 1e-8 * quantity.unit
+
+    def _follow(self, quantity: Quantity, side: int, zetas: Sequence[float]) -> Iterator[float]:
+        centre, bound = quantity.function(self.optimum), quantity.upper if side > 0 else -quantity.lower
+        error = math.sqrt(max(float(centre.gradient @ self.covariance @ centre.gradient), 0.0))
+        if min(centre.value - quantity.lower, quantity.upper - centre.value) < 0.01 * quantity.unit:
+            error = max(error, 0.1 * quantity.unit)
+        origin = side * centre.value
+        inside = _Stop(self.optimum, origin, 0.0, 1 / (error or quantity.unit))
+        for zeta in zetas:
+            last, outside, found = inside, None, math.nan
+            for _ in range(_VISITS):
+                if self._on_bound(quantity, side, inside.position) or inside.position - origin > 1e12 * (error or 1):
+                    found = bound
+                    break
+                slope = last.slope if last.slope > 0 else math.nan
+                target = last.position + (zeta - last.zeta) / slope
+                if abs(zeta - last.zeta) < _ZETA_TOLERANCE and slope > 0:
+                    inside, found = last, min(target, bound)
+                    break
+                furthest = inside.position + 10 * (inside.position - origin) + 4 * zeta * (error or quantity.unit)
+                if outside and not inside.position < target < outside.position:
+                    slope = (outside.zeta - inside.zeta) / (outside.position - inside.position)
+                    target = (inside.position + outside.position) / 2
+                    if outside.position - inside.position < 1e-7 * (outside.position - origin):
+                        found = target  # The profile jumps here.
+                        break
+                elif not outside and not target < furthest:
+                    target, slope = furthest, (zeta - inside.zeta + 0.1) / (furthest - inside.position)
+                start = last if last.slope > 0 else inside
+                last = self._visit(quantity, side, start.parameters, min(target, bound), zeta, slope)
+                if not math.isfinite(last.zeta):
+                    break
+                if last.zeta < zeta:
+                    inside = last if last.position > inside.position else inside
+                elif not outside or last.position < outside.position:
+                    outside = last
+            yield side * found
+
+    def _crossings(self, quantity: Quantity, side: int, zetas: Sequence[float]) -> list[float]:
+        """Where the profile reaches each zeta on one side: a bound if it never does, NaN if it was lost."""
+        key = (quantity, side, tuple(zetas))
+        if key not in self._known:
+            informed = min((sum(map(bool, self._crossings(need, -1, zetas))) for need in quantity.needs), default=None)
+            found = list(self._follow(quantity, side, zetas[:informed])) if informed != 0 else []
+            self._known[key] = found + [quantity.upper if side > 0 else quantity.lower] * (len(zetas) - len(found))
+        return self._known[key]
+
+    def trace(self, quantity: Quantity, zetas: Sequence[float]) -> Floats:
+        """Return ψ at the negated `zetas`, which must ascend, then at the optimum, then at the `zetas`."""
+        centre = quantity.function(self.optimum).value
+        values = np.array([*self._crossings(quantity, -1, zetas)[::-1], centre, *self._crossings(quantity, 1, zetas)])
+        return np.sqrt(np.maximum(values, 0.0)) if quantity.is_variance else values

@@ -1,0 +1,1 @@
+"""Figures from plain tables. No other package imports matplotlib."""

@@ -1,0 +1,1 @@
+"""Seeded parallel replicates of any fit."""

@@ -1,0 +1,40 @@
+"""Ways back from a linear predictor to the scale of the response."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+
+from pyport.formula.syntax import Call, Literal, Name, Node, Sum
+from pyport.numerics.arrays import Floats
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Scale:
+    name: str
+    inverse: Callable[[Floats], Floats]
+    slope: Callable[[Floats], Floats]
+    of_differences: "Scale | None" = None  # What a difference becomes, if it becomes anything.
+
+
+def exponential(name: str, rate: float = 1.0, shift: float = 0.0, of_differences: Scale | None = None) -> Scale:
+    return Scale(name, lambda x: np.exp(rate * x) - shift, lambda x: rate * np.exp(rate * x), of_differences)
+
+
+ON_RESPONSE = "on the response scale"
+
+
+def undo_transformation(response: Node) -> Scale | None:
+    """Recognise the logarithm or root of a column, to which a constant may have been added."""
+    if not isinstance(response, Call) or len(response.operands) != 1:
+        return None
+    inner, shift = response.operands[0], float(response.function == "log1p")
+    if isinstance(inner, Sum) and inner.signs == ("+", "+") and isinstance(added := inner.operands[1], Literal):
+        inner, shift = inner.operands[0], shift + float(added.value or 0)
+    rate = {"log": 1.0, "log1p": 1.0, "log2": math.log(2), "log10": math.log(10)}.get(response.function)
+    if isinstance(inner, Name) and rate:
+        return exponential(ON_RESPONSE, rate, shift, None if shift else exponential("ratios", rate))
+    if isinstance(inner, Name) and response.function == "sqrt":
+        return Scale(ON_RESPONSE, lambda x: np.maximum(x, 0) ** 2 - shift, lambda x: 2 * np.maximum(x, 0))
+    return None
