@@ -19,3 +19,8 @@ density_of <- function(name, y, weights, trials, theta) {
 dispersion_quantity <- function(theta, mu) {
   if (length(theta)) list(overdispersion = quantity(1 / theta, 1 / theta + 1 / mean(mu)))
 }
+
+# What `step` in the linear predictor does to the mean. R keeps probabilities 2e-16 away from 0 and 1.
+mean_unit <- function(fit, eta, step = 1) {
+  abs(family(fit)$mu.eta(eta)) * step + 1e-11 * family(fit)$link %in% c("logit", "probit", "cloglog")
+}

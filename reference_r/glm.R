@@ -57,7 +57,7 @@ quantities <- function(model, fit, loglik = as.numeric(logLik(fit))) {
     list(p_value = p_quantity(p, as.character(names(estimates))),
          deviance = quantity(deviance(fit), deviance(fit) + dispersion),
          dispersion = quantity(dispersion, dispersion),
-         fitted = quantity(unname(fitted(fit)), abs(family(fit)$mu.eta(eta)) * sqrt(dispersion / sum(weights + 0 * eta))),
+         fitted = quantity(unname(fitted(fit)), mean_unit(fit, eta, sqrt(dispersion / sum(weights + 0 * eta)))),
          null_deviance = if (!model$linear) quantity(fit$null.deviance, fit$null.deviance + dispersion),
          r_squared = if (model$linear) quantity(c(plain = shares$r.squared, adjusted = shares$adj.r.squared))))
 }

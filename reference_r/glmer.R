@@ -117,9 +117,12 @@ fit_tightly <- function(model, default_fit) {
 
   if (length(theta)) theta <- tail(x, 1)^-2
   par <- c(problem$to_par(x[own]), if (length(fixed)) problem$to_beta %*% x[fixed])
-  control <- glmerControl(optimizer = stay_at(par), tolPwrss = 1e-12, calc.derivs = FALSE, nAGQ0initStep = !model$nagq,
-                          boundary.tol = 0, check.scaleX = "ignore", check.conv.singular = "ignore")
-  fit <- fitter(model)(family = as_family(model, theta), nAGQ = min(model$nagq, 1), control = control)
+  fit_at <- function(tolerance) {
+    control <- glmerControl(optimizer = stay_at(par), tolPwrss = tolerance, calc.derivs = FALSE, boundary.tol = 0,
+                            nAGQ0initStep = !model$nagq, check.scaleX = "ignore", check.conv.singular = "ignore")
+    fitter(model)(family = as_family(model, theta), nAGQ = min(model$nagq, 1), control = control)
+  }
+  fit <- tryCatch(fit_at(1e-12), error = function(e) fit_at(1e-9)) # Rounding can keep lme4 from the first.
   covariance <- as.matrix(vcov(fit, use.hessian = FALSE))
   if (length(fixed)) { # The full Hessian, with the dispersion and any parameter on a bound held fixed.
     moving <- c(own, fixed)
@@ -135,7 +138,7 @@ quantities <- function(fit, covariance, loglik, theta) {
   c(mixed_quantities(fit, covariance, loglik),
     list(p_value = p_quantity(2 * pnorm(-abs(fixef(fit)) / sqrt(diag(covariance))), as.character(names(fixef(fit)))),
          deviance = quantity(deviance(fit), sqrt(deviance(fit) + nobs(fit))),
-         fitted = quantity(unname(fitted(fit)), abs(family(fit)$mu.eta(fit@resp$eta)))),
+         fitted = quantity(unname(fitted(fit)), mean_unit(fit, fit@resp$eta))),
     dispersion_quantity(theta, fitted(fit)))
 }
 

@@ -96,7 +96,8 @@ def test_bootstrap_intervals_match_boot_on_the_same_replicates(sleep):
 def test_shares_of_variance_and_leverage(data, formula, family):
     frame = load(data)
     fit = pp.glmer(formula, frame, family=family) if family else pp.lmer(formula, frame)
-    start = f"assign('d', d, globalenv()); m <- tight_{'g' * bool(family)}lmer({formula}, d{f', family = {family}' * bool(family)});"
+    call = f"tight_glmer({formula}, d, family = {family})" if family else f"tight_lmer({formula}, d)"
+    start = f"assign('d', d, globalenv()); m <- {call};"
     theirs = r_numbers(f"{start} c(unlist(performance::icc(m)[c(1, 3)]), rev(unlist(performance::r2(m))))", frame)
     assert_close([*fit.icc(), *fit.r2()], theirs, 1e-3 if family else 1e-4)  # performance refits with lme4's defaults.
     # lme4's own leverages of a GLMM ignore the working weights, and can exceed one.

@@ -68,8 +68,7 @@ def _converted(column: pd.Series, separator: str) -> pd.Series:
         if separator != ";" and distinct.str.fullmatch(_GROUPED_THOUSANDS).all():
             raise DataError(
                 f"In column {column.name!r}, {distinct[distinct.str.contains(',')].iloc[0]!r} could have a decimal "
-                "comma "
-                "or a thousands separator. Save the numbers with a decimal point and no separator."
+                "comma or a thousands separator. Save the numbers with a decimal point and no separator."
             )
         return cells.str.replace(",", ".").astype(float)
     if (blank := column.eq("")).any():

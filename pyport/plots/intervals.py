@@ -24,6 +24,9 @@ def interval_panels(tables: dict[str, pd.DataFrame], label: str, null: float | N
         )
         axes.plot(table.estimate, places, "o", color=INK, markersize=1.5 if crowded else 4)
         axes.set_yticks(*([[]] if crowded else [places, list(map(literal, table.index))]))
+        if null == 1 and (table.lower.dropna() > 0).all():  # Ratios.
+            axes.set_xscale("log", base=2)
+            axes.xaxis.set_major_formatter("{x:g}")
         axes.set(title=literal(title), ylim=(len(table) - 0.4, -0.6))
     figure.supxlabel(literal(label), fontsize="medium")
     return figure
