@@ -51,7 +51,7 @@ def _peak_megabytes():
 def _cell(result, ours):
     if "error" in result:
         return result["error"]
-    gap = result["check"] - ours["check"]
+    gap = result["check"] - ours["check"]  # NaN where the two do different jobs.
     ratio = result["seconds"] / ours["seconds"]
     memory = f", {result['megabytes']:.0f} MB" if result.get("megabytes") else ""
     return f"**{ratio:.{0 if ratio >= 10 else 1}f}×**{memory}" + (f", off by {gap:.2g}" if abs(gap) > 0.01 else "")

@@ -4,6 +4,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 from pyport._version import __version__ as __version__
+from pyport.errors import CheckpointError as CheckpointError
 from pyport.errors import ConvergenceWarning as ConvergenceWarning
 from pyport.errors import DataError as DataError
 from pyport.errors import DataWarning as DataWarning
@@ -22,12 +23,16 @@ from pyport.errors import SingularFitWarning as SingularFitWarning
 if TYPE_CHECKING:
     from pyport.data.examples import dataset as dataset
     from pyport.data.files import read as read
+    from pyport.growth.outcome import compare_growth_methods as compare_growth_methods
+    from pyport.growth.outcome import growth_outcome as growth_outcome
     from pyport.mixed.glmer import glmer as glmer
     from pyport.mixed.lmer import lmer as lmer
     from pyport.parity.audit import audit as audit
     from pyport.regression.models import glm as glm
     from pyport.regression.models import lm as lm
     from pyport.resampling.bootstrap import bootstrap as bootstrap
+    from pyport.resampling.performance import simsum as simsum
+    from pyport.resampling.study import study as study
     from pyport.results.comparison import anova as anova
     from pyport.results.fit import Fit as Fit
     from pyport.results.marginal_means import emmeans as emmeans
@@ -38,13 +43,17 @@ _HOMES = {
     "anova": "results.comparison",
     "audit": "parity.audit",
     "bootstrap": "resampling.bootstrap",
+    "compare_growth_methods": "growth.outcome",
     "dataset": "data.examples",
     "emmeans": "results.marginal_means",
     "glm": "regression.models",
     "glmer": "mixed.glmer",
+    "growth_outcome": "growth.outcome",
     "lm": "regression.models",
     "lmer": "mixed.lmer",
     "read": "data.files",
+    "simsum": "resampling.performance",
+    "study": "resampling.study",
 }
 
 

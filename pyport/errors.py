@@ -40,6 +40,10 @@ class RecordingError(PyportError):
     """A recording of R's answers is missing, damaged or belongs to another fit."""
 
 
+class CheckpointError(PyportError):
+    """A study's checkpoint is damaged, in use or belongs to another design."""
+
+
 class PyportWarning(UserWarning):
     """Base class of all pyport warnings."""
 

@@ -25,7 +25,7 @@ versions <- function(packages) {
     sapply(packages, function(name) packageDescription(name)$Version, simplify = FALSE))
 }
 
-audit_versions <- function() versions(c("lme4", "lmerTest", "Matrix"))
+audit_versions <- function() versions(c("lme4", "lmerTest", "Matrix", "OpenMx", "WeMix"))
 
 as_column <- function(column) {
   values <- replace(column$values, is.nan(column$values), NA)

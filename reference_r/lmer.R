@@ -22,12 +22,13 @@ quantities <- function(fit) {
 }
 
 fit_tightly <- function(model, default_fit) {
-  problem <- standardised(mixed_caller(model)(lme4::lFormula, list(REML = model$reml)))
+  problem <- standardised(mixed_caller(model)(lme4::lFormula, list(REML = model$reml, control = do.call(lmerControl, as.list(model$checks)))))
   deviance_at <- do.call(mkLmerDevfun, problem$parts)
   starts <- list(problem$start, if (!is.null(default_fit)) problem$from_par(getME(default_fit, "par")))
   x <- best_minimum(deviance_at, starts, problem$from_par(model$estimates), problem$lower, problem$upper, 1e-10)
-  control <- lmerControl(optimizer = stay_at(problem$to_par(x)), calc.derivs = FALSE, restart_edge = FALSE,
-                         boundary.tol = 0, check.scaleX = "ignore", check.conv.singular = "ignore")
+  control <- list(optimizer = stay_at(problem$to_par(x)), calc.derivs = FALSE, restart_edge = FALSE,
+                  boundary.tol = 0, check.scaleX = "ignore", check.conv.singular = "ignore")
+  control <- do.call(lmerControl, c(control, model$checks))
   list(fit = fitter(model)(control = control), problem = problem, deviance_at = deviance_at, x = x)
 }
 

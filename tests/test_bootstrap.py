@@ -58,7 +58,8 @@ def test_a_cluster_drawn_twice_counts_as_two():
         for i, code in enumerate(chosen)
     ]
     resampled = fit._on_design(ClusterSampler(fit.design, clusters)(chosen))
-    assert resampled.loglik() == pytest.approx(fit.update(data=pd.concat(copies)).loglik(), abs=1e-8)
+    with quietly():
+        assert resampled.loglik() == pytest.approx(fit.update(data=pd.concat(copies)).loglik(), abs=1e-8)
 
 
 @given(st.integers(0, 10_000), st.integers(1, 3))

@@ -57,6 +57,17 @@ def test_audit_exits_with_1_when_it_differs(run, tmp_path):
     assert run("audit", "lmer", SLOPES, "sleepstudy", "--recording", tmp_path / "other.json")[0] == 1
 
 
+def test_study_prints_records_and_writes_its_figures(run, tmp_path):
+    options = ["growth-outcome", "--replicates", 4, "--sweep", "sd_outcome", "--bootstrap", 5, "--out", tmp_path]
+    status, output, _ = run("study", *options, "--format", "json")
+    table = pd.DataFrame(json.loads(output))
+    assert (status, list(table)) == (0, ["scenario", "method", "term", "measure", "estimate", "mcse"])
+    assert (table.scenario.nunique(), table.method.nunique()) == (5, 8)
+    assert {"replicates.csv", "measures.csv", "coverage-sd_outcome.png"} <= {path.name for path in tmp_path.iterdir()}
+    assert "already holds" in run("study", *options)[2]
+    assert run("study", "growth-outcome", "--sweep", "rho")[0] == 2
+
+
 @pytest.mark.r
 def test_r_status(run, tmp_path, monkeypatch):
     assert "lme4 2.0" in run("r", "status")[1]

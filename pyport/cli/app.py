@@ -1,18 +1,16 @@
 """Commands and their options. Heavy imports wait until a command needs them, so that `--help` is quick."""
 
 import inspect
-import json
 from enum import StrEnum
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import Annotated, Any
 
 import typer
 
 import pyport
+from pyport.cli import study
+from pyport.cli.output import Format, FormatOption, print_records
 from pyport.errors import ModelError
-
-if TYPE_CHECKING:
-    import pandas as pd
 
 app = typer.Typer(
     help="R's multilevel and epidemiological models, native in Python, audited against R.",
@@ -23,6 +21,7 @@ app = typer.Typer(
 )
 r_app = typer.Typer(help="Manage the R that audits run.", no_args_is_help=True, rich_markup_mode=None)
 app.add_typer(r_app, name="r")
+app.add_typer(study.app, name="study")
 
 
 class Model(StrEnum):
@@ -30,16 +29,6 @@ class Model(StrEnum):
     glm = "glm"
     lmer = "lmer"
     glmer = "glmer"
-
-
-class Format(StrEnum):
-    text = "text"
-    json = "json"
-
-
-def _print_records(table: "pd.DataFrame") -> None:
-    finite = table.replace([float("inf"), -float("inf")], float("nan"))  # JSON has neither.
-    print(json.dumps(finite.astype(object).where(finite.notna(), None).to_dict("records"), indent=1))
 
 
 def _read_contrasts(pairs: list[str]) -> dict[str, str]:
@@ -98,14 +87,11 @@ def _model_command(command: Any) -> None:
     app.command(command.__name__, help=command.__doc__)(run)
 
 
-_FormatOption = Annotated[Format, typer.Option(help="A readable table, or a JSON list of records.")]
-
-
 @_model_command
-def fit(fitted: "pyport.Fit", format: _FormatOption = Format.text) -> None:
+def fit(fitted: "pyport.Fit", format: FormatOption = Format.text) -> None:
     """Fit a model and print its summary."""
     if format == Format.json:
-        _print_records(fitted.tidy())
+        print_records(fitted.tidy())
     else:
         print(fitted.summary())
 
@@ -113,7 +99,7 @@ def fit(fitted: "pyport.Fit", format: _FormatOption = Format.text) -> None:
 @_model_command
 def audit(
     fitted: "pyport.Fit",
-    format: _FormatOption = Format.text,
+    format: FormatOption = Format.text,
     recording: Annotated[Path | None, typer.Option(help="Compare with this file of R's answers instead.")] = None,
     record: Annotated[bool, typer.Option("--record", help="Run R and save its answers as --recording.")] = False,
     timeout: Annotated[float, typer.Option(min=0, help="Seconds after which R is stopped.")] = 1800,
@@ -121,7 +107,7 @@ def audit(
     """Fit a model, refit it in R and compare. The exit status is 1 if anything differs."""
     report = pyport.audit(fitted, recording=recording, record=record, timeout=timeout)
     if format == Format.json:
-        _print_records(report.table())
+        print_records(report.table())
     else:
         print(report)
     raise typer.Exit(0 if report.passed else 1)

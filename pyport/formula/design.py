@@ -79,6 +79,9 @@ class Design:
     def numeric_response(self) -> Floats:
         return numeric_vector(self.response, f"The response {self.specification.formula.response.text}")
 
+    def response_less_offset(self) -> Floats:
+        return self.numeric_response() if self.offset is None else self.numeric_response() - self.offset
+
 
 def numeric_vector(value: Value, description: str) -> Floats:
     if isinstance(value, Factor):

@@ -20,8 +20,8 @@ def with_response(design: Design, values: Floats) -> Design:
     return replace(design, variables=variables, is_resampled=True)
 
 
-def _is_nested(inner: Grouping, outer: Grouping) -> bool:
-    return dense_codes(inner.codes * outer.count + outer.codes)[1] == inner.count
+def is_nested(inner: Grouping, outer: Grouping) -> bool:
+    return inner is outer or dense_codes(inner.codes * outer.count + outer.codes)[1] == inner.count
 
 
 def find_clusters(design: Design, name: str | None, required: bool = True) -> Grouping:
@@ -42,7 +42,7 @@ def find_clusters(design: Design, name: str | None, required: bool = True) -> Gr
     if not groupings:
         return Grouping.of("row", [Numeric(design.positions, "integer")])
     top = list(groupings.values())[-1]
-    if required and not all(_is_nested(grouping, top) for grouping in groupings.values()):
+    if required and not all(is_nested(grouping, top) for grouping in groupings.values()):
         raise ModelError(f"{' and '.join(groupings)} are crossed, so name the one to resample or delete.")
     return top
 
@@ -50,8 +50,11 @@ def find_clusters(design: Design, name: str | None, required: bool = True) -> Gr
 class ClusterSampler:
     def __init__(self, design: Design, clusters: Grouping) -> None:
         self.design, self.clusters = design, clusters
-        self.order, self.sizes = np.argsort(clusters.codes, kind="stable"), np.bincount(clusters.codes)
-        self.nested = {name: _is_nested(grouping, clusters) for name, grouping in design.groupings.items()}
+        self.order, self.sizes = (
+            np.argsort(clusters.codes, kind="stable"),
+            np.bincount(clusters.codes, minlength=clusters.count),
+        )
+        self.nested = {name: is_nested(grouping, clusters) for name, grouping in design.groupings.items()}
 
     def __call__(self, chosen: Ints) -> Design:
         """Return the design of these clusters. One chosen twice counts as two, as do the groups within it."""

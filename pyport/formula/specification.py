@@ -1,6 +1,6 @@
 """What the user asked for, frozen: the formula, the row options and a private copy of the raw columns."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -54,16 +54,22 @@ def read_row_options(source: Source, options: Mapping[str, Any]) -> tuple[dict[s
 
 
 def specify(
-    formula: str, data: Any, *, contrasts: Mapping[str, Any] | None = None, na_action: str = "omit", **row_options: Any
+    formula: str,
+    data: Any,
+    *,
+    contrasts: Mapping[str, Any] | None = None,
+    na_action: str = "omit",
+    also: Iterable[Node] = (),
+    **row_options: Any,
 ) -> Specification:
-    """Read a formula and copy what it needs from the caller's data."""
+    """Read a formula and copy what it needs from the caller's data, and `also` what other equations need."""
     require_choice("na_action", na_action, NA_ACTIONS)
     if not isinstance(contrasts, Mapping | None):
         raise ModelError("contrasts= must map variables to contrasts, such as {'dose': 'contr.sum'}.")
     source = data if isinstance(data, Source) else Source(data)
     model = read_formula(formula, source.names)
     options, vectors = read_row_options(source, row_options)
-    nodes = [model.response, *predictor_variables(model.fixed, model.random), *options.values()]
+    nodes = [model.response, *predictor_variables(model.fixed, model.random), *options.values(), *also]
     table = source.read((name for node in nodes for name in names_in(node)), vectors)
     if not len(table):
         raise DataError("The data have no rows.")

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -10,6 +11,17 @@ import pandas as pd
 from pyport.errors import ModelError
 from pyport.formula.model_formula import RandomTerm
 from pyport.numerics.arrays import Floats
+
+VARCORR_COLUMNS = ("grp", "var1", "var2", "vcov", "sdcor")
+VarianceRow = tuple[str, str | None, str | None, float, float]
+
+
+def tidy_variances(rows: Sequence[VarianceRow]) -> list[tuple[Any, ...]]:
+    """Return the leading cells of `tidy`, with broom.mixed's names."""
+    return [
+        ("ran_pars", group, f"cor__{first}.{second}" if second else f"sd__{first or 'Observation'}", value)
+        for group, first, second, _, value in rows
+    ]
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -48,7 +60,7 @@ class TermCovariance:
             return [*deviations, *self.correlation[np.triu_indices(len(self.names), 1)].tolist()]
         return [*deviations, self.pattern_correlation]
 
-    def rows(self) -> Iterator[tuple[str, str | None, str | None, float, float]]:
+    def rows(self) -> Iterator[VarianceRow]:
         """Yield the variances, then the covariances."""
         for name, variance in zip(self.names, self.covariance.diagonal().tolist(), strict=True):
             yield self.group, name, None, variance, variance**0.5

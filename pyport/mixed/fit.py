@@ -15,21 +15,28 @@ from pyport.formula.model_formula import split_right_side
 from pyport.formula.new_rows import NewRows, code_new_rows
 from pyport.formula.parser import parse
 from pyport.formula.syntax import Operation
-from pyport.mixed.effects import RandomEffects, TermCovariance, unique_group_names
+from pyport.mixed.effects import (
+    VARCORR_COLUMNS,
+    RandomEffects,
+    TermCovariance,
+    VarianceRow,
+    tidy_variances,
+    unique_group_names,
+)
 from pyport.mixed.shares import variance_parts
 from pyport.mixed.structure import PlacedTerm, RandomStructure
 from pyport.numerics.arrays import Floats, Ints
 from pyport.numerics.blocks.system import BlockSystem
 from pyport.numerics.covariance import BlockCovariance
 from pyport.numerics.triangular import pivoted_root
-from pyport.resampling.fit import RefittingFit
+from pyport.resampling.fit import RegressionFit
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class MixedFit(RefittingFit):
+class MixedFit(RegressionFit):
     random: RandomStructure
     chart: BlockCovariance
     parameters: Floats  # Of the chart.
@@ -85,7 +92,7 @@ class MixedFit(RefittingFit):
             for term, group in zip(terms, groups, strict=True)
         ]
 
-    def _varcorr_rows(self) -> list[tuple[str, str | None, str | None, float, float]]:
+    def _varcorr_rows(self) -> list[VarianceRow]:
         rows = [row for term in self.term_covariances() for row in term.rows()]
         if self.residual_sd is not None:
             rows.append(("Residual", None, None, self.residual_sd**2, self.residual_sd))
@@ -93,13 +100,10 @@ class MixedFit(RefittingFit):
 
     def varcorr(self) -> pd.DataFrame:
         """Return variances and covariances, as R's `as.data.frame(VarCorr(m))`."""
-        return pd.DataFrame(self._varcorr_rows(), columns=["grp", "var1", "var2", "vcov", "sdcor"])
+        return pd.DataFrame(self._varcorr_rows(), columns=VARCORR_COLUMNS)
 
     def _other_parameters(self) -> list[tuple[Any, ...]]:
-        return [
-            ("ran_pars", group, f"cor__{first}.{second}" if second else f"sd__{first or 'Observation'}", value)
-            for group, first, second, _, value in self._varcorr_rows()
-        ] + super()._other_parameters()
+        return tidy_variances(self._varcorr_rows()) + super()._other_parameters()
 
     def _other_measures(self) -> dict[str, Any]:
         return {"sigma": self.sigma(), "singular": self.is_singular()}

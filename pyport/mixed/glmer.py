@@ -18,7 +18,7 @@ from pyport.mixed.fit import MixedFit
 from pyport.mixed.generalised import GeneralisedDeviance, GeneralisedModel, Mode
 from pyport.mixed.generalised_estimate import build_model, estimate, make_quadrature
 from pyport.mixed.shares import random_variances
-from pyport.mixed.structure import RandomStructure, arrange
+from pyport.mixed.structure import RandomStructure, arrange, require_estimable
 from pyport.mixed.summary import likelihood_lines, summarise
 from pyport.numerics.arrays import Floats
 from pyport.numerics.blocks.system import BlockSystem
@@ -33,6 +33,11 @@ from pyport.results.generalised import GeneralisedFit, separated_columns, separa
 from pyport.results.text import Summary
 
 _LINKS = {"binomial": ("logit", "probit", "cloglog"), "poisson": ("log",), "negbin": ("log",)}
+
+
+def _arranged(design: Design) -> RandomStructure:
+    require_estimable(design, has_residual=False)
+    return arrange(design, None)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -93,7 +98,7 @@ class GlmerFit(MixedFit, GeneralisedFit):
         return partial(glmer, nagq=self.nagq, **self._family_options(arguments))(**arguments)
 
     def _on_design(self, design: Design) -> Self:
-        random = self.random if design.random is self.design.random else arrange(design, None, has_residual=False)
+        random = self.random if design.random is self.design.random else _arranged(design)
         return self.of(design, random, self._starting_family, read_response(design, self.family), self.nagq)
 
     def _likelihood_basis(self) -> dict[str, object]:
@@ -196,6 +201,6 @@ def glmer(
     specification = specify(formula, data, contrasts=contrasts, na_action=na_action, **options)
     design = build_design(specification, counts_trials=chosen.kind == "binomial")
     response = read_response(design, chosen)
-    fit = GlmerFit.of(design, arrange(design, None, has_residual=False), chosen, response, int(nagq))
+    fit = GlmerFit.of(design, _arranged(design), chosen, response, int(nagq))
     fit._warn_of_problems()
     return fit

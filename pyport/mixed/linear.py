@@ -6,6 +6,7 @@ With ν = n, or n - p under REML, and r² = y'Py:
 """
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -19,7 +20,7 @@ from pyport.numerics.blocks.system import BlockSystem
 from pyport.numerics.covariance import BlockCovariance
 from pyport.numerics.optimiser import REJECTED, Convergence, Point
 from pyport.numerics.rank import Basis
-from pyport.numerics.triangular import identity
+from pyport.numerics.triangular import identity, pseudo_inverse
 
 # Shares of the response's variation that are left as residual.
 _RECOMPUTE_BELOW = 1e-6
@@ -37,7 +38,7 @@ class LinearModel:
 
     @classmethod
     def of(cls, design: Design, restricted: bool) -> "LinearModel":
-        random = arrange(design, design.weights, has_residual=True)
+        random = arrange(design, design.weights)
         fixed, sort = Basis.of(design.matrix, design.weights), random.pattern.sort
         if len(fixed.kept) >= len(design):
             raise ModelError(f"The model has {len(fixed.kept)} fixed effects for {len(design)} rows. Simplify it.")
@@ -130,10 +131,30 @@ class LinearDeviance(MixedObjective):
         """Return σ² at the last factor."""
         return float(self.system.pivots[-1]) * self.scale**2 / self.model.degrees
 
+    def beta(self) -> Floats:
+        """Return β at the last solve."""
+        return self.model.fixed.inverse @ (self.projection + self.scale * self.coefficients)
+
     def beta_covariance(self) -> Floats:
         """Return the covariance of β at the last factor."""
         root = self.model.fixed.inverse @ self.system.fixed_root()
         return self.variance() * (root @ root.T)
+
+    def sensitivity(self, estimates: Floats, measure: Callable[[], Floats]) -> tuple[Floats, Floats]:
+        """Return the covariance of the chart's `estimates`, from the observed information, and the derivatives in
+        them of what `measure` reads from the workspace. The workspace is left near the estimates, not at them."""
+
+        def derivatives(parameters: Floats) -> tuple[Floats, Floats]:
+            covariance, directions = self.chart.expand(parameters)
+            self.value(covariance)
+            return directions.reshape(len(directions), -1) @ self.slope().ravel(), measure()
+
+        hessian, jacobian = [], []
+        for size, step in zip(sizes := self.chart.steps(estimates), np.diag(sizes), strict=True):
+            above, below = derivatives(estimates + step), derivatives(estimates - step)
+            hessian.append((above[0] - below[0]) / (2 * size))
+            jacobian.append((above[1] - below[1]) / (2 * size))
+        return 4 * pseudo_inverse(np.array(hessian) + np.array(hessian).T), np.array(jacobian)
 
     def start(self) -> Floats:
         covariance = identity(self.chart.size).copy()
@@ -178,7 +199,7 @@ class LinearDeviance(MixedObjective):
             parameters,
             covariance,
             (self.scale * covariance).dot(self.scores),
-            self.model.fixed.inverse @ (self.projection + self.scale * self.coefficients),
+            self.beta(),
             self.beta_covariance(),
             math.sqrt(self.variance()),
             point.value,

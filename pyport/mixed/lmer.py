@@ -20,6 +20,7 @@ from pyport.mixed.linear import LinearDeviance, LinearModel, LinearSolution
 from pyport.mixed.ranova import reduced_designs
 from pyport.mixed.reinflation import residual_sampler
 from pyport.mixed.satterthwaite import Satterthwaite
+from pyport.mixed.structure import require_estimable
 from pyport.mixed.summary import likelihood_lines, summarise
 from pyport.numerics.arrays import Floats
 from pyport.numerics.blocks.system import BlockSystem
@@ -35,11 +36,6 @@ _METHODS = {
 }
 
 
-def _less_offset(design: Design) -> Floats:
-    response = design.numeric_response()
-    return response if design.offset is None else response - design.offset
-
-
 @dataclass(frozen=True, eq=False, repr=False)
 class LmerFit(MixedFit):
     """The result of `lmer`."""
@@ -48,7 +44,7 @@ class LmerFit(MixedFit):
 
     @classmethod
     def estimate(cls, design: Design, reml: bool) -> Self:
-        response = _less_offset(design)
+        response = design.response_less_offset()
         model = LinearModel.of(design, reml)
         with model.random.pattern.threading():
             return cls.of(design, model, LinearDeviance(model, response).estimate())
@@ -78,7 +74,7 @@ class LmerFit(MixedFit):
     def _deviance_function(self, restricted: bool | None = None) -> LinearDeviance:
         """A new workspace, at the fit's chart and precision."""
         model = self.model if restricted is None else replace(self.model, restricted=restricted)
-        deviance = LinearDeviance(model, _less_offset(self.design))
+        deviance = LinearDeviance(model, self.design.response_less_offset())
         deviance.chart = self.chart
         deviance.value(self.covariance)
         deviance.repair_cancellation()
@@ -135,6 +131,7 @@ class LmerFit(MixedFit):
         return partial(lmer, reml=self.reml)(**arguments)
 
     def _on_design(self, design: Design) -> Self:
+        require_estimable(design, has_residual=True)
         return self.estimate(design, self.reml)
 
     def _as_ml(self) -> Self:
@@ -142,10 +139,10 @@ class LmerFit(MixedFit):
             return self
         model = replace(self.model, restricted=False)
         with self.random.pattern.threading():
-            return self.of(self.design, model, LinearDeviance(model, _less_offset(self.design)).estimate())
+            return self.of(self.design, model, LinearDeviance(model, self.design.response_less_offset()).estimate())
 
     def _refitter(self) -> Callable[[Floats], Self]:
-        deviance, offset = LinearDeviance(self.model, _less_offset(self.design)), self.design.offset
+        deviance, offset = LinearDeviance(self.model, self.design.response_less_offset()), self.design.offset
 
         def refit(response: Floats) -> Any:
             deviance.load(response if offset is None else response - offset)
@@ -262,6 +259,7 @@ def lmer(
         raise ModelError(f"reml must be True or False, not {reml!r}.")
     options = {"weights": weights, "offset": offset, "subset": subset}
     design = build_design(specify(formula, data, contrasts=contrasts, na_action=na_action, **options))
+    require_estimable(design, has_residual=True)
     fit = LmerFit.estimate(design, bool(reml))
     fit._warn_of_problems()
     return fit

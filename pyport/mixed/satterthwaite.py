@@ -6,7 +6,6 @@ import numpy as np
 
 from pyport.mixed.linear import LinearDeviance
 from pyport.numerics.arrays import Floats
-from pyport.numerics.triangular import pseudo_inverse
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -25,19 +24,9 @@ class Satterthwaite:
     @classmethod
     def of(cls, deviance: LinearDeviance, estimates: Floats) -> "Satterthwaite":
         """`deviance` must be factored at the `estimates` of its chart."""
-
-        def derivatives(parameters: Floats) -> tuple[Floats, Floats]:
-            covariance, directions = deviance.chart.expand(parameters)
-            deviance.value(covariance)
-            return directions.reshape(len(directions), -1) @ deviance.slope().ravel(), deviance.beta_covariance()
-
-        beta_covariance, hessian, jacobian = deviance.beta_covariance(), [], []
-        for step in np.diag(deviance.chart.steps(estimates)):
-            above, below = derivatives(estimates + step), derivatives(estimates - step)
-            hessian.append((above[0] - below[0]) / (2 * step.max()))
-            jacobian.append((above[1] - below[1]) / (2 * step.max()))
-        symmetric = np.array(hessian) + np.array(hessian).T
-        return cls(beta_covariance, np.array(jacobian), 4 * pseudo_inverse(symmetric), deviance.model.degrees)
+        covariance = deviance.beta_covariance()
+        parameter_covariance, jacobian = deviance.sensitivity(estimates, deviance.beta_covariance)
+        return cls(covariance, jacobian, parameter_covariance, deviance.model.degrees)
 
     def df(self, contrasts: Floats) -> Floats:
         """Return the degrees of freedom of each row's t test."""

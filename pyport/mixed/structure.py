@@ -97,7 +97,7 @@ def _standardiser(design: RandomDesign, weights: Floats | None) -> Floats:
     return np.diag((np.full(len(squares), squares.mean()) if design.term.homogeneous else squares) ** -0.5)
 
 
-def _require_estimable(design: Design, has_residual: bool) -> None:
+def require_estimable(design: Design, has_residual: bool) -> None:
     count = len(design)
     if not design.random:
         raise ModelError(
@@ -119,9 +119,8 @@ def _require_estimable(design: Design, has_residual: bool) -> None:
             )
 
 
-def arrange(design: Design, weights: Floats | None, has_residual: bool) -> RandomStructure:
+def arrange(design: Design, weights: Floats | None) -> RandomStructure:
     """Gather terms by grouping factor and standardise their columns under the given row weights."""
-    _require_estimable(design, has_residual)
     groupings = tuple(design.groupings.values())
     total = sum(random.matrix.shape[1] for random in design.random)
     if total > MAX_EFFECTS:

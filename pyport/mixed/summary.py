@@ -6,6 +6,7 @@ from pyport.mixed.effects import TermCovariance
 from pyport.mixed.fit import MixedFit
 from pyport.numerics.arrays import Floats
 from pyport.results import text
+from pyport.results.fit import Fit
 
 _MOST_CORRELATED_EFFECTS = 12
 
@@ -23,14 +24,14 @@ def _correlation_cells(term: TermCovariance, row: int) -> list[str]:
     return [f"{term.pattern_correlation:.2f}", f"({term.term.structure})"]
 
 
-def _variance_lines(fit: MixedFit) -> list[str]:
+def variance_lines(terms: list[TermCovariance], residual_sd: float | None) -> list[str]:
     rows = [
         ("" if i else term.group, term.names[i], term.covariance[i, i], _correlation_cells(term, i))
-        for term in fit.term_covariances()
+        for term in terms
         for i in range(_shown_effects(term))
     ]
-    if fit.residual_sd is not None:
-        rows.append(("Residual", "", fit.residual_sd**2, []))
+    if residual_sd is not None:
+        rows.append(("Residual", "", residual_sd**2, []))
     groups, names, variances, correlations = zip(*rows, strict=True)
 
     def justified(cells: list[str]) -> list[str]:
@@ -49,7 +50,7 @@ def _variance_lines(fit: MixedFit) -> list[str]:
     return [" " + line for line in text.align([header, *zip(*columns, strict=True)], left=range(len(header)))]
 
 
-def likelihood_lines(fit: MixedFit) -> list[str]:
+def likelihood_lines(fit: Fit) -> list[str]:
     values = [round(value, 1) for value in (fit.aic(), fit.bic(), fit.loglik(), -2 * fit.loglik())]
     cells = [*text.format_numbers(values, digits=12), str(fit.df_residual())]
     return text.named_values(["AIC", "BIC", "logLik", "-2*log(L)", "df.resid"], cells)
@@ -63,7 +64,11 @@ def summarise(
         [*title, *fit._call_lines()],
         criteria,
         ["Scaled residuals:", *text.quartile_lines(scaled_residuals)],
-        ["Random effects:", *_variance_lines(fit), f"Number of obs: {fit.nobs()}, groups:  {groups}"],
+        [
+            "Random effects:",
+            *variance_lines(fit.term_covariances(), fit.residual_sd),
+            f"Number of obs: {fit.nobs()}, groups:  {groups}",
+        ],
         ["Fixed effects:", *text.coefficient_lines(table)] if len(table) else ["No fixed effect coefficients"],
     ]
     if 1 < len(table) <= _MOST_CORRELATED_EFFECTS:

@@ -45,7 +45,7 @@ def declare(fit: object) -> Declaration:
     raise ModelError(f"An audit takes a pyport fit, not {type(fit).__name__}.")
 
 
-def _common_quantities(fit: Fit, estimates: pd.Series) -> dict[str, Quantity]:
+def common_quantities(fit: Fit, estimates: pd.Series) -> dict[str, Quantity]:
     covariance = fit.vcov()
     errors, names = np.sqrt(np.diag(covariance)), list(covariance.index)
     first, second = np.triu_indices(len(names), 1)
@@ -66,22 +66,22 @@ def _common_quantities(fit: Fit, estimates: pd.Series) -> dict[str, Quantity]:
     }
 
 
-def _joined(table: pd.DataFrame) -> list[str]:
+def joined(table: pd.DataFrame) -> list[str]:
     return [", ".join(cell for cell in row if isinstance(cell, str)) for row in table.itertuples(index=False)]
 
 
 def _mixed_quantities(fit: MixedFit) -> dict[str, Quantity]:
     variances, effects = fit.varcorr(), fit.ranef().to_frame()
-    effect_names = _joined(effects[["grpvar", "term", "grp"]])
-    return _common_quantities(fit, fit.fixef()) | {
+    effect_names = joined(effects[["grpvar", "term", "grp"]])
+    return common_quantities(fit, fit.fixef()) | {
         "groups": Quantity.of(list(fit.ngrps().values()), fit.ngrps()),
-        "variance": Quantity.of(variances.vcov, _joined(variances[["grp", "var1", "var2"]])),
+        "variance": Quantity.of(variances.vcov, joined(variances[["grp", "var1", "var2"]])),
         "ranef": Quantity.of(effects.condval, effect_names),
         "condvar": Quantity.of(effects.condsd**2, effect_names),
     }
 
 
-def _lme4_parameters(term: TermCovariance, sigma: float) -> Floats:
+def lme4_parameters(term: TermCovariance, sigma: float) -> Floats:
     """A term's share of lme4's `par`: a Cholesky factor by column, or deviations and a correlation."""
     if term.term.structure == "us" or len(term.names) == 1:
         upper = np.linalg.qr(pivoted_root(term.covariance)[0].T / sigma).R
@@ -92,7 +92,7 @@ def _lme4_parameters(term: TermCovariance, sigma: float) -> Floats:
 
 
 def _covariance_hint(fit: MixedFit) -> Floats:
-    return np.concatenate([_lme4_parameters(term, fit.sigma()) for term in fit.term_covariances()])
+    return np.concatenate([lme4_parameters(term, fit.sigma()) for term in fit.term_covariances()])
 
 
 @declare.register
@@ -117,7 +117,7 @@ def _glmer(fit: GlmerFit) -> Declaration:
 
 @declare.register
 def _glm(fit: GlmFit) -> Declaration:
-    quantities = _common_quantities(fit, fit.coef()) | _family_quantities(fit)
+    quantities = common_quantities(fit, fit.coef()) | _family_quantities(fit)
     quantities["dispersion"] = Quantity.of(fit.dispersion)
     linear = isinstance(fit, LmFit)
     if isinstance(fit, LmFit):

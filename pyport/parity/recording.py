@@ -1,12 +1,11 @@
 """R's answers on disk: versioned JSON that is tied to one model and one set of data."""
 
 import json
-import os
-import uuid
 from pathlib import Path
 from typing import Any
 
 from pyport.errors import RecordingError
+from pyport.storage import write_whole
 
 FORMAT, VERSION = "pyport-r-answers", 1
 _DIGITS = 13  # Far finer than any tolerance, and it keeps R's last bits out of diffs.
@@ -38,21 +37,11 @@ def _stable(answers: Any) -> Any:
 
 
 def write_recording(path: Path, call: dict[str, Any], data_hash: str, answers: dict[str, Any]) -> None:
-    """Write the file whole or not at all."""
     content = {"format": FORMAT, "version": VERSION, "call": _plain(call), "data_sha256": data_hash}
-    draft = path.with_name(f".{path.name}.{uuid.uuid4().hex}")
     try:
-        path.parent.mkdir(parents=True, exist_ok=True)
-        with draft.open("w", encoding="ascii", newline="\n") as file:
-            file.write(_layout(content | {"answers": _stable(answers)}) + "\n")
-            file.flush()
-            os.fsync(file.fileno())
-        draft.replace(path)
+        write_whole(path, _layout(content | {"answers": _stable(answers)}) + "\n")
     except OSError as error:
         raise RecordingError(f"Cannot write the recording {path}: {error.strerror}.") from error
-    finally:
-        if draft.exists():
-            draft.unlink()
 
 
 def _load(path: Path) -> dict[str, Any]:

@@ -1,6 +1,7 @@
 """What all figures share."""
 
 import math
+from pathlib import Path
 from typing import Any
 
 import matplotlib.pyplot as plt
@@ -26,3 +27,8 @@ def panels(
     for axes in grid.flat[:count]:
         axes.spines[["top", "right"]].set_visible(False)
     return figure, list(grid.flat[:count])
+
+
+def save(figure: Figure, path: Path) -> None:
+    figure.savefig(path, dpi=150)
+    plt.close(figure)

@@ -24,7 +24,7 @@ from pyport.numerics.reinflation import residual_draws
 from pyport.numerics.row_likelihood import EXPECTED, MEAN, SCORE
 from pyport.numerics.sandwich import sandwich
 from pyport.regression import summary
-from pyport.resampling.fit import RefittingFit
+from pyport.resampling.fit import RegressionFit
 from pyport.results.generalised import GeneralisedFit, separated_columns
 from pyport.results.hypotheses import FixedDf, Reference
 from pyport.results.text import Summary
@@ -78,7 +78,7 @@ def _log_likelihood(solution: GlmSolution, response: Response) -> float:
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class GlmFit(GeneralisedFit, RefittingFit):
+class GlmFit(GeneralisedFit, RegressionFit):
     """The result of `glm`."""
 
     solution: GlmSolution
@@ -173,6 +173,10 @@ class GlmFit(GeneralisedFit, RefittingFit):
     @property
     def _default_interval(self) -> str:
         return "wald" if self.robust else "profile"
+
+    @property
+    def _default_bootstrap(self) -> str:
+        return "cluster" if self.robust or not self.family.has_likelihood else "parametric"
 
     def _profiler(self) -> tuple[Profiler, list[Quantity]]:
         """As in R, the dispersion is held fixed."""
@@ -274,8 +278,8 @@ class LmFit(GlmFit):
     def _default_interval(self) -> str:
         return "wald"
 
-    def _wald_df(self) -> float:
-        return self.df_residual()
+    def _wald_limits(self, level: float) -> Floats:
+        return wald_limits(self.beta, np.sqrt(self.beta_covariance.diagonal()), self.df_residual(), level)
 
     def _residual_sampler(self) -> Callable[[np.random.Generator], Floats]:
         errors = residual_draws(self._residuals("pearson"), self.sigma(), self.design.weights)

@@ -11,10 +11,9 @@ import pandas as pd
 
 from pyport.errors import ConvergenceWarning, DataWarning, ModelError, require_choice, require_count, warn
 from pyport.formula.grouping import Grouping
-from pyport.formula.resample import ClusterSampler, find_clusters
 from pyport.numerics.arrays import Floats, Ints
 from pyport.resampling import intervals
-from pyport.resampling.replicates import Failure, Replicator, run_replicates
+from pyport.resampling.replicates import Failure, Replicator, read_seed, run_replicates
 from pyport.results.fit import Fit
 from pyport.results.wald import interval_frame, tail_probabilities
 
@@ -42,8 +41,8 @@ def _measure(statistic: Statistic, expected: pd.Series, fit: Fit) -> Floats | Fa
 
 def _prepare(fit: Fit, kind: str, clusters: Grouping | None, measure: Callable[[Fit], Any]) -> Replicator:
     if clusters:
-        sample, count = ClusterSampler(fit.design, clusters), clusters.count
-        return lambda _, generator: measure(fit._on_design(sample(generator.integers(count, size=count))))
+        resampled, count = fit._cluster_refitter(clusters), clusters.count
+        return lambda _, generator: measure(resampled(generator.integers(count, size=count)))
     refit, draw = (
         fit._refitter(),
         fit._residual_sampler() if kind == "residual" else lambda rng: fit._simulate(1, rng)[0],
@@ -57,8 +56,8 @@ def delete_each(
     """Measure the fit without each block of clusters in turn; `blocks` numbers the block of each cluster."""
 
     def prepare() -> Replicator:
-        sample = ClusterSampler(fit.design, clusters)
-        return lambda number, _: measure(fit._on_design(sample(np.flatnonzero(blocks != number))))
+        refit = fit._cluster_refitter(clusters)
+        return lambda number, _: measure(refit(np.flatnonzero(blocks != number)))
 
     return run_replicates(prepare, int(blocks.max()) + 1, 0, n_jobs, progress)
 
@@ -121,7 +120,7 @@ def bootstrap(
     statistic: Statistic | None = None,
     *,
     n: int = 1000,
-    kind: str = "parametric",
+    kind: str | None = None,
     cluster: str | None = None,
     seed: int | None = None,
     n_jobs: int = 1,
@@ -133,33 +132,20 @@ def bootstrap(
         statistic: A function from a fit to a number, array, dict or series. By default, every estimate in `tidy()`.
         n: The number of replicates.
         kind: `"parametric"` simulates from the fit; `"cluster"` resamples whole clusters; `"residual"` resamples
-            predicted random effects and residuals, re-inflated to their fitted variances.
+            predicted random effects and residuals, re-inflated to their fitted variances. The default is the first,
+            or the second for fits whose errors do not come from one likelihood.
         cluster: The clusters, by default the outermost grouping factor, or rows if there is none.
         seed: The same seed gives the same numbers with any `n_jobs`.
         n_jobs: Workers, as in joblib; -1 uses every core.
     """
-    require_choice("kind", kind, KINDS)
     require_count("n", n)
     if not isinstance(fit, Fit) or not (statistic is None or callable(statistic)):
         raise ModelError("bootstrap takes a pyport fit, and a function of a fit such as lambda fit: fit.fixef().")
-    if (
-        not (seed is None or (isinstance(seed, int | np.integer) and seed >= 0))
-        or not isinstance(n_jobs, int)
-        or not n_jobs
-    ):
-        raise ModelError(
-            f"seed must be a whole number from 0, and n_jobs one other than 0, not {seed!r} and {n_jobs!r}."
-        )
-    statistic, seed = (
-        statistic or type(fit)._all_estimates,
-        int(np.random.default_rng().integers(2**62) if seed is None else seed),
-    )
+    require_choice("kind", kind := kind or ("cluster" if cluster else fit._default_bootstrap), KINDS)
+    statistic, seed = statistic or type(fit)._all_estimates, read_seed(seed)
     values, names = _evaluate(statistic, fit)
     estimate = pd.Series(values, index=names)
-    measure, units = (
-        partial(_measure, statistic, estimate),
-        find_clusters(fit.design, cluster, required=kind == "cluster"),
-    )
+    measure, units = (partial(_measure, statistic, estimate), fit._clusters(cluster, required=kind == "cluster"))
     prepare = partial(_prepare, fit, kind, units if kind == "cluster" else None, measure)
     results = run_replicates(prepare, n, seed, n_jobs, "Bootstrap" if progress else None)
     failures = pd.Series(

@@ -10,7 +10,6 @@ import numpy as np
 import pandas as pd
 
 from pyport.errors import ConvergenceWarning, ModelError, require_choice, suggest, warn
-from pyport.formula.resample import find_clusters
 from pyport.numerics.arrays import Floats
 from pyport.numerics.profiling import Profiler, Quantity
 from pyport.numerics.triangular import pseudo_inverse
@@ -32,32 +31,22 @@ class Influence:
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class RefittingFit(LikelihoodFit):
+class RefittingFit(Fit):
     @property
     def _default_interval(self) -> str:
-        return "profile"
-
-    @abstractmethod
-    def _diagnostics(self) -> tuple[Floats, Floats]:
-        """The fitted values and the scaled Pearson residuals."""
-
-    @abstractmethod
-    def _leverages(self) -> Floats: ...
-
-    def hatvalues(self) -> pd.Series:
-        """Return each row's leverage: the share of its own response in its fitted value."""
-        return self.design.by_row(self._leverages())
+        return "wald"
 
     def _interval_parameters(self) -> pd.Series:
         """The rows of `confint`, the coefficients last."""
         return self._coefficients()
 
-    def _wald_df(self) -> float:
-        return np.inf
+    def _wald_limits(self, level: float) -> Floats:
+        """Those of the last of `_interval_parameters`."""
+        return wald_limits(self.beta, np.sqrt(self.beta_covariance.diagonal()), np.inf, level)
 
-    @abstractmethod
     def _profiler(self) -> tuple[Profiler, list[Quantity]]:
         """The deviance at its optimum, and a quantity for each of `_interval_parameters`."""
+        raise ModelError("This model has no profile intervals. Use method='wald' or method='boot'.")
 
     def _chosen_parameters(self, parm: str | Sequence[str] | None) -> list[int]:
         names = self._interval_parameters().index.tolist()
@@ -70,7 +59,6 @@ class RefittingFit(LikelihoodFit):
 
     def _profiles(self, chosen: list[int], zetas: Sequence[float]) -> Floats:
         """(parameters, 2 zetas + 1): crossings on the left, the estimate, and crossings on the right."""
-        self._require_likelihood("A profile")
         if not self.converged:
             raise ModelError("The fit did not converge, so it has no optimum to profile from.")
         profiler, quantities = self._profiler()
@@ -114,9 +102,8 @@ class RefittingFit(LikelihoodFit):
             return interval_frame(
                 self._profiles(chosen, [NormalDist().inv_cdf(tails[1])])[:, [0, 2]], names[chosen], level
             )
-        limits = np.full((len(names), 2), np.nan)
-        errors = np.sqrt(self.beta_covariance.diagonal())
-        limits[len(names) - len(errors) :] = wald_limits(self.beta, errors, self._wald_df(), level)
+        limits, known = np.full((len(names), 2), np.nan), self._wald_limits(level)
+        limits[len(names) - len(known) :] = known
         return interval_frame(limits[chosen], names[chosen], level)
 
     def profile(self, parm: str | Sequence[str] | None = None) -> pd.DataFrame:
@@ -134,14 +121,6 @@ class RefittingFit(LikelihoodFit):
             np.isfinite(table.value) & (~table.duplicated(["parameter", "value"], keep=False) | (table.zeta == 0))
         ]
 
-    def _plots(self) -> dict[str, Any]:
-        return {"residuals": self._residual_plot} | super()._plots() | {"profile": self._profile_plot}
-
-    def _residual_plot(self) -> "Figure":
-        from pyport.plots.residuals import residual_panels
-
-        return residual_panels(*self._diagnostics(), self._leverages())
-
     def _profile_plot(self) -> "Figure":
         from pyport.plots.profiles import profile_panels
 
@@ -151,7 +130,7 @@ class RefittingFit(LikelihoodFit):
         """Refit without each level of `groups`: by default the outermost grouping factor, or else each row."""
         from pyport.resampling.bootstrap import delete_each
 
-        clusters, count = find_clusters(self.design, groups), len(self.beta)
+        clusters, count = self._clusters(groups), len(self.beta)
 
         def measure(fit: Fit) -> Floats | None:
             usable = fit.converged and fit.kept == self.kept
@@ -172,3 +151,35 @@ class RefittingFit(LikelihoodFit):
 
     def _cook_factor(self, groups: int) -> float:
         return 1.0
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class RegressionFit(RefittingFit, LikelihoodFit):
+    """A fit with a likelihood to profile, and a residual and a leverage for each row."""
+
+    @property
+    def _default_interval(self) -> str:
+        return "profile"
+
+    @abstractmethod
+    def _diagnostics(self) -> tuple[Floats, Floats]:
+        """The fitted values and the scaled Pearson residuals."""
+
+    @abstractmethod
+    def _leverages(self) -> Floats: ...
+
+    def hatvalues(self) -> pd.Series:
+        """Return each row's leverage: the share of its own response in its fitted value."""
+        return self.design.by_row(self._leverages())
+
+    def _profiles(self, chosen: list[int], zetas: Sequence[float]) -> Floats:
+        self._require_likelihood("A profile")
+        return super()._profiles(chosen, zetas)
+
+    def _plots(self) -> dict[str, Any]:
+        return {"residuals": self._residual_plot} | super()._plots() | {"profile": self._profile_plot}
+
+    def _residual_plot(self) -> "Figure":
+        from pyport.plots.residuals import residual_panels
+
+        return residual_panels(*self._diagnostics(), self._leverages())

@@ -32,6 +32,10 @@ class LikelihoodFit(Fit):
     def _likelihood_basis(self) -> dict[str, object]:
         """What two fits that both state it must share for their likelihoods to be compared."""
 
+    @abstractmethod
+    def _draw_responses(self, predictors: Floats, generator: np.random.Generator) -> Floats:
+        """Draw responses around (draws, rows) linear predictors."""
+
     def _require_likelihood(self, action: str) -> None:
         """Raise if the fit's errors do not come from its likelihood, so that `action` would contradict them."""
 

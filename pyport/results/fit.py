@@ -12,21 +12,27 @@ import pandas as pd
 
 from pyport.errors import ConvergenceWarning, ModelError, RankWarning, require_choice, require_count, warn
 from pyport.formula.design import Design
+from pyport.formula.grouping import Grouping
 from pyport.formula.new_rows import NewRows
-from pyport.formula.resample import with_response
+from pyport.formula.resample import ClusterSampler, find_clusters, with_response
 from pyport.formula.update import updated_arguments
-from pyport.numerics.arrays import Floats
+from pyport.numerics.arrays import Floats, Ints
 from pyport.numerics.optimiser import Convergence
 from pyport.results.hypotheses import FixedDf, Reference, read_contrasts, row_tests
 from pyport.results.scales import Scale, undo_transformation
 from pyport.results.term_tables import joint_table, read_type, wald_hypotheses
 from pyport.results.text import Summary
-from pyport.results.wald import two_sided_p
+from pyport.results.wald import coefficient_table, two_sided_p
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 TIDY_COLUMNS = ("effect", "group", "term", "estimate", "std_error", "statistic", "df", "p_value")
+
+
+def parameter_label(group: object, term: str) -> str:
+    """Name a row of `tidy`, whose term alone may repeat."""
+    return f"{group}: {term}" if isinstance(group, str) else term
 
 
 @lru_cache(maxsize=64)
@@ -84,10 +90,6 @@ class Fit(ABC):
         """Draw (count, rows) responses from the fitted model."""
 
     @abstractmethod
-    def _draw_responses(self, predictors: Floats, generator: np.random.Generator) -> Floats:
-        """Draw responses around (draws, rows) linear predictors."""
-
-    @abstractmethod
     def _fit_again(self, **arguments: Any) -> Self:
         """Call the fitting function with this fit's own options, unless `arguments` replace them."""
 
@@ -104,6 +106,18 @@ class Fit(ABC):
     def _refitter(self) -> Callable[[Floats], Self]:
         """A function from modelled responses, such as those of `_simulate`, to their fit."""
         return lambda responses: self._on_design(with_response(self.design, self._as_given(responses)))
+
+    def _clusters(self, name: str | None, required: bool = True) -> Grouping:
+        return find_clusters(self.design, name, required)
+
+    def _cluster_refitter(self, clusters: Grouping) -> Callable[[Ints], Self]:
+        """A function from the numbers of some clusters, which may repeat, to their fit."""
+        sample = ClusterSampler(self.design, clusters)
+        return lambda chosen: self._on_design(sample(chosen))
+
+    @property
+    def _default_bootstrap(self) -> str:
+        return "parametric"
 
     def _residual_sampler(self) -> Callable[[np.random.Generator], Floats]:
         raise ModelError("The residual bootstrap needs a linear model. Use kind='parametric' or kind='cluster'.")
@@ -154,13 +168,15 @@ class Fit(ABC):
 
     def tidy(self, ddf: str | None = None) -> pd.DataFrame:
         """Return one row per parameter. `ddf` is as in `anova`."""
+        return pd.DataFrame(self._tidy_rows(ddf), columns=TIDY_COLUMNS)
+
+    def _tidy_rows(self, ddf: str | None = None) -> list[tuple[Any, ...]]:
         errors, df, statistics, p_values = self._tests(ddf)
         rows = [
             ("fixed", None, *row)
             for row in zip(self.names.tolist(), self.beta, errors, statistics, df, p_values, strict=True)
         ]
-        rows += [(*row, *[np.nan] * (len(TIDY_COLUMNS) - len(row))) for row in self._other_parameters()]
-        return pd.DataFrame(rows, columns=TIDY_COLUMNS)
+        return rows + [(*row, *[np.nan] * (len(TIDY_COLUMNS) - len(row))) for row in self._other_parameters()]
 
     def glance(self) -> pd.DataFrame:
         """Return one row about the whole fit."""
@@ -229,7 +245,7 @@ class Fit(ABC):
     def _all_estimates(self) -> pd.Series:
         """The estimates of `tidy`, without its tests."""
         others = self._other_parameters()
-        names = [*self.names.tolist(), *(f"{row[1]}: {row[2]}" if row[1] else row[2] for row in others)]
+        names = [*self.names.tolist(), *(parameter_label(*row[1:3]) for row in others)]
         return pd.Series(np.array([*self.beta, *(row[3] for row in others)]), index=_shared_index(tuple(names)).view())
 
     def _other_measures(self) -> dict[str, Any]:
@@ -287,11 +303,7 @@ class Fit(ABC):
         return errors, df, statistics, two_sided_p(statistics, df)
 
     def _coefficient_table(self, show_df: bool = False, ddf: str | None = None) -> pd.DataFrame:
-        errors, df, statistics, p_values = self._tests(ddf)
-        letter = "z" if np.isinf(df).all() else "t"
-        columns = {"Estimate": self.beta, "Std. Error": errors, **({"df": df} if show_df else {})}
-        columns |= {f"{letter} value": statistics, f"Pr(>|{letter}|)": p_values}
-        return pd.DataFrame(np.array(list(columns.values())).T, index=self.names.view(), columns=list(columns))
+        return coefficient_table(self.names.view(), self.beta, *self._tests(ddf)[:2], show_df)
 
     def estimable(self, matrix: Floats) -> Any:
         """Return whether the fit determines each row of a matrix that still has the aliased columns."""

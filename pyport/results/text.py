@@ -99,14 +99,16 @@ def quartile_lines(values: Floats) -> list[str]:
     return named_values(["Min", "1Q", "Median", "3Q", "Max"], format_numbers(quartiles.round(decimals)))
 
 
-def starred_table(labels: Sequence[str], columns: dict[str, list[str]], p_values: Sequence[float]) -> list[str]:
+def starred_table(
+    labels: Sequence[str], columns: dict[str, list[str]], p_values: Sequence[float], legend: bool = True
+) -> list[str]:
     """Lay out formatted columns, the last of them p-values, with significance stars."""
     stars = [next((mark for bound, mark in _STARS if value < bound), "") for value in p_values]
     rows = [["", *columns, ""], *map(list, zip(labels, *columns.values(), stars, strict=True))]
-    return align(rows, left=(0, len(columns) + 1)) + (_LEGEND if any(stars) else [])
+    return align(rows, left=(0, len(columns) + 1)) + (_LEGEND if legend and any(stars) else [])
 
 
-def coefficient_lines(table: pd.DataFrame) -> list[str]:
+def coefficient_lines(table: pd.DataFrame, legend: bool = True) -> list[str]:
     """Print estimates and the columns on their scale, then a test statistic, then a p-value."""
     values = table.to_numpy()
     estimates, statistics, p_values = values[:, :-2], values[:, -2], values[:, -1].tolist()
@@ -115,7 +117,9 @@ def coefficient_lines(table: pd.DataFrame) -> list[str]:
     cells = format_numbers(estimates.T.round(decimals).ravel().tolist())
     columns = [cells[start : start + len(values)] for start in range(0, len(cells), len(values))]
     columns += [format_numbers(statistics.round(DIGITS - 1).tolist()), format_p_values(p_values)]
-    return starred_table(table.index.tolist(), dict(zip(table.columns.tolist(), columns, strict=True)), p_values)
+    return starred_table(
+        table.index.tolist(), dict(zip(table.columns.tolist(), columns, strict=True)), p_values, legend
+    )
 
 
 def abbreviate(name: str, length: int) -> str:

@@ -31,3 +31,15 @@ def wald_limits(estimates: Floats, errors: Floats, df: Floats | float, level: fl
     from scipy.special import stdtrit
 
     return estimates[:, None] + errors[:, None] * stdtrit(np.reshape(df, (-1, 1)), tail_probabilities(level))
+
+
+def coefficient_table(
+    names: Sequence[str], estimates: Floats, errors: Floats, df: Floats, show_df: bool = False
+) -> pd.DataFrame:
+    """Return the columns of R's `coef(summary(fit))`."""
+    with np.errstate(divide="ignore", invalid="ignore"):
+        statistics = estimates / errors
+    letter = "z" if np.isinf(df).all() else "t"
+    columns = {"Estimate": estimates, "Std. Error": errors, **({"df": df} if show_df else {})}
+    columns |= {f"{letter} value": statistics, f"Pr(>|{letter}|)": two_sided_p(statistics, df)}
+    return pd.DataFrame(np.array(list(columns.values())).T, index=names, columns=list(columns))

@@ -1,0 +1,72 @@
+"""`pyport study`: the published simulation designs."""
+
+import inspect
+from collections.abc import Callable
+from importlib import import_module
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from pyport.cli.output import Format, FormatOption, print_records
+from pyport.errors import DataError
+
+app = typer.Typer(help="Run a published simulation study.", no_args_is_help=True, rich_markup_mode=None)
+
+
+def _run(
+    name: str,
+    design: dict[str, Any],
+    replicates: Annotated[int, typer.Option(help="Of each scenario.")] = 1000,
+    seed: Annotated[int, typer.Option(help="The same seed gives the same numbers with any --jobs.")] = 1,
+    jobs: Annotated[int, typer.Option(help="Workers; -1 uses every core.")] = 1,
+    format: FormatOption = Format.text,
+    out: Annotated[Path | None, typer.Option(help="A new or empty folder for the tables and figures.")] = None,
+    checkpoint: Annotated[Path | None, typer.Option(help="A folder from which a stopped run resumes.")] = None,
+) -> None:
+    if out:
+        _require_empty(out)
+    module = import_module(f"pyport.studies.{name}")
+    result = module.run(**design, replicates=replicates, seed=seed, n_jobs=jobs, checkpoint=checkpoint)
+    if format == Format.json:
+        print_records(result.measures())
+    else:
+        print(result)
+    if out:
+        from pyport.plots.canvas import save
+
+        result.replicates.to_csv(out / "replicates.csv", index=False)
+        result.measures().to_csv(out / "measures.csv", index=False)
+        for title, figure in module.figures(result):
+            save(figure, out / f"{title}.png")
+
+
+def _require_empty(folder: Path) -> None:
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        if taken := [path.name for path in folder.iterdir() if path.suffix in (".csv", ".png")]:
+            raise DataError(f"--out {folder} already holds {taken[0]}. Choose another folder, so that nothing is lost.")
+    except OSError as error:
+        raise DataError(f"Cannot write to --out {folder}: {error.strerror}.") from None
+
+
+def _study_command(design: Callable[..., dict[str, Any]]) -> None:
+    """Register a study by the function that declares its own options, adding those that all share."""
+    own, shared = inspect.signature(design).parameters, list(inspect.signature(_run).parameters.values())[2:]
+
+    def run(**arguments: Any) -> None:
+        _run(design.__name__, design(**{name: arguments.pop(name) for name in own}), **arguments)
+
+    run.__signature__ = inspect.Signature([*own.values(), *shared])  # type: ignore[attr-defined]
+    app.command(design.__name__.replace("_", "-"), help=design.__doc__)(run)
+
+
+@_study_command
+def growth_outcome(
+    sweep: Annotated[
+        list[str] | None, typer.Option(help="sd_level, sd_slope, sd_error, correlation, sd_outcome or all. Repeatable.")
+    ] = None,
+    bootstrap: Annotated[int | None, typer.Option(help="Resamples for the bivariate method's intervals.")] = None,
+) -> dict[str, Any]:
+    """Six estimates of how growth affects a later outcome (Sayers et al., 2017)."""
+    return {"sweeps": sweep or (), "bootstrap": bootstrap}

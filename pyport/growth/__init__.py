@@ -1,0 +1,1 @@
+"""Growth and a later outcome."""

@@ -1,0 +1,107 @@
+"""Repeated measurements of subjects, and one later outcome for each."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from pyport.errors import DataError, FormulaError, ModelError
+from pyport.formula.design import Design, RandomDesign, build_design
+from pyport.formula.grouping import Grouping
+from pyport.formula.resample import ClusterSampler, with_response
+from pyport.formula.specification import specify
+from pyport.formula.units import contrasts_for, equation_nodes, find_units, read_equation, unit_design
+from pyport.formula.values import Numeric
+from pyport.numerics.arrays import Floats, Ints
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Cohort:
+    growth: Design
+    outcome: Design  # A row for each subject whose outcome equation is complete.
+    subjects: Grouping  # Of the measurements, followed by the outcomes.
+
+    @property
+    def trajectory(self) -> RandomDesign:
+        return self.growth.random[0]
+
+    @property
+    def measured(self) -> Ints:
+        """The subject of each measurement."""
+        return self.subjects.codes[: len(self.growth)]
+
+    @property
+    def assessed(self) -> Ints:
+        """The subject of each outcome."""
+        return self.subjects.codes[len(self.growth) :]
+
+    @property
+    def effect_names(self) -> list[str]:
+        return ["level_total", "level", "slope", *self.trajectory.coding.names[2:]]
+
+    def with_responses(self, stacked: Floats) -> "Cohort":
+        growth, outcome = map(with_response, (self.growth, self.outcome), np.split(stacked, [len(self.growth)]))
+        return replace(self, growth=growth, outcome=outcome)
+
+    def sampler(self) -> Callable[[Ints], "Cohort"]:
+        """Return a function from subjects' numbers, which may repeat, to their cohort."""
+        growth = ClusterSampler(self.growth, replace(self.subjects, codes=self.measured))
+        outcome = ClusterSampler(self.outcome, replace(self.subjects, codes=self.assessed))
+
+        def sample(chosen: Ints) -> Cohort:
+            codes = np.concatenate([np.arange(len(chosen)).repeat(part.sizes[chosen]) for part in (growth, outcome)])
+            subjects = Grouping(self.subjects.name, codes, len(chosen), (Numeric(codes, "integer"),))
+            return Cohort(growth(chosen), outcome(chosen), subjects)
+
+        return sample
+
+
+def _require_trajectory(design: Design) -> None:
+    example = "as in height ~ age + (age | id)"
+    if len(design.random) != 1 or design.random[0].term.structure != "us":
+        raise FormulaError(
+            f"The growth formula needs exactly one random term, with all of a subject's effects correlated, {example} "
+            "or (age + I(age^2) | id)."
+        )
+    coding = design.random[0].coding
+    if not coding.terms.intercept or len(coding.names) < 2:
+        raise FormulaError(f"{design.random[0].term.text} needs an intercept and a slope on age, {example}.")
+    if coding.factors:
+        raise DataError(f"In {design.random[0].term.text}, {next(iter(coding.factors))} must be numeric. Convert it.")
+    if design.random[0].grouping.count <= len(coding.names) + 1:
+        raise ModelError(f"There are only {design.random[0].grouping.count} subjects with measurements.")
+
+
+def read_cohort(
+    formula: str, data: Any, outcome: str, contrasts: Mapping[str, Any] | None = None, **options: Any
+) -> Cohort:
+    equation = read_equation("outcome", outcome)
+    specification = specify(formula, data, contrasts=contrasts, also=equation_nodes(equation), **options)
+    given = specification.contrasts
+    later, shared = contrasts_for(equation, given), contrasts_for(specification.formula, given)
+    growth = build_design(
+        replace(specification, contrasts={name: given[name] for name in given if name in shared or name not in later})
+    )
+    _require_trajectory(growth)
+    rows, units = find_units(growth, growth.random[0].term)
+    design = unit_design(equation, specification.table, rows, units, later)
+    if specification.na_action == "fail" and len(design.missing_rows):
+        raise DataError(
+            f"na_action='fail' allows no missing values, but {len(design.missing_rows)} subjects lack an outcome or "
+            "its covariates."
+        )
+    if not equation.fixed.intercept:
+        raise FormulaError(f"outcome= needs its intercept, which {equation.text} leaves out.")
+    example = np.empty(units.count, dtype=np.int64)
+    example[units.codes] = np.arange(len(rows))
+    stacked = np.concatenate(
+        [
+            np.searchsorted(rows, growth.positions) if len(rows) > len(growth) else np.arange(len(rows)),
+            example[design.positions],
+        ]
+    )
+    cohort = Cohort(growth, design, Grouping.of(units.name, [value.take(stacked) for value in units.variables]))
+    if taken := set(cohort.effect_names[:3]) & {*growth.coding.names, *design.coding.names}:
+        raise DataError(f"The name {taken.pop()!r} is that of a growth effect. Rename the column, or write it in I().")
+    return cohort

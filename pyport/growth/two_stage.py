@@ -1,0 +1,120 @@
+"""Summaries of each subject's growth, and the ordinary regressions of the outcome on them."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from pyport.errors import ModelError
+from pyport.growth.cohort import Cohort
+from pyport.numerics.arrays import Floats, Ints
+from pyport.numerics.rank import RANK_TOLERANCE, Basis
+from pyport.numerics.sandwich import sandwich
+
+
+class OutcomeEquation(NamedTuple):
+    """Arrays run over the total effect of the level, the effects given each other, and the `kept` covariates."""
+
+    kept: list[int]
+    estimates: Floats
+    errors: Floats
+    df: Floats
+    sigma: float
+    subjects: int
+
+
+class PooledFit(NamedTuple):
+    kept: list[int]
+    beta: Floats
+    covariance: Floats  # Clustered by subject.
+    adjusted: Floats  # The measurements, less the fixed terms that have no random counterpart.
+
+
+def fit_pooled(cohort: Cohort) -> PooledFit:
+    design, response = cohort.growth, cohort.growth.response_less_offset()
+    basis = Basis.of(design.matrix, None)
+    coefficients = basis.columns @ response
+    scores, beta = basis.columns * (response - coefficients @ basis.columns), basis.inverse @ coefficients
+    covariates = [
+        i for i, column in enumerate(basis.kept) if design.coding.names[column] not in cohort.trajectory.coding.names
+    ]
+    adjusted = response - design.matrix[:, [basis.kept[i] for i in covariates]] @ beta[covariates]
+    return PooledFit(basis.kept, beta, sandwich(basis.inverse, scores, cohort.trajectory.grouping.codes), adjusted)
+
+
+def first_and_last(cohort: Cohort, measurements: Floats) -> Floats:
+    """Return (2, subjects): the first measurement, and the change per unit of age to the last. Ties are averaged."""
+    subjects, count, ages = cohort.measured, cohort.subjects.count, cohort.trajectory.matrix[:, 1]
+    if cohort.trajectory.matrix.shape[1] > 2:
+        raise ModelError(
+            "method='simple' gives a level and a slope only. Use another method for further random effects."
+        )
+
+    def end(extreme: np.ufunc, start: float) -> tuple[Floats, Floats]:
+        extreme.at(age := np.full(count, start), subjects, ages)
+        rows = np.flatnonzero(ages == age[subjects])
+        return age, np.bincount(subjects[rows], measurements[rows], count) / np.bincount(
+            subjects[rows], minlength=count
+        )
+
+    with np.errstate(divide="ignore", invalid="ignore"):
+        (first_age, first), (last_age, last) = end(np.minimum, np.inf), end(np.maximum, -np.inf)
+        return np.where(last_age > first_age, [first, (last - first) / (last_age - first_age)], np.nan)
+
+
+def own_curves(cohort: Cohort, measurements: Floats) -> Floats:
+    """Return each subject's least-squares coefficients, or NaN, by Gram-Schmidt for all subjects at once."""
+    subjects, count = cohort.measured, cohort.subjects.count
+    original = cohort.trajectory.matrix.T
+    columns, size = np.vstack([original, measurements]), len(original)
+    upper = np.zeros((size, size + 1, count))
+    for a in range(size):
+        squares = np.bincount(subjects, columns[a] ** 2, count)
+        squares = np.where(
+            squares > RANK_TOLERANCE**2 * np.bincount(subjects, original[a] ** 2, count), squares, np.nan
+        )
+        for b in range(a + 1, size + 1):
+            upper[a, b] = np.bincount(subjects, columns[a] * columns[b], count) / squares
+            columns[b] -= upper[a, b, subjects] * columns[a]
+    coefficients = upper[:, -1]
+    for a in reversed(range(size)):
+        coefficients[:a] -= upper[:a, a] * coefficients[a]
+    return coefficients
+
+
+def _least_squares(columns: Floats, response: Floats) -> tuple[list[int], Floats, Floats, int, float]:
+    basis = Basis.of(columns.T, None)
+    coefficients, df = basis.columns @ response, len(response) - len(basis.kept)
+    residuals = response - coefficients @ basis.columns
+    sigma, estimates = float(np.sqrt(residuals @ residuals / df)), np.full((2, len(columns)), np.nan)
+    estimates[:, basis.kept] = basis.inverse @ coefficients, sigma * np.sqrt((basis.inverse**2).sum(axis=1))
+    return basis.kept, estimates[0], estimates[1], df, sigma
+
+
+def complete_subjects(cohort: Cohort, summaries: Floats) -> Ints:
+    """Return the rows of the outcome's design whose subjects have summaries."""
+    rows = np.flatnonzero(np.isfinite(summaries.sum(axis=0))[cohort.assessed])
+    if len(rows) <= len(summaries) + cohort.outcome.matrix.shape[1]:
+        raise ModelError(f"Only {len(rows)} subjects have both an outcome and enough measurements for this method.")
+    return rows
+
+
+def regress_outcome(cohort: Cohort, summaries: Floats) -> OutcomeEquation:
+    """Regress on the level alone and on all (effects, subjects) summaries. Collinear ones have no own effects."""
+    rows, width = complete_subjects(cohort, summaries), cohort.outcome.matrix.shape[1]
+    columns = np.vstack([cohort.outcome.matrix.T[:, rows], summaries[:, cohort.assessed[rows]]])
+    response = cohort.outcome.response_less_offset()[rows]
+    _, total, total_error, total_df, _ = _least_squares(columns[: width + 1], response)
+    kept, estimates, errors, df, sigma = _least_squares(columns, response)
+    covariates = [column for column in kept if column < width]
+    if len(kept) < len(covariates) + len(summaries):
+        estimates[width:] = errors[width:] = np.nan
+    order = [*range(width, len(columns)), *covariates]
+    degrees = np.array([total_df, *[df] * len(order)], dtype=np.float64)
+    return OutcomeEquation(
+        covariates,
+        np.append(total[-1], estimates[order]),
+        np.append(total_error[-1], errors[order]),
+        degrees,
+        sigma,
+        len(rows),
+    )

@@ -1,0 +1,2 @@
+"""Published simulation designs. Each module has `run(..., **options)`, which passes options to `pyport.study`, and
+`figures(study)`, which yields named figures."""

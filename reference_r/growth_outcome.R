@@ -1,0 +1,250 @@
+# Growth and a later outcome: OpenMx for the joint model, lme4 for the multilevel one, and lm for the second stage.
+
+library(OpenMx)
+mxOption(key = "Number of Threads", value = 1)
+lmer_script <- new.env()
+source("lmer.R", local = lmer_script)
+
+# The measurements, and the outcome equation on one row per subject.
+read_cohort <- function(model) {
+  call_model <- model_caller(modifyList(model, list(contrasts = NULL)), reformulas::subbars)
+  everything <- call_model(model.frame, list(na.action = na.pass))
+  data <- as_frame(model$columns)[as.integer(rownames(everything)), , drop = FALSE]
+  formula <- eval(as_language(model$formula))
+  bar <- reformulas::findbars(formula)[[1]]
+  id <- factor(eval(bar[[3]], if (is.call(bar[[3]]) && bar[[3]][[1]] == ":") lapply(data, factor) else data))
+  frame <- call_model(model.frame, list(drop.unused.levels = TRUE))
+  outcome <- eval(as_language(model$outcome))
+  shared <- lapply(data[intersect(all.vars(outcome), names(data))], function(x) x[!is.na(x)][match(levels(id), id[!is.na(x)])])
+  later <- model.frame(outcome, data.frame(shared, row.names = levels(id), check.names = FALSE), drop.unused.levels = TRUE)
+  equation <- function(formula, frame, contrasts) {
+    x <- model.matrix(formula, frame, if (length(contrasts)) lapply(contrasts, as_contrast))
+    offset <- if (is.null(model.offset(frame))) 0 else model.offset(frame)
+    list(x = x[, sort(with(qr(x), pivot[seq_len(rank)])), drop = FALSE], y = as.numeric(model.response(frame) - offset))
+  }
+  measured <- as.character(id[match(rownames(frame), rownames(data))])
+  subjects <- intersect(levels(id), c(measured, rownames(later)))
+  list(growth = equation(reformulas::nobars(formula), frame, model$contrasts),
+       outcome = equation(outcome, later, model$outcome_contrasts),
+       z = model.matrix(eval(call("~", bar[[2]])), frame), rows = as.integer(rownames(frame)), subjects = subjects,
+       measured = factor(measured, subjects), assessed = match(rownames(later), subjects), group = deparse1(bar[[3]]),
+       outcome_name = deparse1(outcome[[2]]))
+}
+
+# One OpenMx row per subject, with both design matrices as definition variables. `phi` defines the covariance Phi.
+joint_model <- function(cohort, phi, beta, error_variance) {
+  visit <- ave(seq_along(cohort$measured), cohort$measured, FUN = seq_along)
+  last <- max(visit) + 1
+  places <- rbind(cbind(as.integer(cohort$measured), visit), cbind(cohort$assessed, last))
+  wide <- function(values, prefix, blank) {
+    `colnames<-`(replace(matrix(blank, length(cohort$subjects), last), places, values), paste0(prefix, "_", 1:last))
+  }
+  data <- wide(c(cohort$growth$y, cohort$outcome$y), "y", NA)
+  defined <- function(name, upper, lower) {
+    stacked <- as.matrix(Matrix::bdiag(upper, lower))
+    cells <- do.call(cbind, lapply(seq_len(ncol(stacked)), function(i) wide(stacked[, i], paste0(name, i), 0)))
+    varies <- apply(cells, 2, function(cell) any(cell != cell[1]))
+    data <<- cbind(data, cells[, varies, drop = FALSE])
+    mxMatrix("Full", last, ncol(stacked), FALSE, cells[1, ], ifelse(varies, paste0("data.", colnames(cells)), NA), name = name)
+  }
+  designs <- list(defined("X", cohort$growth$x, cohort$outcome$x), defined("Z", cohort$z, matrix(1, length(cohort$assessed))))
+  noisy <- 1:last < last
+  mxModel("growth", designs, phi, mxData(as.data.frame(data), "raw"), mxFitFunctionML(),
+    mxMatrix("Full", length(beta), 1, TRUE, beta, name = "Beta"),
+    mxMatrix("Diag", last, last, noisy, noisy * error_variance, ifelse(noisy, "error", NA), lbound = 1e-12, name = "E"),
+    mxAlgebra(Z %*% Phi %*% t(Z) + E, name = "S"), mxAlgebra(t(X %*% Beta), name = "M"),
+    mxExpectationNormal("S", "M", colnames(data)[1:last]))
+}
+
+run <- function(model, ...) mxRun(mxModel(model, ...), silent = TRUE, suppressWarnings = TRUE)
+
+starting_values <- function(cohort) {
+  growth <- lm.fit(cohort$growth$x, cohort$growth$y)
+  outcome <- lm.fit(cohort$outcome$x, cohort$outcome$y)
+  spread <- mean(growth$residuals^2)
+  list(beta = c(growth$coefficients, outcome$coefficients), error = spread / 4,
+       phi = diag(c(spread / 3 / colMeans(cohort$z^2), mean(outcome$residuals^2))))
+}
+
+# The joint fits return the free parameters `x` with their covariance, and `read`, which maps them to the model's.
+fit_by_default <- function(cohort) {
+  start <- starting_values(cohort)
+  k <- ncol(cohort$z)
+  phi <- list(mxMatrix("Symm", k, k, TRUE, start$phi[1:k, 1:k], name = "Omega"), mxMatrix("Full", k, 1, TRUE, 0, name = "A"),
+              mxMatrix("Full", 1, 1, TRUE, start$phi[k + 1, k + 1], name = "Tau"),
+              mxAlgebra(rbind(cbind(Omega, Omega %*% A), cbind(t(A) %*% Omega, t(A) %*% Omega %*% A + Tau)), name = "Phi"))
+  fit <- run(joint_model(cohort, phi, start$beta, start$error))
+  if (fit$output$status$code) message("OpenMx ended with status ", fit$output$status$code, ".")
+  read <- function(x) {
+    at <- omxSetParameters(fit, names(coef(fit)), values = x)
+    paths <- rbind(diag(k), t(at$A$values))
+    list(phi = paths %*% at$Omega$values %*% t(paths) + diag(c(rep(0, k), at$Tau$values)), beta = c(at$Beta$values), error = at$E$values[1])
+  }
+  list(x = coef(fit), covariance = vcov(fit), read = read, deviance = fit$output$fit)
+}
+
+# On standardised columns and a Cholesky factor, which keeps Phi a covariance. Newton steps finish the search.
+fit_tightly <- function(cohort, claimed) {
+  to_unit <- function(x) if (ncol(x)) backsolve(qr.R(qr(x, tol = 0)), diag(ncol(x))) * sqrt(nrow(x)) else diag(0)
+  start <- starting_values(cohort)
+  size <- ncol(cohort$z) + 1
+  units <- sqrt(c(start$error, start$phi[size, size]))
+  to_beta <- as.matrix(Matrix::bdiag(units[1] * to_unit(cohort$growth$x), units[2] * to_unit(cohort$outcome$x)))
+  to_effects <- as.matrix(Matrix::bdiag(units[1] * to_unit(cohort$z), units[2]))
+  standard <- function(own, unit) list(x = own$x %*% to_unit(own$x), y = lm.fit(own$x, own$y)$residuals / unit)
+  scaled <- modifyList(cohort, list(growth = standard(cohort$growth, units[1]), outcome = standard(cohort$outcome, units[2]),
+                                    z = cohort$z %*% to_unit(cohort$z)))
+  model_at <- function(root, beta, error) {
+    phi <- list(mxMatrix("Lower", size, size, TRUE, root, name = "L"), mxAlgebra(L %*% t(L), name = "Phi"))
+    joint_model(scaled, phi, beta, error)
+  }
+  fit <- run(model_at(diag(size), 0 * start$beta, 1), mxComputeGradientDescent(tolerance = 1e-13))
+  root <- t(chol(solve(to_effects, t(solve(to_effects, claimed$phi))) + diag(1e-13, size)))
+  theirs <- model_at(root, solve(to_beta, claimed$beta - start$beta, tol = 0), claimed$error / units[1]^2)
+  if ((gain <- fit$output$fit - run(theirs, mxComputeOnce("fitfunction", "fit"))$output$fit) > 1e-4) {
+    message(sprintf("R's own deviance is lower by %.3g at pyport's estimates, so R was restarted there.", gain))
+    fit <- theirs
+  }
+  at <- function(x) omxSetParameters(fit, names(coef(fit)), values = x)
+  derivatives <- function(x, ...) {
+    steps <- list(mxComputeOnce("fitfunction", "fit"), mxComputeNumericDeriv(...), mxComputeReportDeriv())
+    run(at(x), mxComputeSequence(steps))$output
+  }
+  x <- coef(fit)
+  for (iteration in 1:8) { # The Hessian needs a longer step than OpenMx's default, and the gradient does not.
+    found <- derivatives(x, stepSize = 1e-5)
+    covariance <- 2 * MASS::ginv(found$hessian)
+    gradient <- derivatives(x, stepSize = 3e-7, hessian = FALSE)$gradient
+    if (sum(gradient * covariance %*% gradient) < 1e-10) break
+    x <- x - c(covariance %*% gradient) / 2
+  }
+  read <- function(x) {
+    own <- at(x)
+    list(phi = tcrossprod(to_effects %*% own$L$values), beta = start$beta + c(to_beta %*% own$Beta$values), error = own$E$values[1] * units[1]^2)
+  }
+  list(x = x, covariance = covariance, read = read, deviance = found$fit + 2 * sum(log(units) * c(nrow(cohort$z), length(cohort$assessed))))
+}
+
+# Slopes on effects that do not vary separately do not exist.
+outcome_slopes <- function(phi, z, error) {
+  own <- seq_len(ncol(z))
+  root <- qr.R(qr(z, tol = 0)) / sqrt(nrow(z) * error)
+  separate <- min(eigen(root %*% phi[own, own] %*% t(root), TRUE)$values) > 1e-8
+  c(if (phi[1, 1] > 1e-8 * sum(solve(root)[1, ]^2)) phi[1, -own] / phi[1, 1] else NA,
+    if (separate) solve(phi[own, own], phi[own, -own], tol = 0) else NA * own)
+}
+
+reinflate <- function(effects, covariance) {
+  centred <- scale(effects, scale = FALSE)
+  centred %*% solve(chol(crossprod(centred) / nrow(centred)), chol(covariance), tol = 0)
+}
+
+# Rows: the total effect of the level, the effects given each other, the covariates. Columns: estimate, error, df.
+second_stage <- function(summaries, x, y) {
+  own <- ncol(x) + seq_len(ncol(summaries))
+  rows <- function(fit) cbind(coef(fit), sqrt(diag(vcov(fit))), fit$df.residual)
+  total <- lm(y ~ 0 + x + summaries[, 1], subset = complete.cases(summaries))
+  full <- lm(y ~ 0 + x + summaries)
+  table <- rows(full)
+  if (anyNA(table[own, 1])) table[own, 1:2] <- NA
+  list(table = rbind(rows(total)[own[1], ], table[own, ], table[-own, , drop = FALSE]), variance = sigma(full)^2, subjects = nobs(full))
+}
+
+by_subject <- function(cohort, summarise) t(sapply(split(seq_along(cohort$measured), cohort$measured), summarise))
+
+descriptive <- function(model, cohort) {
+  pooled <- with(cohort$growth, lm(y ~ 0 + x))
+  beta <- setNames(coef(pooled), colnames(cohort$growth$x))
+  others <- !names(beta) %in% colnames(cohort$z)
+  y <- cohort$growth$y - c(cohort$growth$x[, others, drop = FALSE] %*% beta[others])
+  summaries <- by_subject(cohort, function(rows) {
+    z <- cohort$z[rows, , drop = FALSE]
+    if (qr(z)$rank < ncol(z)) return(rep(NA, ncol(z)))
+    if (model$method == "ols") return(lm.fit(z, y[rows])$coefficients)
+    ends <- sapply(range(z[, 2]), function(age) mean(y[rows][z[, 2] == age]))
+    c(ends[1], diff(ends) / diff(range(z[, 2])))
+  })
+  summaries <- scale(summaries, colMeans(summaries[cohort$assessed, ], na.rm = TRUE), FALSE)
+  list(beta = beta, covariance = sandwich::vcovCL(pooled, as.integer(cohort$measured), type = "HC0"), summaries = summaries)
+}
+
+multilevel <- function(model, cohort, fit) {
+  omega <- matrix(lme4::VarCorr(fit)[[1]], ncol(cohort$z))
+  effects <- as.matrix(lme4::ranef(fit)[[1]])
+  if (model$method == "mlm_inflated") effects <- reinflate(effects, omega)
+  list(beta = lme4::fixef(fit), covariance = as.matrix(vcov(fit)), omega = omega, error = sigma(fit)^2,
+       summaries = effects[match(cohort$subjects, rownames(effects)), ])
+}
+
+joint <- function(model, cohort, fit) {
+  found <- fit$read(fit$x)
+  own <- seq_len(ncol(cohort$z))
+  fixed <- seq_len(ncol(cohort$growth$x))
+  later <- length(fixed) + seq_len(ncol(cohort$outcome$x))
+  reported <- function(x) with(fit$read(x), c(outcome_slopes(phi, cohort$z, error), beta[later], beta[fixed]))
+  steps <- diag(1e-3 * sqrt(diag(fit$covariance)) + 1e-12)
+  slopes <- apply(steps, 2, function(step) (reported(fit$x + step) - reported(fit$x - step)) / (2 * max(step)))
+  covariance <- slopes %*% fit$covariance %*% t(slopes)
+  first <- seq_len(1 + length(own) + length(later))
+  table <- cbind(reported(fit$x), sqrt(diag(covariance)), Inf)[first, ]
+  residuals <- with(cohort$growth, y - x %*% found$beta[fixed])
+  deviations <- with(cohort$outcome, y - x %*% found$beta[later])[match(seq_along(cohort$subjects), cohort$assessed)]
+  effects <- t(mapply(function(rows, deviation) {
+    z <- rbind(cbind(cohort$z, 0)[rows, , drop = FALSE], if (!is.na(deviation)) c(0 * own, 1))
+    noise <- diag(found$error * (1 - z[, -own]), nrow(z))
+    found$phi %*% t(z) %*% solve(z %*% found$phi %*% t(z) + noise, na.omit(c(residuals[rows], deviation)), tol = 0)
+  }, split(seq_along(cohort$measured), cohort$measured), deviations))
+  if (model$method == "bivariate") {
+    inflated <- reinflate(effects[intersect(cohort$assessed, as.integer(cohort$measured)), ], found$phi)
+    table[c(1, own + 1), ] <- second_stage(inflated[, own], matrix(1, nrow(inflated)), inflated[, -own])$table[c(1, own + 1), ]
+  }
+  variance <- max(found$phi[-own, -own] - sum(table[own + 1, 1] * found$phi[own, -own]), 0)
+  list(beta = setNames(found$beta[fixed], colnames(cohort$growth$x)), covariance = covariance[-first, -first, drop = FALSE],
+       omega = found$phi[own, own], error = found$error, summaries = effects[, own], deviance = fit$deviance, count = length(fit$x),
+       equation = list(table = table, variance = variance, subjects = length(cohort$assessed)))
+}
+
+quantities <- function(cohort, found) {
+  names <- colnames(cohort$z)
+  equation <- found$equation
+  if (is.null(equation)) equation <- second_stage(found$summaries[cohort$assessed, ], cohort$outcome$x, cohort$outcome$y)
+  table <- rbind(cbind(found$beta, sqrt(diag(found$covariance)), Inf), equation$table)
+  terms <- c(names(found$beta), "level_total", "level", "slope", names[-(1:2)], paste0(cohort$outcome_name, ": ", colnames(cohort$outcome$x)))
+  variances <- quantity(equation$variance, var(cohort$outcome$y), cohort$outcome_name)
+  units <- apply(found$summaries, 2, var, na.rm = TRUE)
+  if (!is.null(found$omega)) {
+    units <- diag(found$omega) + found$error * length(cohort$subjects) / colSums(cohort$z^2)
+    pairs <- which(lower.tri(found$omega, TRUE), arr.ind = TRUE)
+    labels <- paste0(cohort$group, ", ", names[pairs[, 2]], ifelse(pairs[, 1] > pairs[, 2], paste0(", ", names[pairs[, 1]]), ""))
+    own <- quantity(c(found$omega[pairs], found$error), c(sqrt(tcrossprod(units))[pairs], found$error), c(labels, "Residual"))
+    variances <- Map(c, own, variances)
+  }
+  c(list(nobs = quantity(length(cohort$rows)), rows = quantity(cohort$rows),
+         groups = quantity(c(subjects = length(cohort$subjects), outcomes = equation$subjects)),
+         estimate = quantity(table[, 1], table[, 2], terms), std_error = quantity(table[, 2], table[, 2], terms),
+         p_value = p_quantity(2 * pt(-abs(table[, 1] / table[, 2]), table[, 3]), terms),
+         correlation = coefficient_quantities(found$beta, found$covariance)$correlation, variance = variances,
+         ranef = quantity(found$summaries, rep(sqrt(units), each = length(cohort$subjects)),
+                          outer(cohort$subjects, names, paste, sep = ", "))),
+    if (length(found$deviance)) likelihood_quantities(-found$deviance / 2, found$count, length(cohort$subjects)))
+}
+
+audit <- function(model) {
+  cohort <- read_cohort(model)
+  measure <- function(method, ...) observe(quantities(cohort, method(model, cohort, ...)))
+  if (model$method %in% c("simple", "ols")) return(answers("sandwich", measure(descriptive), measure(descriptive)))
+  if (startsWith(model$method, "mlm")) {
+    model <- c(model, list(reml = FALSE, checks = list(check.nobs.vs.nRE = "ignore", check.nobs.vs.nlev = "ignore")))
+    fit <- NULL
+    default <- measure(multilevel, fit <- lmer_script$fitter(model)())
+    return(answers("lme4", default, measure(multilevel, lmer_script$fit_tightly(model, fit)$fit)))
+  }
+  cause <- "OpenMx's default step for the Hessian leaves rounding noise"
+  answers("OpenMx", measure(joint, fit_by_default(cohort)), measure(joint, fit_tightly(cohort, model$claimed)),
+          causes = list(std_error = cause))
+}
+
+benchmark <- function(model) {
+  cohort <- read_cohort(model)
+  timed(function() fit_by_default(cohort), function(fit) -fit$deviance / 2)
+}
