@@ -11,7 +11,7 @@ import time
 import warnings
 from pathlib import Path
 
-from pyport.parity.quantities import declare
+from pyport.parity.models import declare
 from pyport.parity.session import call_r
 from pyport.parity.transfer import describe_call, describe_data
 

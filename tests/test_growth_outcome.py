@@ -42,7 +42,7 @@ def test_the_likelihood_is_the_normal_density_of_each_subject(seed):
     frame.loc[frame.id % 7 == 0, "bp"], frame.loc[frame.id == 3, "height"] = np.nan, np.nan
     with quietly():
         result = fit(frame)
-    joint, total = result._joint, 0.0
+    joint, total = result.analysis.joint, 0.0
     for _, own in frame.groupby("id"):
         rows, outcome = own.dropna(subset="height"), own.bp.dropna()[:1]
         design = np.array([[1, age, 0] for age in rows.age] + [[0, 0, 1]] * len(outcome)).reshape(-1, 3)

@@ -55,7 +55,7 @@ def _diagonally(upper: Floats, lower: Floats) -> Floats:
     return columns.T
 
 
-def _stacked_design(cohort: Cohort) -> Design:
+def stacked_design(cohort: Cohort) -> Design:
     term = cohort.trajectory
     effects = _diagonally(term.matrix, np.ones((len(cohort.outcome), 1)))
     random = replace(term, matrix=effects, grouping=cohort.subjects)
@@ -69,14 +69,14 @@ def _slopes(covariance: Floats, changes: Floats, count: int) -> tuple[Floats, Fl
     return slopes, (changes[:, :count, -1] - changes[:, :count, :count] @ slopes) @ precision
 
 
-def fit_joint(cohort: Cohort) -> JointSolution:
+def fit_joint(cohort: Cohort, model: LinearModel) -> JointSolution:
+    """`model` is that of the cohort's `stacked_design`."""
     measurements, outcomes = cohort.growth.response_less_offset(), cohort.outcome.response_less_offset()
     if not np.ptp(outcomes):
         raise DataError(
             f"The outcome {cohort.outcome.specification.formula.response.text} is the same for every subject."
         )
     unit = float(outcomes.std() / (measurements.std() or 1.0))  # Brings the outcome to the measurements' scale.
-    model = LinearModel.of(_stacked_design(cohort), restricted=False)
     deviance = _JointDeviance(model, np.concatenate([measurements, outcomes / unit]))
     solution = deviance.estimate()
     parameter_covariance, drift = deviance.sensitivity(solution.parameters, deviance.beta)

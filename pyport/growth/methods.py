@@ -8,7 +8,7 @@ import numpy as np
 
 from pyport.errors import ModelError
 from pyport.growth.cohort import Cohort
-from pyport.growth.joint import JointSolution, fit_joint
+from pyport.growth.joint import JointSolution, fit_joint, stacked_design
 from pyport.growth.outcome_fit import GrowthOutcomeFit
 from pyport.growth.two_stage import (
     OutcomeEquation,
@@ -19,6 +19,7 @@ from pyport.growth.two_stage import (
     own_curves,
     regress_outcome,
 )
+from pyport.mixed.linear import LinearDeviance, LinearModel
 from pyport.mixed.lmer import LmerFit
 from pyport.mixed.reinflation import reinflated_effects
 from pyport.numerics.arrays import Floats
@@ -29,8 +30,12 @@ METHODS = ("simple", "ols", "mlm", "mlm_inflated", "bivariate", "sem")
 
 
 class Analysis:
-    def __init__(self, cohort: Cohort) -> None:
-        self.cohort = cohort
+    def __init__(self, cohort: Cohort, models: dict[str, LinearModel] | None = None) -> None:
+        self.cohort, self._models = cohort, {} if models is None else models
+
+    def with_responses(self, stacked: Floats) -> "Analysis":
+        """Return the analysis of other measurements and outcomes, which reuses all that depends on the design only."""
+        return Analysis(self.cohort.with_responses(stacked), self._models)
 
     @cached_property
     def pooled(self) -> PooledFit:
@@ -38,13 +43,19 @@ class Analysis:
 
     @cached_property
     def mixed(self) -> LmerFit:
-        self._require_separable_error()
-        return LmerFit.estimate(self.cohort.growth, reml=False)
+        design, model = self.cohort.growth, self._model("mixed")
+        return LmerFit.of(design, model, LinearDeviance(model, design.response_less_offset()).estimate())
 
     @cached_property
     def joint(self) -> JointSolution:
-        self._require_separable_error()
-        return fit_joint(self.cohort)
+        return fit_joint(self.cohort, self._model("joint"))
+
+    def _model(self, name: str) -> LinearModel:
+        if name not in self._models:
+            self._require_separable_error()
+            design = self.cohort.growth if name == "mixed" else stacked_design(self.cohort)
+            self._models[name] = LinearModel.of(design, restricted=False)
+        return self._models[name]
 
     def _require_separable_error(self) -> None:
         ages, size = self.cohort.trajectory.matrix[:, 1], self.cohort.trajectory.matrix.shape[1]
@@ -58,7 +69,7 @@ class Analysis:
         parts = (
             self._descriptive if method in METHODS[:2] else self._multilevel if method in METHODS[2:4] else self._joint
         )
-        return GrowthOutcomeFit(design=self.cohort.growth, cohort=self.cohort, method=method, **parts(method))
+        return GrowthOutcomeFit(design=self.cohort.growth, analysis=self, method=method, **parts(method))
 
     def _descriptive(self, method: str) -> dict[str, Any]:
         pooled = self.pooled

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cached_property, partial
+from functools import partial
 from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
@@ -13,7 +13,6 @@ from pyport.errors import ConvergenceWarning, ModelError, RankWarning, SingularF
 from pyport.formula.design import Design
 from pyport.formula.grouping import Grouping
 from pyport.growth.cohort import Cohort
-from pyport.growth.joint import JointSolution, fit_joint
 from pyport.growth.two_stage import OutcomeEquation
 from pyport.mixed.effects import VARCORR_COLUMNS, TermCovariance, VarianceRow, tidy_variances
 from pyport.mixed.summary import likelihood_lines, variance_lines
@@ -26,6 +25,8 @@ from pyport.results.wald import coefficient_table, two_sided_p, wald_limits
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
+
+    from pyport.growth.methods import Analysis
 
 _TITLES = {
     "simple": "first measurement and change to the last",
@@ -45,13 +46,17 @@ _TWO_STAGE_CAUTION = "Two-stage estimates are biased by measurement error. metho
 
 @dataclass(frozen=True, eq=False, repr=False)
 class GrowthOutcomeFit(RefittingFit):
-    cohort: Cohort
+    analysis: "Analysis"
     method: str
     equation: OutcomeEquation
     summaries: Floats  # (effects, subjects), as deviations; NaN where the method has none.
     covariance: Floats | None = None  # Of the subjects' effects, where the method has a model for them.
     residual_sd: float | None = None
     singular: bool = False
+
+    @property
+    def cohort(self) -> Cohort:
+        return self.analysis.cohort
 
     @property
     def is_joint(self) -> bool:
@@ -242,9 +247,7 @@ class GrowthOutcomeFit(RefittingFit):
         return partial(growth_outcome, outcome=outcome.formula.source, method=self.method)(**arguments)
 
     def _on_cohort(self, cohort: Cohort) -> Any:
-        from pyport.growth.methods import Analysis
-
-        return Analysis(cohort).fit(self.method)
+        return type(self.analysis)(cohort).fit(self.method)
 
     def _on_design(self, design: Design) -> Self:
         return self._on_cohort(Cohort(design, self.cohort.outcome, self.cohort.subjects))
@@ -262,17 +265,12 @@ class GrowthOutcomeFit(RefittingFit):
         sample = self.cohort.sampler()
         return lambda chosen: self._on_cohort(sample(chosen))
 
-    def _refitter(self) -> Callable[[Floats], Self]:
-        return lambda stacked: self._on_cohort(self.cohort.with_responses(stacked))
-
-    @cached_property
-    def _joint(self) -> JointSolution:
-        """Only the joint model says how the data arise, so every method simulates from it."""
-        return fit_joint(self.cohort)
+    def _refitter(self) -> Callable[[Floats], Any]:
+        return lambda stacked: self.analysis.with_responses(stacked).fit(self.method)
 
     def _simulate(self, count: int, generator: np.random.Generator) -> Floats:
-        """The measurements, then the outcomes."""
-        cohort, joint, width = self.cohort, self._joint, self.design.matrix.shape[1]
+        """The measurements, then the outcomes. Only the joint model says how they arise, so every method uses it."""
+        cohort, joint, width = self.cohort, self.analysis.joint, self.design.matrix.shape[1]
         coefficients = np.zeros(width + cohort.outcome.matrix.shape[1])
         coefficients[joint.kept] = joint.coefficients
         means = [

@@ -1,5 +1,7 @@
 """Summaries of each subject's growth, and the ordinary regressions of the outcome on them."""
 
+import math
+from bisect import bisect_left
 from typing import NamedTuple
 
 import numpy as np
@@ -74,20 +76,22 @@ def own_curves(cohort: Cohort, measurements: Floats) -> Floats:
         )
         for b in range(a + 1, size + 1):
             upper[a, b] = np.bincount(subjects, columns[a] * columns[b], count) / squares
-            columns[b] -= upper[a, b, subjects] * columns[a]
+            columns[b] -= upper[a, b][subjects] * columns[a]
     coefficients = upper[:, -1]
     for a in reversed(range(size)):
         coefficients[:a] -= upper[:a, a] * coefficients[a]
     return coefficients
 
 
-def _least_squares(columns: Floats, response: Floats) -> tuple[list[int], Floats, Floats, int, float]:
-    basis = Basis.of(columns.T, None)
-    coefficients, df = basis.columns @ response, len(response) - len(basis.kept)
-    residuals = response - coefficients @ basis.columns
-    sigma, estimates = float(np.sqrt(residuals @ residuals / df)), np.full((2, len(columns)), np.nan)
-    estimates[:, basis.kept] = basis.inverse @ coefficients, sigma * np.sqrt((basis.inverse**2).sum(axis=1))
-    return basis.kept, estimates[0], estimates[1], df, sigma
+def _least_squares(basis: Basis, response: Floats, count: int) -> tuple[Floats, Floats, int, float]:
+    """Regress on the first `count` columns. The estimates and errors of those that are aliased are NaN."""
+    size = bisect_left(basis.kept, count)
+    columns, inverse = basis.columns[:size], basis.inverse[:size, :size]
+    coefficients, df = columns @ response, len(response) - size
+    residuals = response - coefficients @ columns
+    sigma, estimates = math.sqrt(residuals @ residuals / df), np.full((2, count), np.nan)
+    estimates[:, basis.kept[:size]] = inverse @ coefficients, sigma * np.sqrt((inverse**2).sum(axis=1))
+    return estimates[0], estimates[1], df, sigma
 
 
 def complete_subjects(cohort: Cohort, summaries: Floats) -> Ints:
@@ -101,12 +105,13 @@ def complete_subjects(cohort: Cohort, summaries: Floats) -> Ints:
 def regress_outcome(cohort: Cohort, summaries: Floats) -> OutcomeEquation:
     """Regress on the level alone and on all (effects, subjects) summaries. Collinear ones have no own effects."""
     rows, width = complete_subjects(cohort, summaries), cohort.outcome.matrix.shape[1]
-    columns = np.vstack([cohort.outcome.matrix.T[:, rows], summaries[:, cohort.assessed[rows]]])
+    columns = np.vstack([cohort.outcome.matrix.T.take(rows, 1), summaries.take(cohort.assessed[rows], 1)])
     response = cohort.outcome.response_less_offset()[rows]
-    _, total, total_error, total_df, _ = _least_squares(columns[: width + 1], response)
-    kept, estimates, errors, df, sigma = _least_squares(columns, response)
-    covariates = [column for column in kept if column < width]
-    if len(kept) < len(covariates) + len(summaries):
+    basis = Basis.of(columns.T, None)
+    total, total_error, total_df, _ = _least_squares(basis, response, width + 1)
+    estimates, errors, df, sigma = _least_squares(basis, response, len(columns))
+    covariates = [column for column in basis.kept if column < width]
+    if len(basis.kept) < len(covariates) + len(summaries):
         estimates[width:] = errors[width:] = np.nan
     order = [*range(width, len(columns)), *covariates]
     degrees = np.array([total_df, *[df] * len(order)], dtype=np.float64)

@@ -41,7 +41,7 @@ class TermCovariance:
         if self.term.structure == "diag":
             return np.eye(len(self.names))
         with np.errstate(divide="ignore", invalid="ignore"):
-            return np.clip(self.covariance / self.deviations / self.deviations[:, None], -1, 1)
+            return np.minimum(np.maximum(self.covariance / self.deviations / self.deviations[:, None], -1), 1)
 
     @property
     def pattern_correlation(self) -> float:
@@ -64,10 +64,10 @@ class TermCovariance:
         """Yield the variances, then the covariances."""
         for name, variance in zip(self.names, self.covariance.diagonal().tolist(), strict=True):
             yield self.group, name, None, variance, variance**0.5
-        correlation = self.correlation
+        correlation = self.correlation.tolist()
         for i, first in enumerate(self.names):
             for j in range(i + 1, len(self.names)):
-                yield self.group, first, self.names[j], self.covariance[i, j], correlation[i, j]
+                yield self.group, first, self.names[j], self.covariance[i, j], correlation[i][j]
 
 
 def unique_group_names(names: Sequence[str]) -> list[str]:

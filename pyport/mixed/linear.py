@@ -149,11 +149,11 @@ class LinearDeviance(MixedObjective):
             self.value(covariance)
             return directions.reshape(len(directions), -1) @ self.slope().ravel(), measure()
 
-        hessian, jacobian = [], []
-        for size, step in zip(sizes := self.chart.steps(estimates), np.diag(sizes), strict=True):
-            above, below = derivatives(estimates + step), derivatives(estimates - step)
-            hessian.append((above[0] - below[0]) / (2 * size))
-            jacobian.append((above[1] - below[1]) / (2 * size))
+        centre, hessian, jacobian = derivatives(estimates), [], []
+        for size, step in zip(sizes := 0.01 * self.chart.steps(estimates), np.diag(sizes), strict=True):
+            gradient, measured = derivatives(estimates + step)
+            hessian.append((gradient - centre[0]) / size)
+            jacobian.append((measured - centre[1]) / size)
         return 4 * pseudo_inverse(np.array(hessian) + np.array(hessian).T), np.array(jacobian)
 
     def start(self) -> Floats:

@@ -4,7 +4,6 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING
 
 import numpy as np
-from scipy.linalg import block_diag
 
 from pyport.numerics.arrays import Floats
 from pyport.numerics.reinflation import reinflate, residual_draws
@@ -17,7 +16,10 @@ def reinflated_effects(fit: "LmerFit", factor: int) -> Floats:
     """Return a grouping factor's (effects, levels) predictions with exactly their fitted covariance."""
     own = [pair for pair in zip(fit.random.terms, fit.term_covariances(), strict=True) if pair[0].factor == factor]
     modes = np.concatenate([fit.random.term_values(placed, fit.modes) for placed, _ in own])
-    return reinflate(modes, block_diag(*(term.covariance for _, term in own)))
+    covariance = np.zeros((len(modes), len(modes)))
+    for placed, term in own:
+        covariance[placed.local, placed.local] = term.covariance
+    return reinflate(modes, covariance)
 
 
 def residual_sampler(fit: "LmerFit") -> Callable[[np.random.Generator], Floats]:

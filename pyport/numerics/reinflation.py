@@ -7,7 +7,7 @@ from scipy.linalg import lapack
 
 from pyport.errors import ModelError
 from pyport.numerics.arrays import Floats
-from pyport.numerics.triangular import pivoted_root
+from pyport.numerics.triangular import invert, pivoted_root
 
 
 def reinflate(effects: Floats, covariance: Floats) -> Floats:
@@ -21,11 +21,11 @@ def reinflate(effects: Floats, covariance: Floats) -> Floats:
         root = root[:, np.abs(root).max(axis=0) > 1e-6]
     if not root.size:
         return np.zeros_like(effects)
-    spherical = np.linalg.lstsq(root, (effects - effects.mean(axis=1, keepdims=True)) / scale[:, None])[0]
+    spherical = invert(root.T @ root) @ root.T / scale @ (effects - effects.mean(axis=1, keepdims=True))
     spread, status = lapack.dpotrf(spherical @ spherical.T / effects.shape[1], lower=True)
     if status or spread.diagonal().min() < 1e-7:
         raise ModelError("The predicted effects vary in too few directions to be re-inflated.")
-    return scale[:, None] * (root @ np.linalg.solve(spread, spherical))
+    return scale[:, None] * root @ invert(spread) @ spherical
 
 
 def residual_draws(residuals: Floats, sigma: float, weights: Floats | None) -> Callable[[np.random.Generator], Floats]:

@@ -5,9 +5,8 @@ from pathlib import Path
 
 from pyport._version import __version__
 from pyport.errors import ModelError
-from pyport.parity import growth  # noqa: F401 (registers its declarations)
 from pyport.parity.comparison import compare
-from pyport.parity.quantities import declare
+from pyport.parity.models import declare
 from pyport.parity.recording import read_recording, require_replaceable, write_recording
 from pyport.parity.report import Report
 from pyport.parity.session import DEFAULT_TIMEOUT, call_r

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from functools import cached_property, partial
+from functools import cache, cached_property, partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -36,7 +36,7 @@ def draw_ages(subjects: int = 1000) -> Floats:
     return np.sort(np.random.default_rng(2017).normal([0, 2.5, 5, 7.5, 10], [0.025, 0.5, 0.5, 0.5, 0.5], (subjects, 5)))
 
 
-def draw_cohort(
+def _draw_responses(
     rng: np.random.Generator,
     ages: Floats,
     sd_level: float,
@@ -44,13 +44,16 @@ def draw_cohort(
     sd_error: float,
     correlation: float,
     sd_outcome: float,
-) -> pd.DataFrame:
+) -> tuple[Floats, Floats]:
     first, second, noise = rng.standard_normal((3, len(ages)))
     level, slope = sd_level * first, sd_slope * (correlation * first + (1 - correlation**2) ** 0.5 * second)
     heights = (50 + level)[:, None] + (9 + slope)[:, None] * ages + sd_error * rng.standard_normal(ages.shape)
-    subject = np.arange(len(ages)).repeat(ages.shape[1])
-    pressure = 120 + LEVEL_EFFECT * level + SLOPE_EFFECT * slope + sd_outcome * noise
-    return pd.DataFrame({"id": subject, "age": ages.ravel(), "height": heights.ravel(), "bp": pressure[subject]})
+    return heights.ravel(), 120 + LEVEL_EFFECT * level + SLOPE_EFFECT * slope + sd_outcome * noise
+
+
+def draw_cohort(rng: np.random.Generator, ages: Floats, **scenario: float) -> pd.DataFrame:
+    (heights, pressures), subject = _draw_responses(rng, ages, **scenario), np.arange(len(ages)).repeat(ages.shape[1])
+    return pd.DataFrame({"id": subject, "age": ages.ravel(), "height": heights, "bp": pressures[subject]})
 
 
 def true_effects(sd_level: float, sd_slope: float, correlation: float, **_others: float) -> dict[str, float]:
@@ -74,9 +77,16 @@ def _targets(fit: GrowthOutcomeFit) -> Floats:
     return fit.equation.estimates[[0, 2]]
 
 
-def _generate(ages: Floats, resamples: int, rng: np.random.Generator, **scenario: float) -> _Replicate:
-    cohort = read_cohort(FORMULA, draw_cohort(rng, ages, **scenario), OUTCOME)
-    return _Replicate(Analysis(cohort), resamples, int(rng.integers(2**53)))
+@cache
+def _shared_design() -> tuple[Floats, Analysis]:
+    ages = draw_ages()
+    return ages, Analysis(read_cohort(FORMULA, draw_cohort(np.random.default_rng(0), ages, **BASELINE), OUTCOME))
+
+
+def _generate(resamples: int, rng: np.random.Generator, **scenario: float) -> _Replicate:
+    ages, analysis = _shared_design()
+    responses = np.concatenate(_draw_responses(rng, ages, **scenario))
+    return _Replicate(analysis.with_responses(responses), resamples, int(rng.integers(2**53)))
 
 
 def _fit(method: str, replicate: _Replicate) -> GrowthOutcomeFit:
@@ -101,7 +111,7 @@ def run(sweeps: Sequence[str] = (), bootstrap: int | None = None, **options: Any
     if bootstrap is not None:
         require_count("bootstrap", bootstrap)
         methods |= {f"bivariate_{name}": partial(_bootstrap_interval, name) for name in ("normal", "percentile")}
-    return study(partial(_generate, draw_ages(), bootstrap or 0), methods, true_effects, scenarios, **options)
+    return study(partial(_generate, bootstrap or 0), methods, true_effects, scenarios, **options)
 
 
 def figures(result: Study) -> Iterator[tuple[str, "Figure"]]:

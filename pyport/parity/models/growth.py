@@ -5,7 +5,8 @@ from typing import Any
 import numpy as np
 
 from pyport.growth.outcome_fit import GrowthOutcomeFit
-from pyport.parity.quantities import Declaration, Quantity, common_quantities, declare, joined, lme4_parameters
+from pyport.parity.models.regression import lme4_parameters
+from pyport.parity.quantities import Declaration, Quantity, common_quantities, declare, joined
 from pyport.parity.transfer import describe_call
 from pyport.results.fit import parameter_label
 
@@ -26,7 +27,7 @@ def _growth_outcome(fit: GrowthOutcomeFit) -> Declaration:
     }
     hints: dict[str, Any] = {}
     if fit.is_joint:
-        joint = fit._joint
+        joint = fit.analysis.joint
         hints["claimed"] = {"phi": joint.covariance, "beta": joint.coefficients, "error": joint.sigma**2}
     else:
         quantities = {name: value for name, value in quantities.items() if name not in ("loglik", "aic", "bic")}

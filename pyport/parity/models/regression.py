@@ -1,0 +1,71 @@
+"""What `lm`, `glm`, `lmer` and `glmer` hand to R."""
+
+import numpy as np
+
+from pyport.mixed.effects import TermCovariance
+from pyport.mixed.fit import MixedFit
+from pyport.mixed.glmer import GlmerFit
+from pyport.mixed.lmer import LmerFit
+from pyport.numerics.arrays import Floats
+from pyport.numerics.triangular import pivoted_root
+from pyport.parity.quantities import Declaration, Quantity, common_quantities, declare, joined
+from pyport.regression.fit import GlmFit, LmFit
+from pyport.results.generalised import GeneralisedFit
+
+
+def _mixed_quantities(fit: MixedFit) -> dict[str, Quantity]:
+    variances, effects = fit.varcorr(), fit.ranef().to_frame()
+    effect_names = joined(effects[["grpvar", "term", "grp"]])
+    return common_quantities(fit, fit.fixef()) | {
+        "groups": Quantity.of(list(fit.ngrps().values()), fit.ngrps()),
+        "variance": Quantity.of(variances.vcov, joined(variances[["grp", "var1", "var2"]])),
+        "ranef": Quantity.of(effects.condval, effect_names),
+        "condvar": Quantity.of(effects.condsd**2, effect_names),
+    }
+
+
+def lme4_parameters(term: TermCovariance, sigma: float) -> Floats:
+    """A term's share of lme4's `par`: a Cholesky factor by column, or deviations and a correlation."""
+    if term.term.structure == "us" or len(term.names) == 1:
+        upper = np.linalg.qr(pivoted_root(term.covariance)[0].T / sigma).R
+        return (upper * np.copysign(1.0, upper.diagonal())[:, None])[np.triu_indices(len(upper))]
+    parameters = np.array(term.free_parameters())
+    parameters[: None if term.term.structure == "diag" else -1] /= sigma
+    return parameters
+
+
+def _covariance_hint(fit: MixedFit) -> Floats:
+    return np.concatenate([lme4_parameters(term, fit.sigma()) for term in fit.term_covariances()])
+
+
+@declare.register
+def _lmer(fit: LmerFit) -> Declaration:
+    tests = fit.tidy().query("effect == 'fixed'")
+    own = {"df": Quantity.of(tests.df, tests.term), "fitted": Quantity.of(fit.fitted().dropna())}
+    hints = {"estimates": _covariance_hint(fit), "df": own["df"].values}
+    return Declaration("lmer", {"reml": fit.reml}, _mixed_quantities(fit) | own, hints)
+
+
+def _family_quantities(fit: GeneralisedFit) -> dict[str, Quantity]:
+    shared = {"deviance": Quantity.of(fit.deviance()), "fitted": Quantity.of(fit.fitted().dropna())}
+    return shared if fit.theta is None else shared | {"overdispersion": Quantity.of(1 / fit.theta)}
+
+
+@declare.register
+def _glmer(fit: GlmerFit) -> Declaration:
+    hints = {"estimates": _covariance_hint(fit), "beta": fit.beta, "theta": min(fit.theta or 1.0, 1e300)}
+    quantities = _mixed_quantities(fit) | _family_quantities(fit)
+    return Declaration("glmer", fit._family_options() | {"nagq": fit.nagq}, quantities, hints)
+
+
+@declare.register
+def _glm(fit: GlmFit) -> Declaration:
+    quantities = common_quantities(fit, fit.coef()) | _family_quantities(fit)
+    quantities["dispersion"] = Quantity.of(fit.dispersion)
+    linear = isinstance(fit, LmFit)
+    if isinstance(fit, LmFit):
+        quantities["r_squared"] = Quantity.of([fit.r_squared(), fit.r_squared(adjusted=True)], ["plain", "adjusted"])
+    else:
+        quantities["null_deviance"] = Quantity.of(fit.null_deviance())
+    options = fit._family_options() | {"variance": fit.family.variance_name, "linear": linear, "robust": fit.robust}
+    return Declaration("glm", options, quantities, {"beta": fit.padded_beta()})
