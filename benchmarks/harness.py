@@ -49,6 +49,8 @@ def _peak_megabytes():
 
 
 def _cell(result, ours):
+    if "limit" in result:
+        return f"over {result['limit'] / ours['seconds']:.0f}×, stopped"
     if "error" in result:
         return result["error"]
     gap = result["check"] - ours["check"]  # NaN where the two do different jobs.
@@ -79,7 +81,7 @@ def main(workloads, contenders):
                 output = child.communicate(timeout=options.limit)[0]
             except subprocess.TimeoutExpired:
                 os.killpg(child.pid, 9)
-                return {"error": f"over {options.limit:g} s"}
+                return {"limit": options.limit}
         return {"error": "failed"} if child.returncode else json.loads(output.splitlines()[-1]) or {"error": "-"}
 
     names = [name for name in contenders if name not in options.skip]

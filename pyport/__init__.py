@@ -36,6 +36,9 @@ if TYPE_CHECKING:
     from pyport.results.comparison import anova as anova
     from pyport.results.fit import Fit as Fit
     from pyport.results.marginal_means import emmeans as emmeans
+    from pyport.survey.scalings import compare_scalings as compare_scalings
+    from pyport.survey.svymix import svymix as svymix
+    from pyport.survey.weights import scale_weights as scale_weights
 
 # Loaded on first use, so that a program pays only for the models it fits.
 _HOMES = {
@@ -44,6 +47,7 @@ _HOMES = {
     "audit": "parity.audit",
     "bootstrap": "resampling.bootstrap",
     "compare_growth_methods": "growth.outcome",
+    "compare_scalings": "survey.scalings",
     "dataset": "data.examples",
     "emmeans": "results.marginal_means",
     "glm": "regression.models",
@@ -52,8 +56,10 @@ _HOMES = {
     "lm": "regression.models",
     "lmer": "mixed.lmer",
     "read": "data.files",
+    "scale_weights": "survey.weights",
     "simsum": "resampling.performance",
     "study": "resampling.study",
+    "svymix": "survey.svymix",
 }
 
 

@@ -76,6 +76,9 @@ model_caller <- function(model, adapt = identity) {
   function(fitter, more) eval(as.call(c(substitute(fitter), modifyList(options, as.list(more)))), scope)
 }
 
+# The upper triangular map from the coefficients of orthonormal columns to those of `x`.
+to_unit <- function(x) if (ncol(x)) backsolve(qr.R(qr(x, tol = 0)), diag(ncol(x))) * sqrt(nrow(x)) else diag(0)
+
 # Runs `code`, and returns its value (NULL after an error) with its time and all that R said.
 observe <- function(code) {
   said <- character()
@@ -130,8 +133,8 @@ answers <- function(packages, default, tight, ...) {
 
 load_dataset <- function(package, name) {
   found <- new.env()
-  data(list = name, package = package, envir = found)
-  lapply(as.data.frame(found[[name]]), function(x) list(
+  data(list = sub("/.*", "", name), package = package, envir = found) # As "file/name" where a file holds several.
+  lapply(as.data.frame(found[[basename(name)]]), function(x) list(
     kind = if (is.ordered(x)) "ordered" else if (is.factor(x)) "factor" else typeof(x),
     values = if (is.character(x)) x else as.numeric(x),
     levels = levels(x)))

@@ -2,6 +2,7 @@
 
 source("mixed.R", local = TRUE)
 source("families.R", local = TRUE)
+source("quadrature.R", local = TRUE)
 
 fitter <- function(model) {
   call_model <- mixed_caller(model)
@@ -13,47 +14,28 @@ fitter <- function(model) {
 
 has_own_quadrature <- function(terms) length(terms) == 1 && length(terms[[1]]) == 1
 
-# Adaptive Gauss-Hermite quadrature over nested factors, from a fitted state of lme4's Laplace deviance.
-# With b = root u and `root` upper triangular, nodes are mode + inv(chol(curvature)) t, inner factors first.
+# The deviance by `nested_integral`, from a fitted state of lme4's Laplace deviance. With b = root u and `root` upper
+# triangular, the nodes do not depend on how the effects are centred or scaled.
 nested_quadrature <- function(parts, count) {
   terms <- parts$reTrms
   owner <- attr(terms$flist, "assign")
   widths <- lengths(terms$cnms)
   in_order <- order(owner)
-  effects <- split(seq_along(owner)[in_order], owner[in_order])
-  first <- cumsum(c(0, widths[in_order]))[order(in_order)]
-  rows <- unlist(lapply(in_order, function(i) terms$Gp[i] + seq_len(terms$Gp[i + 1] - terms$Gp[i])))
-  level <- unlist(lapply(in_order, function(i) rep(seq_len(nlevels(terms$flist[[owner[i]]])), each = widths[i])))
-  effect <- unlist(lapply(in_order, function(i) rep(first[i] + seq_len(widths[i]), nlevels(terms$flist[[owner[i]]]))))
-  depth <- rep(owner[in_order], diff(terms$Gp)[in_order])
-  rule <- GHrule(count, asMatrix = FALSE)
-  grid <- t(as.matrix(expand.grid(rep(list(seq_len(count)), sum(widths)))))
-  nodes <- matrix(rule$z[grid], nrow(grid))
-  log_weights <- matrix(log(rule$w[grid]), nrow(grid)) + nodes^2 / 2
+  columns <- do.call(rbind, Map(function(i, before) {
+    data.frame(row = (terms$Gp[i] + 1):terms$Gp[i + 1], depth = owner[i], effect = before + seq_len(widths[i]),
+               level = rep(seq_len(nlevels(terms$flist[[owner[i]]])), each = widths[i]), multiplier = 1)
+  }, in_order, cumsum(widths[in_order]) - widths[in_order]))
+  integral <- nested_integral(lapply(terms$flist, as.integer), columns, count)
+  rows <- columns$row
   backwards <- rev(seq_along(rows))
 
   function(state, log_density, family) {
     covariance <- Matrix::crossprod(state$pp$Lambdat)[rows, rows] + Matrix::Diagonal(length(rows), 1e-13)
     root <- Matrix::t(Matrix::chol(Matrix::forceSymmetric(covariance[backwards, backwards])))[backwards, backwards]
-    z <- Matrix::t(terms$Zt[rows, ]) %*% root
     eta <- state$resp$eta
-    weights <- state$resp$weights * family$mu.eta(eta)^2 / family$variance(family$linkinv(eta))
-    upper <- Matrix::chol(Matrix::crossprod(z * sqrt(weights)) + Matrix::Diagonal(length(rows)))
-    shifts <- as.matrix(Matrix::solve(upper, nodes[effect, , drop = FALSE]))
-    u <- as.numeric(Matrix::solve(root, state$pp$b(1)[rows])) + shifts
-    own <- log_weights[effect, , drop = FALSE] - u^2 / 2 - log(Matrix::diag(upper))
-    inner <- matrix(log_density(family$linkinv(eta + as.matrix(z %*% shifts))), length(eta))
-    below <- seq_along(eta)
-    for (d in seq_along(effects)) { # Sum over a factor's nodes, which vary fastest among those left.
-      group <- as.integer(terms$flist[[d]])
-      keep <- (seq_len(ncol(inner)) - 1) * ncol(own) / ncol(inner) + 1
-      heights <- rowsum(inner, group[match(seq_len(nrow(inner)), below)]) + rowsum(own[depth == d, keep], level[depth == d])
-      size <- count^sum(widths[effects[[d]]])
-      peaks <- apply(heights, 1, max)
-      inner <- log(t(rowsum(t(exp(heights - peaks)), (seq_len(ncol(heights)) - 1) %/% size))) + peaks
-      below <- group
-    }
-    -2 * sum(inner)
+    curvatures <- state$resp$weights * family$mu.eta(eta)^2 / family$variance(family$linkinv(eta))
+    mode <- as.numeric(Matrix::solve(root, state$pp$b(1)[rows]))
+    -2 * sum(integral(Matrix::t(terms$Zt[rows, ]) %*% root, mode, eta, curvatures, function(eta) log_density(family$linkinv(eta))))
   }
 }
 

@@ -85,7 +85,6 @@ fit_by_default <- function(cohort) {
 
 # On standardised columns and a Cholesky factor, which keeps Phi a covariance. Newton steps finish the search.
 fit_tightly <- function(cohort, claimed) {
-  to_unit <- function(x) if (ncol(x)) backsolve(qr.R(qr(x, tol = 0)), diag(ncol(x))) * sqrt(nrow(x)) else diag(0)
   start <- starting_values(cohort)
   size <- ncol(cohort$z) + 1
   units <- sqrt(c(start$error, start$phi[size, size]))

@@ -57,8 +57,7 @@ standardised <- function(parts) {
     unlist(Map(function(map, own) map(own), field(name), split(x, rep(seq_along(terms), lengths(field("lower"))))))
   }
   parts$reTrms$Zt <- as(do.call(rbind, field("zt")), "CsparseMatrix")
-  to_beta <- diag(ncol(parts$X))
-  if (ncol(parts$X)) to_beta <- backsolve(qr.R(qr(parts$X, tol = 0)) / sqrt(nrow(parts$X)), to_beta)
+  to_beta <- to_unit(parts$X)
   parts$X[] <- parts$X %*% to_beta
   list(parts = parts, to_beta = to_beta, to_par = piecewise("to_par"), from_par = piecewise("from_par"),
        lower = unlist(field("lower")), upper = unlist(field("upper")), start = unlist(field("start")))

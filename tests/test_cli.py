@@ -57,6 +57,18 @@ def test_audit_exits_with_1_when_it_differs(run, tmp_path):
     assert run("audit", "lmer", SLOPES, "sleepstudy", "--recording", tmp_path / "other.json")[0] == 1
 
 
+def test_fit_takes_each_models_options(run, sleep, tmp_path):
+    sleep.assign(w=1 + sleep.Days, later=sleep.Subject.cat.codes % 5 + 1).to_csv(
+        file := tmp_path / "d.csv", index=False
+    )
+    options = {"weights": "w", "cluster_weights": "later", "scale": "B"}
+    found = run("fit", "svymix", SLOPES, file, "--weights", "w", "--cluster-weights", "Subject=later", "--scale", "b")
+    assert found[1] == f"{pp.svymix(SLOPES, pp.read(file), **options).summary()}\n"
+    assert "level_total" in run("fit", "growth_outcome", SLOPES, file, "--outcome", "later ~ 1", "--method", "mlm")[1]
+    assert "needs --outcome" in run("fit", "growth_outcome", SLOPES, file)[2]
+    assert "no option --cluster-weights" in run("fit", "lmer", SLOPES, file, "--cluster-weights", "later")[2]
+
+
 def test_study_prints_records_and_writes_its_figures(run, tmp_path):
     options = ["growth-outcome", "--replicates", 4, "--sweep", "sd_outcome", "--bootstrap", 5, "--out", tmp_path]
     status, output, _ = run("study", *options, "--format", "json")

@@ -42,7 +42,8 @@ def test_gradient_is_that_of_the_deviance(family, random, nagq, seed):
     fit = fit_quietly(f"{response} ~ x + {random}", frame, family=name, link=link, nagq=min(nagq, 1), weights="w")
     rng = np.random.default_rng(seed)
     at, direction = fit.parameters + rng.uniform(0.05, 0.2, len(fit.parameters)), rng.normal(size=len(fit.parameters))
-    deviance = GeneralisedDeviance(fit.model, fit.mode, make_quadrature(fit.model, nagq), profiled=nagq == 0)
+    quadrature = make_quadrature(fit.model, nagq) if nagq > 1 else None
+    deviance = GeneralisedDeviance(fit.model, fit.mode, quadrature, profiled=nagq == 0)
     deviance.chart = fit.chart
     centre, above, below = (
         (deviance(at + step * direction), deviance(at + step * direction))[1] for step in (0, 1e-5, -1e-5)

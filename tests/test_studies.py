@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 from scipy.special import ndtr
 
-from pyport.studies import growth_outcome
+from pyport.studies import growth_outcome, survey_weights
 
 
 def growth_limits(ages, sd_level, sd_slope, sd_error, correlation, sd_outcome):
@@ -49,3 +49,24 @@ def test_the_bootstrap_repairs_the_bivariate_coverage():
     coverage = found.query("method == 'bivariate_normal' and measure == 'coverage'")
     assert (errors.estimate.abs() < 2.5 * errors.mcse).all()
     assert ((coverage.estimate - 0.95).abs() < 2.5 * coverage.mcse).all()
+
+
+def test_scaled_weights_lose_their_bias_as_clusters_grow():
+    table = (
+        survey_weights.run("informative", replicates=25, seed=1, progress=False).measures().query("measure == 'bias'")
+    )
+    bias = table.set_index(["scenario", "method", "term"]).estimate.unstack("method")
+    for family in survey_weights.FAMILIES:
+        large = bias.loc[f"{family}, clusters of 100"]
+        assert large.unweighted["(Intercept)"] < -0.7
+        assert (large[["raw", "A", "B"]].abs() < 0.1).all(axis=None)
+    small = bias.loc["gaussian, clusters of 5"].loc["cluster: sd__(Intercept)"]
+    assert small.raw > max(small.A, small.B, 0.05)
+
+
+def test_the_six_models_fit_both_outcomes():
+    table = survey_weights.run("children", replicates=1, seed=1, progress=False).replicates
+    assert table.scenario.nunique() == 12
+    assert table.converged.all()
+    weighted = table.query("method == 'A'").dropna(subset="std_error")
+    assert ((weighted.estimate - weighted.truth).abs() < 4.5 * weighted.std_error).all()

@@ -29,11 +29,13 @@ class Model(StrEnum):
     glm = "glm"
     lmer = "lmer"
     glmer = "glmer"
+    svymix = "svymix"
+    growth_outcome = "growth_outcome"
 
 
-def _read_contrasts(pairs: list[str]) -> dict[str, str]:
+def _read_pairs(pairs: list[str], option: str, form: str) -> dict[str, str]:
     if malformed := [pair for pair in pairs if "=" not in pair]:
-        raise ModelError(f"--contrast {malformed[0]!r} must be FACTOR=CONTRAST, such as dose=sum.")
+        raise ModelError(f"{option} {malformed[0]!r} must be {form}.")
     return dict(pair.rsplit("=", 1) for pair in pairs)
 
 
@@ -42,13 +44,22 @@ def _fit(
     formula: Annotated[str, typer.Argument(help="An R formula, such as 'y ~ x + (1 | g)'.")],
     file: Annotated[str, typer.Argument(help="A delimited text file, or an example: sleepstudy or cbpp.")],
     reml: Annotated[bool | None, typer.Option("--reml/--ml", help="lmer: the likelihood to maximise.")] = None,
-    family: Annotated[str | None, typer.Option(help="glm, glmer: binomial, poisson, negbin, ...")] = None,
+    family: Annotated[str | None, typer.Option(help="glm, glmer, svymix: binomial, poisson, negbin, ...")] = None,
     link: Annotated[str | None, typer.Option(help="glm, glmer: by default the family's own.")] = None,
     variance: Annotated[str | None, typer.Option(help="glm: the variance function of --family quasi.")] = None,
-    nagq: Annotated[int | None, typer.Option(help="glmer: quadrature nodes; 1 is Laplace.")] = None,
+    nagq: Annotated[int | None, typer.Option(help="glmer, svymix: quadrature nodes; 1 is Laplace.")] = None,
     robust: Annotated[str | None, typer.Option(help="lm, glm: HC0, HC1, HC2 or HC3 errors.")] = None,
-    cluster: Annotated[str | None, typer.Option(help="lm, glm: the column by which to cluster errors.")] = None,
-    weights: Annotated[str | None, typer.Option(help="A column or R expression. Not survey weights.")] = None,
+    cluster: Annotated[str | None, typer.Option(help="lm, glm, svymix: the column by which to cluster errors.")] = None,
+    weights: Annotated[str | None, typer.Option(help="A column or R expression. Survey weights need svymix.")] = None,
+    cluster_weights: Annotated[
+        list[str] | None, typer.Option(help="svymix: COLUMN, or GROUP=COLUMN for each level.")
+    ] = None,
+    scale: Annotated[str | None, typer.Option(help="svymix: A, B or none.")] = None,
+    errors: Annotated[str | None, typer.Option(help="svymix: wemix, stata or full.")] = None,
+    strata: Annotated[str | None, typer.Option(help="svymix: a column.")] = None,
+    psu: Annotated[str | None, typer.Option(help="svymix: sampling units above the top level.")] = None,
+    outcome: Annotated[str | None, typer.Option(help="growth_outcome: a formula, such as 'bp ~ 1'.")] = None,
+    method: Annotated[str | None, typer.Option(help="growth_outcome, svymix: the estimator.")] = None,
     offset: Annotated[str | None, typer.Option(help="A column or R expression.")] = None,
     subset: Annotated[str | None, typer.Option(help="An R condition, such as 'age > 18'.")] = None,
     contrast: Annotated[list[str] | None, typer.Option(help="FACTOR=sum, helmert, poly or SAS. Repeatable.")] = None,
@@ -66,13 +77,25 @@ def _fit(
         "link": link,
     }
     options |= {"variance": variance, "nagq": nagq, "robust": robust, "cluster": cluster}
+    options |= {"cluster_weights": cluster_weights, "scale": scale, "errors": errors, "strata": strata, "psu": psu}
+    options |= {"outcome": outcome, "method": method}
     given = {name: value for name, value in options.items() if value is not None}
-    if foreign := [name for name in given if name not in inspect.signature(fitter).parameters]:
-        raise ModelError(f"{model} has no option --{foreign[0]}.")
-    if model == Model.glmer and family is None:
-        raise ModelError("glmer needs --family: binomial, poisson or negbin.")
+    parameters = dict(list(inspect.signature(fitter).parameters.items())[2:])
+    if foreign := [name for name in given if name not in parameters]:
+        raise ModelError(f"{model} has no option --{foreign[0].replace('_', '-')}.")
+    if lacking := [name for name, own in parameters.items() if own.default is own.empty and name not in given]:
+        raise ModelError(f"{model} needs --{lacking[0]}.")
+    if scale:
+        given["scale"] = None if scale.lower() == "none" else scale.upper()
+    if cluster_weights:
+        plain = len(cluster_weights) == 1 and "=" not in cluster_weights[0]
+        given["cluster_weights"] = (
+            cluster_weights[0] if plain else _read_pairs(cluster_weights, "--cluster-weights", "GROUP=COLUMN")
+        )
     data = pyport.dataset(file) if file in EXAMPLES else pyport.read(file, encoding=encoding)
-    return fitter(formula, data, contrasts=_read_contrasts(contrast or []), **given)
+    return fitter(
+        formula, data, contrasts=_read_pairs(contrast or [], "--contrast", "FACTOR=CONTRAST, such as dose=sum"), **given
+    )
 
 
 def _model_command(command: Any) -> None:

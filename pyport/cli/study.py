@@ -17,7 +17,7 @@ app = typer.Typer(help="Run a published simulation study.", no_args_is_help=True
 def _run(
     name: str,
     design: dict[str, Any],
-    replicates: Annotated[int, typer.Option(help="Of each scenario.")] = 1000,
+    replicates: Annotated[int | None, typer.Option(help="Of each scenario; by default the study's own number.")] = None,
     seed: Annotated[int, typer.Option(help="The same seed gives the same numbers with any --jobs.")] = 1,
     jobs: Annotated[int, typer.Option(help="Workers; -1 uses every core.")] = 1,
     format: FormatOption = Format.text,
@@ -27,7 +27,8 @@ def _run(
     if out:
         _require_empty(out)
     module = import_module(f"pyport.studies.{name}")
-    result = module.run(**design, replicates=replicates, seed=seed, n_jobs=jobs, checkpoint=checkpoint)
+    design |= {} if replicates is None else {"replicates": replicates}
+    result = module.run(**design, seed=seed, n_jobs=jobs, checkpoint=checkpoint)
     if format == Format.json:
         print_records(result.measures())
     else:
@@ -68,5 +69,13 @@ def growth_outcome(
     ] = None,
     bootstrap: Annotated[int | None, typer.Option(help="Resamples for the bivariate method's intervals.")] = None,
 ) -> dict[str, Any]:
-    """Six estimates of how growth affects a later outcome (Sayers et al., 2017)."""
+    """Six estimates of how growth affects a later outcome (Sayers et al., 2017). By default 1,000 replicates."""
     return {"sweeps": sweep or (), "bootstrap": bootstrap}
+
+
+@_study_command
+def survey_weights(
+    design: Annotated[str, typer.Option(help="children, informative or both.")] = "both",
+) -> dict[str, Any]:
+    """Unweighted, raw and scaled weights in multilevel models (Carle, 2009). By default 100 replicates."""
+    return {"design": design}

@@ -56,11 +56,14 @@ class ClusterSampler:
         )
         self.nested = {name: is_nested(grouping, clusters) for name, grouping in design.groupings.items()}
 
+    def rows(self, chosen: Ints) -> Ints:
+        sizes = self.sizes[chosen]
+        starts = starts_of(sizes)
+        return self.order[np.repeat(starts_of(self.sizes)[chosen] - starts[:-1], sizes) + np.arange(starts[-1])]
+
     def __call__(self, chosen: Ints) -> Design:
         """Return the design of these clusters. One chosen twice counts as two, as do the groups within it."""
-        design, sizes = self.design, self.sizes[chosen]
-        starts = starts_of(sizes)
-        rows = self.order[np.repeat(starts_of(self.sizes)[chosen] - starts[:-1], sizes) + np.arange(starts[-1])]
+        design, sizes, rows = self.design, self.sizes[chosen], self.rows(chosen)
         copy = [Numeric(np.arange(len(chosen)).repeat(sizes), "integer")] * (len(np.unique(chosen)) < len(chosen))
         groupings = {
             name: Grouping.of(name, [*(value.take(rows) for value in grouping.variables), *copy * self.nested[name]])
@@ -68,7 +71,7 @@ class ClusterSampler:
         }
         variables = {text: value.take(rows) for text, value in design.variables.items()}
         node = design.specification.row_options.get("cluster")
-        if copy and node and node.text == self.clusters.name:
+        if copy and node and node.text == self.clusters.name and node.text in variables:
             variables[node.text] = copy[0]
         random = [
             replace(term, matrix=term.matrix.T.take(rows, axis=1).T, grouping=groupings[term.grouping.name])

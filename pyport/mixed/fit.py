@@ -12,7 +12,7 @@ import pandas as pd
 from pyport.errors import ConvergenceWarning, FormulaError, ModelError, SingularFitWarning, suggest
 from pyport.formula.design import Design
 from pyport.formula.model_formula import split_right_side
-from pyport.formula.new_rows import NewRows, code_new_rows
+from pyport.formula.new_rows import NewRows
 from pyport.formula.parser import parse
 from pyport.formula.syntax import Operation
 from pyport.mixed.effects import (
@@ -23,20 +23,20 @@ from pyport.mixed.effects import (
     tidy_variances,
     unique_group_names,
 )
-from pyport.mixed.shares import variance_parts
+from pyport.mixed.shares import VarianceParts, variance_parts
 from pyport.mixed.structure import PlacedTerm, RandomStructure
 from pyport.numerics.arrays import Floats, Ints
 from pyport.numerics.blocks.system import BlockSystem
 from pyport.numerics.covariance import BlockCovariance
 from pyport.numerics.triangular import pivoted_root
-from pyport.resampling.fit import RegressionFit
+from pyport.resampling.fit import RefittingFit
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class MixedFit(RegressionFit):
+class MixedFit(RefittingFit):
     random: RandomStructure
     chart: BlockCovariance
     parameters: Floats  # Of the chart.
@@ -45,8 +45,8 @@ class MixedFit(RegressionFit):
     residual_sd: float | None  # None where the family fixes it at 1.
 
     @abstractmethod
-    def _factored_system(self) -> BlockSystem:
-        """A new workspace, factored at the estimates."""
+    def _traces(self) -> list[Floats]:
+        """Each level's block of Z' inv(V) Z at the estimates, as the solver arranges them."""
 
     @abstractmethod
     def _latent_variance(self) -> float:
@@ -124,12 +124,18 @@ class MixedFit(RegressionFit):
             problems.append((message, ConvergenceWarning))
         return problems
 
+    def _variance_parts(self) -> VarianceParts:
+        return variance_parts(self)
+
+    def _icc_parts(self) -> VarianceParts:
+        return self._variance_parts()
+
     def icc(self, by_group: bool = False) -> pd.Series:
         """Return the random effects' share of the variance, "adjusted" for the fixed effects or not.
 
         With `by_group`, each grouping factor's adjusted share. Slopes count by their mean variance over the rows.
         """
-        parts = variance_parts(self)
+        parts = self._icc_parts()
         if by_group:
             return pd.Series(parts.random, dtype=float) / parts.unexplained
         totals = pd.Series({"adjusted": parts.unexplained, "unadjusted": parts.unexplained + parts.fixed})
@@ -137,7 +143,7 @@ class MixedFit(RegressionFit):
 
     def r2(self) -> pd.Series:
         """Return Nakagawa's R²: "marginal" for the fixed effects, and "conditional" with the random ones."""
-        parts = variance_parts(self)
+        parts = self._variance_parts()
         explained = pd.Series({"marginal": parts.fixed, "conditional": parts.fixed + sum(parts.random.values())})
         return explained / (parts.fixed + parts.unexplained)
 
@@ -175,7 +181,7 @@ class MixedFit(RegressionFit):
     def ranef(self, condvar: bool = True) -> RandomEffects:
         """Return the conditional modes of the random effects, by grouping factor."""
         effects, variances = RandomEffects(), {}
-        traces = self._factored_system().traces(restricted=False) if condvar else []
+        traces = self._traces() if condvar else []
         for factor, grouping in enumerate(self.random.groupings):
             terms = [term for term in self.random.terms if term.factor == factor]
             modes = np.concatenate([self.random.term_values(term, self.modes) for term in terms])
@@ -224,14 +230,6 @@ class MixedFit(RegressionFit):
                 raise FormulaError(f"The model has no random term {term.text}. {suggest(term.text, texts)}")
         wanted = {term.identity for term in asked}
         return [term for term in self.random.terms if term.design.term.identity in wanted]
-
-    def _rows(self, newdata: Any, terms: list[PlacedTerm], allow_new_levels: bool, offset: Any) -> Design | NewRows:
-        if newdata is not None:
-            random = [term.design for term in terms]
-            return code_new_rows(self.design, newdata, random, allow_new_levels=allow_new_levels, offset=offset)
-        if offset is not None:
-            raise ModelError("offset= applies to new data only. Pass newdata too.")
-        return self.design
 
     def _linear_predictor(self, rows: Design | NewRows, terms: list[PlacedTerm]) -> Floats:
         coded = rows.random if isinstance(rows, NewRows) else [_fitted_rows(term) for term in terms]

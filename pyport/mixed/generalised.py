@@ -72,7 +72,7 @@ class GeneralisedDeviance(MixedObjective):
         count, rows = len(self.columns) * (curved or profiled), len(model.base)
         self.dense, self.dense_products = np.zeros((count + 1, rows)), np.zeros((count + 1, count + 1))
         self.dense[:count] = self.columns[:count]
-        self.system = BlockSystem(model.random.pattern, count + 1)
+        self.system = BlockSystem(model.random.pattern, count + 1, model.random.multipliers)
         # The response's column is unused. X gets a trace of a prior, so that separation cannot break the factor.
         self.system.prior[self.system.random_columns :] = 1e-9
         self.terms = np.empty((6, rows))
@@ -252,8 +252,11 @@ class GeneralisedDeviance(MixedObjective):
         self.profiled = profiled
         return covariance
 
-    def hessian(self, parameters: Floats) -> Floats:
-        """Return the Hessian in the chart's parameters and the coefficients, by differencing the gradient."""
+    def hessian(self, parameters: Floats) -> tuple[Floats, Floats]:
+        """Return the Hessian in the chart's parameters and the coefficients, by differencing the gradient.
+
+        With quadrature, also return the (parameters, outermost units) slopes of each unit's deviance.
+        """
         count = self.chart.count
         reach = np.abs(self.columns).max(axis=1, initial=0.0)
         steps = np.concatenate([0.01 * self.chart.steps(parameters), np.minimum(1e-6, 0.01 / reach)])
@@ -261,9 +264,10 @@ class GeneralisedDeviance(MixedObjective):
 
         def gradient(at: Floats, covariance: Floats, directions: Floats) -> Floats:
             if not self.move_to(at, covariance, near=True):
-                return np.full(len(steps), np.nan)
+                return np.full(len(steps) + (len(self.quadrature.by_unit) if self.quadrature else 0), np.nan)
             _, slope, by_coefficients, _ = self.derivatives()
-            return np.concatenate([directions.reshape(count, -1).dot(slope.ravel()), by_coefficients])
+            by_unit = self.quadrature.by_unit if self.quadrature else np.empty(0)
+            return np.concatenate([directions.reshape(count, -1).dot(slope.ravel()), by_coefficients, by_unit])
 
         self.move_to(parameters, base[0])  # The differences magnify any error in this mode, so it is found twice.
         centre, rows = gradient(parameters, *base), []
@@ -271,5 +275,5 @@ class GeneralisedDeviance(MixedObjective):
             shifted = parameters.copy()
             shifted[i] += steps[i]
             rows.append((gradient(shifted, *(base if i >= count else self.chart.expand(shifted))) - centre) / steps[i])
-        hessian = np.array(rows[::-1])
-        return 0.5 * (hessian + hessian.T)
+        hessian, by_unit = np.hsplit(np.array(rows[::-1]), [len(steps)])
+        return 0.5 * (hessian + hessian.T), by_unit

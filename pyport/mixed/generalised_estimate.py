@@ -5,20 +5,24 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from pyport.errors import ModelError
+from pyport.errors import DataError, ModelError
+from pyport.formula.design import Design
 from pyport.mixed.generalised import GeneralisedDeviance, GeneralisedModel, Mode
 from pyport.mixed.structure import RandomStructure
 from pyport.numerics.arrays import Floats
 from pyport.numerics.covariance import BlockCovariance
-from pyport.numerics.families import Response
-from pyport.numerics.irls import GlmSolution, is_poisson, moment_alpha
-from pyport.numerics.optimiser import Convergence, minimise
+from pyport.numerics.families import Family, Response
+from pyport.numerics.irls import GlmSolution, irls, is_poisson, moment_alpha
+from pyport.numerics.optimiser import Convergence, Point, minimise
 from pyport.numerics.quadrature import Quadrature, nesting
+from pyport.numerics.rank import Basis
 from pyport.numerics.row_likelihood import EXPECTED, MEAN
 from pyport.numerics.triangular import invert, pseudo_inverse, solve_positive
+from pyport.results.generalised import separated_columns, separation_message
 
 # Without more to go on, a random effect is taken to move the predictor by about this much.
 _STARTING_VARIANCE = 0.5
+_Optimum = tuple[Floats, Point, Convergence]
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -30,6 +34,17 @@ class GeneralisedSolution:
     coefficient_covariance: Floats
     deviance: float
     convergence: Convergence
+
+
+def fit_marginal(design: Design, family: Family, response: Response) -> tuple[GlmSolution, tuple[int, ...]]:
+    """Return the fit without random effects, and the columns that separate the responses."""
+    if (family.kind == "binomial" and response.values.min() == response.values.max()) or not response.values.any():
+        raise DataError(f"The response {design.specification.formula.response.text} is the same in every row used.")
+    marginal = irls(family, Basis.of(design.matrix, response.weights), response, design.offset)
+    separated = separated_columns(design, marginal)
+    if separated and family.deviances(marginal.terms, response).sum() < 1e-6:
+        raise ModelError(f"{separation_message(design, separated)} No variation is left for the random effects.")
+    return marginal, separated
 
 
 def build_model(random: RandomStructure, response: Response, marginal: GlmSolution) -> GeneralisedModel:
@@ -47,14 +62,12 @@ def build_model(random: RandomStructure, response: Response, marginal: GlmSoluti
     )
 
 
-def make_quadrature(model: GeneralisedModel, nagq: int) -> Quadrature | None:
-    if nagq <= 1:
-        return None
+def make_quadrature(model: GeneralisedModel, nagq: int) -> Quadrature:
     random = model.random
     if (parents := nesting(random.pattern)) is None:
         names = " and ".join(grouping.name for grouping in random.groupings)
         raise ModelError(f"nagq={nagq} needs nested grouping factors, but {names} are crossed. Use nagq=1.")
-    return Quadrature(random.pattern, parents, random.columns, model.response, nagq)
+    return Quadrature(random.pattern, parents, random.columns, model.response, nagq, random.multipliers)
 
 
 def _coefficient_covariance(hessian: Floats, count: int) -> Floats | None:
@@ -66,24 +79,41 @@ def _coefficient_covariance(hessian: Floats, count: int) -> Floats | None:
     return solve_positive(information, 2 * np.eye(len(cross))) if len(cross) else information
 
 
-def estimate(model: GeneralisedModel, nagq: int) -> GeneralisedSolution:
-    random, quadrature = model.random, make_quadrature(model, nagq)
-    size, fixed = len(random.columns), len(model.fixed.kept)
-    start = Mode(
-        _STARTING_VARIANCE * np.eye(size), np.zeros(fixed), np.zeros((size, random.pattern.counts[0])), model.base
+def starting_mode(model: GeneralisedModel) -> Mode:
+    size, leaves = len(model.random.columns), model.random.pattern.counts[0]
+    return Mode(
+        _STARTING_VARIANCE * np.eye(size), np.zeros(len(model.fixed.kept)), np.zeros((size, leaves)), model.base
     )
-    deviance = GeneralisedDeviance(model, start, profiled=nagq == 0)
-    covariance = deviance.start()
-    others = np.append(deviance.mode.coefficients[: fixed * (nagq > 0)], [model.family.alpha**0.5] * model.has_alpha)
-    parameters, point, convergence = deviance.search_widely(covariance, others)
-    if quadrature and math.isfinite(point.value):  # Laplace's optimum is near, and far cheaper to find.
-        deviance.quadrature, spent = quadrature, convergence.evaluations
-        parameters, point, convergence = minimise(deviance, parameters, deviance.rechart)
-        convergence = replace(convergence, evaluations=spent + convergence.evaluations)
-    if not math.isfinite(point.value):
+
+
+def _require_finite(found: _Optimum) -> _Optimum:
+    if not math.isfinite(found[1].value):
         raise ModelError(
             "The likelihood cannot be computed near any starting values. Check for extreme offsets or counts."
         )
+    return found
+
+
+def search_laplace(deviance: GeneralisedDeviance) -> _Optimum:
+    covariance, model = deviance.start(), deviance.model
+    coefficients = np.empty(0) if deviance.profiled else deviance.mode.coefficients
+    return _require_finite(
+        deviance.search_widely(covariance, np.append(coefficients, [model.family.alpha**0.5] * model.has_alpha))
+    )
+
+
+def refine(deviance: GeneralisedDeviance, quadrature: Quadrature, near: _Optimum) -> _Optimum:
+    """Go on from the optimum of a cruder rule, which is near, and far cheaper to find."""
+    deviance.quadrature = quadrature
+    parameters, point, convergence = _require_finite(minimise(deviance, near[0], deviance.rechart))
+    return parameters, point, replace(convergence, evaluations=near[2].evaluations + convergence.evaluations)
+
+
+def estimate(model: GeneralisedModel, nagq: int) -> GeneralisedSolution:
+    quadrature = make_quadrature(model, nagq) if nagq > 1 else None
+    deviance = GeneralisedDeviance(model, starting_mode(model), profiled=nagq == 0)
+    found = search_laplace(deviance)
+    parameters, point, convergence = refine(deviance, quadrature, found) if quadrature else found
     parameters, covariance = deviance.snapped(parameters)
     if model.has_alpha and is_poisson(deviance.family.alpha, deviance.terms[MEAN]):
         parameters[-1] = 0.0
@@ -93,7 +123,7 @@ def estimate(model: GeneralisedModel, nagq: int) -> GeneralisedSolution:
     if nagq:
         differences = GeneralisedDeviance(model, mode, quadrature, curved=False)
         differences.chart = deviance.chart
-        full = _coefficient_covariance(differences.hessian(parameters), deviance.chart.count)
+        full = _coefficient_covariance(differences.hessian(parameters)[0], deviance.chart.count)
         convergence = convergence if full is not None else replace(convergence, converged=False)
     if full is None:
         root = deviance.factor_expected().fixed_root()

@@ -9,27 +9,25 @@ from typing import Any, Self
 import numpy as np
 import pandas as pd
 
-from pyport.errors import DataError, ModelError, require_choice
+from pyport.errors import ModelError, require_choice
 from pyport.formula.design import Design, build_design
 from pyport.formula.response import read_response
 from pyport.formula.specification import specify
 from pyport.mixed import profiles
 from pyport.mixed.fit import MixedFit
 from pyport.mixed.generalised import GeneralisedDeviance, GeneralisedModel, Mode
-from pyport.mixed.generalised_estimate import build_model, estimate, make_quadrature
+from pyport.mixed.generalised_estimate import build_model, estimate, fit_marginal, make_quadrature
 from pyport.mixed.shares import random_variances
 from pyport.mixed.structure import RandomStructure, arrange, require_estimable
 from pyport.mixed.summary import likelihood_lines, summarise
 from pyport.numerics.arrays import Floats
-from pyport.numerics.blocks.system import BlockSystem
 from pyport.numerics.families import Family, Response
-from pyport.numerics.irls import irls
 from pyport.numerics.optimiser import Point
 from pyport.numerics.profiling import Profiler, Quantity
 from pyport.numerics.quadrature import MAX_NODES
-from pyport.numerics.rank import Basis
 from pyport.numerics.row_likelihood import EXPECTED, MEAN
-from pyport.results.generalised import GeneralisedFit, separated_columns, separation_message
+from pyport.resampling.fit import RegressionFit
+from pyport.results.generalised import GeneralisedFit
 from pyport.results.text import Summary
 
 _LINKS = {"binomial": ("logit", "probit", "cloglog"), "poisson": ("log",), "negbin": ("log",)}
@@ -41,7 +39,7 @@ def _arranged(design: Design) -> RandomStructure:
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class GlmerFit(MixedFit, GeneralisedFit):
+class GlmerFit(MixedFit, GeneralisedFit, RegressionFit):
     """The result of `glmer`."""
 
     model: GeneralisedModel
@@ -50,12 +48,7 @@ class GlmerFit(MixedFit, GeneralisedFit):
 
     @classmethod
     def of(cls, design: Design, random: RandomStructure, family: Family, response: Response, nagq: int) -> Self:
-        if (family.kind == "binomial" and response.values.min() == response.values.max()) or not response.values.any():
-            raise DataError(f"The response {design.specification.formula.response.text} is the same in every row used.")
-        marginal = irls(family, Basis.of(design.matrix, response.weights), response, design.offset)
-        separated = separated_columns(design, marginal)
-        if separated and family.deviances(marginal.terms, response).sum() < 1e-6:
-            raise ModelError(f"{separation_message(design, separated)} No variation is left for the random effects.")
+        marginal, separated = fit_marginal(design, family, response)
         with random.pattern.threading():
             solution = estimate(build_model(random, response, marginal), nagq)
         model, mode = solution.model, solution.mode
@@ -91,8 +84,8 @@ class GlmerFit(MixedFit, GeneralisedFit):
         deviance.find_mode(self.covariance, self.mode.coefficients)
         return deviance
 
-    def _factored_system(self) -> BlockSystem:
-        return self._deviance_function().factor_expected()
+    def _traces(self) -> list[Floats]:
+        return self._deviance_function().factor_expected().traces(restricted=False)
 
     def _fit_again(self, **arguments: Any) -> Any:
         return partial(glmer, nagq=self.nagq, **self._family_options(arguments))(**arguments)
@@ -109,7 +102,7 @@ class GlmerFit(MixedFit, GeneralisedFit):
         if not self.nagq:
             raise ModelError("A fit with nagq=0 does not maximise over the coefficients. Profile one with nagq=1.")
         deviance, count = self._deviance_function(), self.chart.count + len(self.beta)
-        deviance.quadrature = make_quadrature(self.model, self.nagq)
+        deviance.quadrature = make_quadrature(self.model, self.nagq) if self.nagq > 1 else None
 
         def evaluate(parameters: Floats) -> Point:
             value, gradient, curvature = deviance(np.concatenate([parameters, self.parameters[count:]]))
@@ -152,8 +145,14 @@ class GlmerFit(MixedFit, GeneralisedFit):
     ) -> pd.Series:
         """Predict on the scale of the "link" or the "response". The other options are those of `lmer` fits."""
         terms = self._chosen_terms(re_form)
-        rows = self._rows(newdata, terms, allow_new_levels, offset)
+        rows = self._rows(newdata, offset, [term.design for term in terms], allow_new_levels)
         return rows.by_row(self._on_scale(self._linear_predictor(rows, terms), type))
+
+    def notes(self) -> list[str]:
+        whole = self.design.weights is None or (self.design.weights == self.design.weights.round()).all()
+        return super().notes() + ["Weights multiply rows' log-likelihoods only. For survey weights use svymix."] * (
+            not whole
+        )
 
     def summary(self) -> Summary:
         method = "Laplace Approximation" if self.nagq == 1 else f"Adaptive Gauss-Hermite Quadrature, nAGQ = {self.nagq}"
@@ -186,7 +185,7 @@ def glmer(
         family: `"binomial"`, `"poisson"` or `"negbin"`, whose dispersion is estimated.
         link: For the binomial family `"logit"`, `"probit"` or `"cloglog"`; otherwise `"log"`.
         nagq: Quadrature nodes per effect. 1 is Laplace's approximation; more need nested factors; 0 is cruder.
-        weights: Multipliers of the rows' log-likelihoods. They are not survey weights.
+        weights: Multipliers of the rows' log-likelihoods. For survey weights use `svymix`.
 
     The other arguments are those of `lmer`.
     """

@@ -8,6 +8,7 @@ With ν = n, or n - p under REML, and r² = y'Py:
 import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 
@@ -27,7 +28,7 @@ _RECOMPUTE_BELOW = 1e-6
 _NO_RESIDUAL_BELOW = 1e-13
 
 
-@dataclass(frozen=True, slots=True, eq=False)
+@dataclass(frozen=True, eq=False)
 class LinearModel:
     """Everything but the response, with rows in the solver's order."""
 
@@ -37,16 +38,18 @@ class LinearModel:
     restricted: bool
 
     @classmethod
-    def of(cls, design: Design, restricted: bool) -> "LinearModel":
-        random = arrange(design, design.weights)
+    def of(cls, design: Design, restricted: bool, random: RandomStructure | None = None) -> "LinearModel":
+        random = random or arrange(design, design.weights)
         fixed, sort = Basis.of(design.matrix, design.weights), random.pattern.sort
         if len(fixed.kept) >= len(design):
             raise ModelError(f"The model has {len(fixed.kept)} fixed effects for {len(design)} rows. Simplify it.")
         weights = None if design.weights is None else sort(design.weights)
         return cls(random, replace(fixed, columns=sort(fixed.columns)), weights, restricted)
 
-    @property
-    def degrees(self) -> int:
+    @cached_property
+    def degrees(self) -> float:
+        if self.random.multipliers and self.weights is not None:  # The weights then count rows.
+            return float(self.weights.sum())
         count, rows = self.fixed.columns.shape
         return rows - count * self.restricted
 
@@ -71,12 +74,12 @@ class LinearDeviance(MixedObjective):
         """`response` is in the caller's row order, less any offset."""
         super().__init__(model.random)
         self.model = model
-        self.system = BlockSystem(model.random.pattern, len(model.fixed.kept) + 1)
+        self.system = BlockSystem(model.random.pattern, len(model.fixed.kept) + 1, model.random.multipliers)
         self.dense = np.empty((len(model.fixed.kept) + 1, len(response)))
         self.dense[:-1] = model.fixed.columns
         self.weights = np.ones(len(response)) if model.weights is None else model.weights
         self.constant = model.degrees * (1 + math.log(2 * math.pi / model.degrees))
-        if model.weights is not None:
+        if model.weights is not None and not model.random.multipliers:
             self.constant -= np.log(model.weights).sum()
         if model.restricted:
             self.constant += 2 * np.log(np.abs(model.fixed.upper.diagonal())).sum()

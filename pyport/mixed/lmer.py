@@ -23,8 +23,8 @@ from pyport.mixed.satterthwaite import Satterthwaite
 from pyport.mixed.structure import require_estimable
 from pyport.mixed.summary import likelihood_lines, summarise
 from pyport.numerics.arrays import Floats
-from pyport.numerics.blocks.system import BlockSystem
 from pyport.numerics.profiling import Profiler, Quantity
+from pyport.resampling.fit import RegressionFit
 from pyport.results.hypotheses import FixedDf, Reference, upper_tail
 from pyport.results.term_tests import design_hypotheses, droppable_terms
 from pyport.results.text import Summary
@@ -37,7 +37,7 @@ _METHODS = {
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class LmerFit(MixedFit):
+class LmerFit(MixedFit, RegressionFit):
     """The result of `lmer`."""
 
     model: LinearModel
@@ -80,8 +80,8 @@ class LmerFit(MixedFit):
         deviance.repair_cancellation()
         return deviance
 
-    def _factored_system(self) -> BlockSystem:
-        return self._deviance_function().system
+    def _traces(self) -> list[Floats]:
+        return self._deviance_function().system.traces(restricted=False)
 
     @cached_property
     def satterthwaite(self) -> Satterthwaite:
@@ -199,7 +199,7 @@ class LmerFit(MixedFit):
         `allow_new_levels`, an unseen group has a random effect of zero. `offset` replaces the fit's `offset=`.
         """
         terms = self._chosen_terms(re_form)
-        rows = self._rows(newdata, terms, allow_new_levels, offset)
+        rows = self._rows(newdata, offset, [term.design for term in terms], allow_new_levels)
         return rows.by_row(self._linear_predictor(rows, terms))
 
     def fitted(self) -> pd.Series:
@@ -219,6 +219,10 @@ class LmerFit(MixedFit):
     def _draw_responses(self, predictors: Floats, generator: np.random.Generator) -> Floats:
         spread = self.sigma() if self.design.weights is None else self.sigma() / np.sqrt(self.design.weights)
         return predictors + spread * generator.standard_normal(predictors.shape)
+
+    def notes(self) -> list[str]:
+        caution = "Weights are taken as precisions, not as survey weights. For those use svymix."
+        return super().notes() + [caution] * (self.design.weights is not None)
 
     def summary(self, ddf: str | None = None) -> Summary:
         """Return lmerTest's summary. `ddf` is as in `anova`."""
@@ -247,7 +251,7 @@ def lmer(
         formula: An R formula with random terms, such as `"y ~ x + (x | group)"`.
         data: A pandas, polars or Arrow frame. It is never modified.
         reml: Maximise the restricted likelihood, or else the full one.
-        weights: Precisions, so that a row has variance σ² / weight. They are not counts or survey weights.
+        weights: Precisions, so that a row has variance σ² / weight. For survey weights use `svymix`.
             Like `offset` and `subset`, a column name, an R expression or an array.
         offset: Added to the linear predictor.
         contrasts: For fixed factors, such as `{"dose": "contr.sum"}`, or a matrix with a row per level.

@@ -19,7 +19,7 @@ class Satterthwaite:
     covariance: Floats
     jacobian: Floats  # (parameters, p, p)
     parameter_covariance: Floats
-    degrees: int
+    degrees: float
 
     @classmethod
     def of(cls, deviance: LinearDeviance, estimates: Floats) -> "Satterthwaite":

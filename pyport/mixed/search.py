@@ -92,7 +92,7 @@ def moment_step(random: RandomStructure, covariance: Floats, expected: Floats, o
             updated[place, place] = current
             continue
         # The variance of one level's estimated effects: as the model has it, and as the data show it.
-        implied = (levels - lost) * inverse
+        implied = (random.level_count(term.factor) - lost) * inverse
         shown = implied @ observed[place, place] @ inverse
         values, vectors = eigen(current + shown - implied)
         # Stay well off the boundary, where steps are short, and distrust leaps from nearly singular traces.

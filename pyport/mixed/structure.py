@@ -37,6 +37,19 @@ class RandomStructure:
     columns: Floats  # (effects, sorted rows), standardised.
     covariance: BlockCovariance
     leaf_parameters: int  # How many of the covariance's parameters, the first ones, belong to factor 0.
+    # Per factor, the weight on each level's log-likelihood, levels in the solver's order. A level's effects are then
+    # carried times the root of its weight, and its `columns` divided by it, so the penalty stays as it is.
+    multipliers: list[Floats] | None = None
+
+    def level_count(self, factor: int) -> float:
+        return self.pattern.counts[factor] if self.multipliers is None else float(self.multipliers[factor].sum())
+
+    def unweighted(self, effects: Floats) -> Floats:
+        """Return the effects that the solver's stand for."""
+        effects = effects.copy()
+        for place, multipliers in zip(self.pattern.effects, self.multipliers or (), strict=False):
+            effects[place, : len(multipliers)] /= np.sqrt(multipliers)
+        return effects
 
     def summed(self, traces: list[Floats]) -> Floats:
         """Sum each factor's (effects, effects, levels) array over levels, into one block-diagonal matrix."""
@@ -119,8 +132,11 @@ def require_estimable(design: Design, has_residual: bool) -> None:
             )
 
 
-def arrange(design: Design, weights: Floats | None) -> RandomStructure:
-    """Gather terms by grouping factor and standardise their columns under the given row weights."""
+def arrange(design: Design, weights: Floats | None, multipliers: list[Floats] | None = None) -> RandomStructure:
+    """Gather terms by grouping factor and standardise their columns under the given row weights.
+
+    `multipliers` gives, per nested factor and row, the weight on the log-likelihood of the row's level.
+    """
     groupings = tuple(design.groupings.values())
     total = sum(random.matrix.shape[1] for random in design.random)
     if total > MAX_EFFECTS:
@@ -144,4 +160,8 @@ def arrange(design: Design, weights: Floats | None) -> RandomStructure:
     terms = tuple(placed[position] for position in range(len(placed)))
     leaf_parameters = sum(structures[term.block].count for term in terms if term.factor == 0)
     covariance = BlockCovariance.of(structures)
-    return RandomStructure(pattern, groupings, terms, pattern.sort(columns), covariance, leaf_parameters)
+    by_level = None if multipliers is None else [np.empty(count) for count in pattern.counts]
+    for place, own, by_row in zip(pattern.effects, by_level or (), multipliers or (), strict=False):
+        columns[place] /= np.sqrt(by_row)
+        own[pattern.levels[place.start]] = pattern.sort(by_row)
+    return RandomStructure(pattern, groupings, terms, pattern.sort(columns), covariance, leaf_parameters, by_level)

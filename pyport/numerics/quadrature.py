@@ -42,6 +42,7 @@ class _Level:
     first_child: Ints
     nodes: Floats  # (grid, effects)
     log_weights: Floats
+    multipliers: Floats  # (units, 1, 1)
 
     def to_parents(self, values: Floats) -> Floats:
         return np.add.reduceat(values[self.by_parent], self.first_child)
@@ -92,6 +93,11 @@ def nesting(pattern: Pattern) -> list[Ints] | None:
     return parents
 
 
+def is_affordable(pattern: Pattern, count: int) -> bool:
+    effects, rows = pattern.effects[-1].stop, int(pattern.first_row[-1])
+    return bool(count**effects * (rows + 4 * effects * pattern.counts[0]) <= MAX_CELLS)
+
+
 def _transposed(matrices: Floats) -> Floats:
     return matrices.swapaxes(-1, -2)
 
@@ -104,9 +110,18 @@ def _half_triangle(size: int) -> Floats:
 class Quadrature:
     """Arrays over a level's units are (units, effects, grid), with the unit's own effects and nodes innermost."""
 
-    def __init__(self, pattern: Pattern, parents: list[Ints], columns: Floats, response: Response, count: int) -> None:
+    def __init__(
+        self,
+        pattern: Pattern,
+        parents: list[Ints],
+        columns: Floats,
+        response: Response,
+        count: int,
+        multipliers: list[Floats] | None = None,
+    ) -> None:
+        """`multipliers` weight each factor's units. Columns and row weights must already carry them."""
         rows, self.grid = columns.shape[1], count ** len(columns)
-        if self.grid * (rows + 4 * len(columns) * pattern.counts[0]) > MAX_CELLS:
+        if not is_affordable(pattern, count):
             raise LimitError(
                 f"nagq={count} on {len(columns)} effects gives {self.grid:,} nodes for each of {rows:,} rows, "
                 f"past the limit of {MAX_CELLS:,} cells. Lower nagq."
@@ -114,15 +129,17 @@ class Quadrature:
         points, weights = np.polynomial.hermite_e.hermegauss(count)
         log_weights = np.log(weights / weights.sum()) + points**2 / 2
         self.levels = []
-        for place, parent in zip(pattern.effects, parents, strict=True):
+        multipliers = multipliers or [np.ones(len(parent)) for parent in parents]
+        for place, parent, own in zip(pattern.effects, parents, multipliers, strict=True):
             width = place.stop - place.start
             nodes = points[np.indices([count] * width).reshape(width, -1).T]
             summed = reduce(np.add.outer, [log_weights] * width).ravel()
             order, first = np.argsort(parent, kind="stable"), starts_of(np.bincount(parent))[:-1]
-            self.levels.append(_Level(place, parent, order, first, nodes, summed))
+            self.levels.append(_Level(place, parent, order, first, nodes, summed, own[:, None, None]))
         self.pattern, self.columns, self.response = pattern, columns, response
         self.leaf = pattern.levels[0].astype(np.int64)
         self.scores = np.empty((rows, self.grid))
+        self.by_unit = np.zeros(pattern.counts[-1])  # The outermost units' shares of the last value.
 
     def _row_losses(self, family: Family, predictor: Floats, offsets: Floats) -> tuple[Floats, Floats]:
         """Fill `scores`; return the (leaves, grid) losses and their slopes in α."""
@@ -158,7 +175,9 @@ class Quadrature:
         offsets = [np.empty((1, 0, 1))]
         for level, inverse, slope in reversed(list(zip(self.levels, inverses, slopes, strict=True))):
             outer = offsets[0][level.parent]
-            own = (_transposed(inverse) @ level.nodes.T)[:, :, None] - (slope @ outer)[..., None]
+            own = (_transposed(inverse * level.multipliers**0.5) @ level.nodes.T)[:, :, None] - (slope @ outer)[
+                ..., None
+            ]
             own = own.reshape(*own.shape[:2], -1)
             offsets.insert(0, np.concatenate([own, outer.repeat(len(level.nodes), axis=2)], axis=1))
         return offsets
@@ -168,13 +187,15 @@ class Quadrature:
         inner, posteriors = -0.5 * losses, []
         for level, own, inverse in zip(self.levels, effects, inverses, strict=True):
             heights = (inner - 0.5 * (own * own).sum(axis=1)).reshape(len(own), -1, len(level.nodes))
-            heights += level.log_weights
+            heights = heights / level.multipliers + level.log_weights
             peaks = heights.max(axis=2, keepdims=True)
             shares = np.exp(heights - peaks)
             totals = shares.sum(axis=2, keepdims=True)
             posteriors.append(shares / totals)
             volume = np.log(inverse.diagonal(axis1=1, axis2=2)).sum(axis=1, keepdims=True)
-            inner = level.to_parents((peaks + np.log(totals))[..., 0] + volume)
+            by_unit = level.multipliers[:, 0] * ((peaks + np.log(totals))[..., 0] + volume)
+            inner = level.to_parents(by_unit)
+        self.by_unit = -2 * by_unit[:, 0]
         outer = np.ones((1, 1))
         for depth, level in reversed(list(enumerate(self.levels))):
             outer = posteriors[depth] = (outer[level.parent][..., None] * posteriors[depth]).reshape(
@@ -192,7 +213,8 @@ class Quadrature:
             pull[:, :k] -= priors[depth]
             pull = pull.reshape(units, pull.shape[1], -1, len(level.nodes))
             own, outer = pull[:, :k].sum(axis=3), pull[:, k:].sum(axis=3)
-            moments = _transposed(inverse @ pull[:, :k].sum(axis=2) @ level.nodes) + np.eye(k)
+            moments = _transposed(inverse @ pull[:, :k].sum(axis=2) @ level.nodes)
+            moments = level.multipliers**0.5 * moments + level.multipliers * np.eye(k)
             front = np.zeros((units, pull.shape[1], pull.shape[1]))
             by_slope = -own @ _transposed(offsets[depth + 1][level.parent])
             front[:, :k, k:] = _transposed(inverse) @ (inverse @ by_slope)

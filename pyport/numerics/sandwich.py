@@ -5,14 +5,21 @@ import numpy as np
 from pyport.numerics.arrays import Floats, Ints
 
 
-def sandwich(bread: Floats, scores: Floats, clusters: Ints | None = None) -> Floats:
+def sandwich(bread: Floats, scores: Floats, clusters: Ints | None = None, strata: Ints | None = None) -> Floats:
     """Return bread @ meat @ bread.T for (parameters, rows) scores.
 
     With `clusters`, numbered from 0, scores are first summed by cluster and the meat is scaled by G / (G - 1).
+    `strata` gives the stratum of every cluster, with rows or not; G is then the stratum's, and scores are centred.
     """
-    scale = 1.0
+
+    def summed(values: Floats, codes: Ints, count: int) -> Floats:
+        return np.array([np.bincount(codes, row, count) for row in values], dtype=np.float64).reshape(-1, count)
+
     if clusters is not None:
-        count = int(clusters.max()) + 1
-        scores = np.array([np.bincount(clusters, score) for score in scores], dtype=np.float64).reshape(-1, count)
-        scale = count / (count - 1)
-    return scale * bread @ (scores @ scores.T) @ bread.T
+        scores = summed(scores, clusters, int(clusters.max()) + 1 if strata is None else len(strata))
+        sizes: Floats | int = scores.shape[1]
+        if strata is not None:
+            sizes = np.bincount(strata)[strata].astype(np.float64)
+            scores = scores - summed(scores, strata, int(strata.max()) + 1)[:, strata] / sizes
+        scores = scores * np.sqrt(sizes / (sizes - 1))
+    return bread @ (scores @ scores.T) @ bread.T

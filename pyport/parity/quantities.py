@@ -38,7 +38,7 @@ def declare(fit: object) -> Declaration:
     raise ModelError(f"An audit takes a pyport fit, not {type(fit).__name__}.")
 
 
-def common_quantities(fit: Fit, estimates: pd.Series) -> dict[str, Quantity]:
+def common_quantities(fit: Fit, estimates: pd.Series, criteria: bool = True) -> dict[str, Quantity]:
     covariance = fit.vcov()
     errors, names = np.sqrt(np.diag(covariance)), list(covariance.index)
     first, second = np.triu_indices(len(names), 1)
@@ -48,8 +48,7 @@ def common_quantities(fit: Fit, estimates: pd.Series) -> dict[str, Quantity]:
         "nobs": Quantity.of(fit.nobs()),
         "rows": Quantity.of(fit.design.positions + 1),
         "loglik": Quantity.of(fit.loglik()),
-        "aic": Quantity.of(fit.aic()),
-        "bic": Quantity.of(fit.bic()),
+        **({"aic": Quantity.of(fit.aic()), "bic": Quantity.of(fit.bic())} if criteria else {}),
         "estimate": Quantity.of(estimates, estimates.index),
         "std_error": Quantity.of(errors, names),
         "p_value": Quantity.of(tests.p_value, tests.term),

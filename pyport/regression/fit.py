@@ -12,7 +12,7 @@ import pandas as pd
 from pyport.errors import DataError, DataWarning, ModelError, require_choice
 from pyport.formula.design import Design
 from pyport.formula.grouping import Grouping
-from pyport.formula.new_rows import NewRows, code_new_rows
+from pyport.formula.new_rows import NewRows
 from pyport.formula.response import read_response
 from pyport.numerics.arrays import Floats
 from pyport.numerics.families import Family, Response
@@ -231,19 +231,13 @@ class GlmFit(GeneralisedFit, RegressionFit):
             problems.append(("The fit is perfect to rounding, so its errors and tests mean nothing.", DataWarning))
         return problems
 
-    def _prediction(self, newdata: Any, offset: Any) -> tuple[Design | NewRows, Floats]:
-        if newdata is None and offset is not None:
-            raise ModelError("offset= applies to new data only. Pass newdata too.")
-        rows = self.design if newdata is None else code_new_rows(self.design, newdata, offset=offset)
-        return rows, self._fixed_predictor(rows)
-
     def _predictor_errors(self, rows: Design | NewRows) -> Floats:
         matrix = rows.matrix[:, self.kept]
         return np.sqrt(np.einsum("ij,ij->i", matrix @ self.beta_covariance, matrix))
 
     def predict(self, newdata: Any = None, *, type: str = "link", se_fit: bool = False, offset: Any = None) -> Any:
         """Predict on the scale of the "link" or the "response": a series, or with `se_fit` a frame."""
-        rows, predictor = self._prediction(newdata, offset)
+        predictor = self._fixed_predictor(rows := self._rows(newdata, offset))
         values = self._on_scale(predictor, type)
         if not se_fit:
             return rows.by_row(values)

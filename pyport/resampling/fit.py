@@ -59,6 +59,7 @@ class RefittingFit(Fit):
 
     def _profiles(self, chosen: list[int], zetas: Sequence[float]) -> Floats:
         """(parameters, 2 zetas + 1): crossings on the left, the estimate, and crossings on the right."""
+        self._require_likelihood("A profile")
         if not self.converged:
             raise ModelError("The fit did not converge, so it has no optimum to profile from.")
         profiler, quantities = self._profiler()
@@ -171,10 +172,6 @@ class RegressionFit(RefittingFit, LikelihoodFit):
     def hatvalues(self) -> pd.Series:
         """Return each row's leverage: the share of its own response in its fitted value."""
         return self.design.by_row(self._leverages())
-
-    def _profiles(self, chosen: list[int], zetas: Sequence[float]) -> Floats:
-        self._require_likelihood("A profile")
-        return super()._profiles(chosen, zetas)
 
     def _plots(self) -> dict[str, Any]:
         return {"residuals": self._residual_plot} | super()._plots() | {"profile": self._profile_plot}

@@ -32,13 +32,6 @@ class LikelihoodFit(Fit):
     def _likelihood_basis(self) -> dict[str, object]:
         """What two fits that both state it must share for their likelihoods to be compared."""
 
-    @abstractmethod
-    def _draw_responses(self, predictors: Floats, generator: np.random.Generator) -> Floats:
-        """Draw responses around (draws, rows) linear predictors."""
-
-    def _require_likelihood(self, action: str) -> None:
-        """Raise if the fit's errors do not come from its likelihood, so that `action` would contradict them."""
-
     def _as_ml(self) -> Self:
         return self
 
@@ -119,11 +112,12 @@ def anova(*fits: Fit, refit: bool = True) -> pd.DataFrame:
     """
     if len(fits) == 1 and isinstance(fits[0], Fit):
         return fits[0].anova()
+    for fit in fits:
+        if isinstance(fit, Fit):
+            fit._require_likelihood("A likelihood-ratio test")
     ordered = [fit for fit in fits if isinstance(fit, LikelihoodFit)]
     if not fits or len(ordered) < len(fits):
         raise ModelError("anova takes pyport fits that have a likelihood: anova(smaller, larger).")
-    for fit in ordered:
-        fit._require_likelihood("A comparison of likelihoods")
     ordered = sorted((fit._as_ml() if refit else fit for fit in ordered), key=lambda fit: fit.parameter_count)
     _require_comparable(ordered)
     scaled = all(fit._estimated_dispersion() for fit in ordered)

@@ -2,7 +2,7 @@
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
 from typing import TYPE_CHECKING, Any, Self
@@ -11,9 +11,9 @@ import numpy as np
 import pandas as pd
 
 from pyport.errors import ConvergenceWarning, ModelError, RankWarning, require_choice, require_count, warn
-from pyport.formula.design import Design
+from pyport.formula.design import Design, RandomDesign
 from pyport.formula.grouping import Grouping
-from pyport.formula.new_rows import NewRows
+from pyport.formula.new_rows import NewRows, code_new_rows
 from pyport.formula.resample import ClusterSampler, find_clusters, with_response
 from pyport.formula.update import updated_arguments
 from pyport.numerics.arrays import Floats, Ints
@@ -107,6 +107,14 @@ class Fit(ABC):
         """A function from modelled responses, such as those of `_simulate`, to their fit."""
         return lambda responses: self._on_design(with_response(self.design, self._as_given(responses)))
 
+    def _require_likelihood(self, action: str) -> None:
+        """Raise if the fit's errors do not come from its likelihood, so that `action` would contradict them."""
+        return
+
+    def _draw_responses(self, predictors: Floats, generator: np.random.Generator) -> Floats:
+        """Draw responses around (draws, rows) linear predictors."""
+        raise ModelError("This model has no distribution to simulate from.")
+
     def _clusters(self, name: str | None, required: bool = True) -> Grouping:
         return find_clusters(self.design, name, required)
 
@@ -180,8 +188,7 @@ class Fit(ABC):
 
     def glance(self) -> pd.DataFrame:
         """Return one row about the whole fit."""
-        common = {"nobs": self.nobs(), "loglik": self.loglik(), "aic": self.aic(), "bic": self.bic()}
-        common |= {"deviance": self.deviance(), "df_residual": self.df_residual()}
+        common = {"nobs": self.nobs(), "loglik": self.loglik()} | self._criteria()
         return pd.DataFrame([common | self._other_measures() | {"converged": self.converged}])
 
     def anova(self, type: int | str = 3, ddf: str | None = None) -> pd.DataFrame:
@@ -247,6 +254,9 @@ class Fit(ABC):
         others = self._other_parameters()
         names = [*self.names.tolist(), *(parameter_label(*row[1:3]) for row in others)]
         return pd.Series(np.array([*self.beta, *(row[3] for row in others)]), index=_shared_index(tuple(names)).view())
+
+    def _criteria(self) -> dict[str, float]:
+        return {"aic": self.aic(), "bic": self.bic(), "deviance": self.deviance(), "df_residual": self.df_residual()}
 
     def _other_measures(self) -> dict[str, Any]:
         return {}
@@ -322,6 +332,16 @@ class Fit(ABC):
         padded = np.zeros(len(self.design.coding.names))
         padded[self.kept] = self.beta
         return padded
+
+    def _rows(
+        self, newdata: Any, offset: Any, random: Sequence[RandomDesign] = (), allow_new_levels: bool = False
+    ) -> Design | NewRows:
+        """The rows to predict."""
+        if newdata is not None:
+            return code_new_rows(self.design, newdata, random, allow_new_levels=allow_new_levels, offset=offset)
+        if offset is not None:
+            raise ModelError("offset= applies to new data only. Pass newdata too.")
+        return self.design
 
     def _fixed_predictor(self, rows: Design | NewRows) -> Floats:
         """Xβ plus the offset."""

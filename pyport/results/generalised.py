@@ -38,6 +38,13 @@ def separation_message(design: Design, columns: tuple[int, ...]) -> str:
     )
 
 
+def link_scale(family: Family) -> Scale | None:
+    if family.link == "identity":
+        return None
+    ratios = {"log": "ratios", "logit": "odds ratios"}.get(family.link)
+    return Scale(ON_RESPONSE, family.mean, family.mean_slope, exponential(ratios) if ratios else None)
+
+
 @dataclass(frozen=True, eq=False, repr=False)
 class GeneralisedFit(LikelihoodFit):
     family: Family
@@ -118,10 +125,7 @@ class GeneralisedFit(LikelihoodFit):
         }
 
     def _scale(self) -> Scale | None:
-        if self.family.link == "identity":
-            return super()._scale()
-        ratios = {"log": "ratios", "logit": "odds ratios"}.get(self.family.link)
-        return Scale(ON_RESPONSE, self.family.mean, self.family.mean_slope, exponential(ratios) if ratios else None)
+        return link_scale(self.family) or super()._scale()
 
     def _family_text(self) -> str:
         if self.theta is not None:

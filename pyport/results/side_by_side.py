@@ -50,16 +50,18 @@ class SideBySide:
         shared = [note if len(own) == len(self.fits) else f"{', '.join(own)}: {note}" for note, own in sources.items()]
         return [*shared, *self.remarks]
 
+    def _marked(self) -> list[str]:
+        return []
+
     def summary(self) -> text.Summary:
         table = self.tidy()
-        rows = [["", *self.fits]]
+        rows, marked = [["", *self.fits, ""]], self._marked()
         for term, own in table.groupby("term", sort=False):
             cells = text.format_numbers(
                 own.set_index("method").reindex(self.fits)[["estimate", "std_error"]].to_numpy().ravel(), 3
             )
-            rows.append(
-                [term, *(f"{estimate} ({error})" for estimate, error in zip(cells[::2], cells[1::2], strict=True))]
-            )
+            pairs = (f"{estimate} ({error})" for estimate, error in zip(cells[::2], cells[1::2], strict=True))
+            rows.append([term, *pairs, "<-" * (term in marked)])
         lines = text.align([[row[0], *(f" {cell}" for cell in row[1:])] for row in rows])
         return text.Summary.of([["Estimates (standard errors):", *lines], self.notes()], table)
 

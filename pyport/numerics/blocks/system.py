@@ -194,7 +194,7 @@ class BlockSystem:
         """
         prior, variances = covariance[: self.width, : self.width].copy(), np.zeros(random.shape[1])
         spread = prior @ prior.dot(leaf_traces.reshape(self.width, -1)).reshape(leaf_traces.shape)
-        rows.add_quadratic(random, self.pattern.levels, prior[:, :, None] - spread, variances)
+        rows.add_quadratic(random, self.pattern.levels, prior[:, :, None] * self.leaf_multipliers - spread, variances)
         if self.random_columns or len(dense):
             leaves.add_border_leverage(
                 self.panels, self.core, self.whitened, self.inverse, prior, self.pattern.first_row,

@@ -1,0 +1,187 @@
+"""A survey sample: the rows to model, their weights at each level, and the units that were drawn.
+
+Weights are scaled, and units counted, on every row that has weights. Only then are incomplete rows and those outside
+`subset` dropped, so that they still shape the design.
+"""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+
+from pyport.errors import DataError, FormulaError, ModelError, suggest
+from pyport.formula.design import Design, build_design
+from pyport.formula.evaluation import Evaluator
+from pyport.formula.grouping import Grouping
+from pyport.formula.model_formula import ModelFormula
+from pyport.formula.resample import is_nested
+from pyport.formula.specification import Specification
+from pyport.formula.syntax import Name, Node
+from pyport.formula.table import Table
+from pyport.formula.units import one_per_unit
+from pyport.formula.values import Numeric, Value
+from pyport.numerics.arrays import Floats, Ints
+from pyport.survey.weights import read_weight, scaled
+
+_TOTAL = "(design weight)"
+LEVEL_OPTION = "cluster_weights of "
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Sample:
+    design: Design
+    weights: Floats  # (1 + grouping factors, rows): the conditional weight of the row, then of each level around it.
+    units: Ints  # The sampling unit of each row.
+    strata: Ints  # The stratum of each sampling unit, those without rows included.
+    unit_name: str
+    scale: str | None
+    unweighed_rows: int = 0  # Dropped before scaling.
+    is_oversized: bool = False  # Some cluster's row weights sum to more than its size.
+
+    @property
+    def multipliers(self) -> Floats:
+        """Like `weights`, each times those above it. They are divided by `normaliser`, to be of order one."""
+        return np.cumprod(self.weights[::-1], axis=0)[::-1] / self.normaliser
+
+    @property
+    def normaliser(self) -> float:
+        return float(self.weights[-1].mean())
+
+    def unweighted(self) -> "Sample":
+        return replace(self, weights=np.ones_like(self.weights), scale=None, is_oversized=False)
+
+
+def _group_nodes(specification: Specification) -> dict[str, tuple[Node, ...]]:
+    groups = {term.group: term.group_variables for term in specification.formula.random}
+    if cluster := specification.row_options.get("cluster"):
+        if groups:
+            raise ModelError("cluster= is for models without random terms. For units above the top level use psu=.")
+        return {cluster.text: (cluster,)}
+    return groups
+
+
+def cluster_weight_options(formula: ModelFormula, given: Any, cluster: Any) -> dict[str, Any]:
+    """Return a row option for each level's weight. The inner factor of `a/b`, named `b:a`, may be called `b`."""
+    groups = list(dict.fromkeys(term.group for term in formula.random))
+    if given is None:
+        return {}
+    if not groups:
+        if cluster is None or (isinstance(given, Mapping) and len(given) != 1):
+            raise ModelError("Without a random term, cluster_weights= takes one weight, and needs cluster=.")
+        return {f"{LEVEL_OPTION}cluster": next(iter(given.values())) if isinstance(given, Mapping) else given}
+    if not isinstance(given, Mapping):
+        if len(groups) > 1:
+            raise ModelError(
+                f"Say which level each weight belongs to: cluster_weights={{{groups[0]!r}: ..., {groups[1]!r}: ...}}."
+            )
+        given = {groups[0]: given}
+    options = {}
+    for name, weight in given.items():
+        found = [name] if name in groups else [group for group in groups if group.partition(":")[0] == name]
+        if len(found) != 1 or LEVEL_OPTION + found[0] in options:
+            raise ModelError(
+                f"cluster_weights= names {name!r}, which is not one grouping factor. {suggest(str(name), groups)}"
+            )
+        options[LEVEL_OPTION + found[0]] = weight
+    return options
+
+
+def _require_nested(groupings: list[Grouping]) -> None:
+    for inner, outer in pairwise(groupings):
+        if not is_nested(inner, outer):
+            raise ModelError(
+                f"Design weights need nested levels, but {inner.name} and {outer.name} are crossed. If labels "
+                f"repeat across units, write (1 | {outer.name}/{inner.name})."
+            )
+        if inner.count == outer.count:
+            raise ModelError(f"{inner.name} and {outer.name} form the same groups. Remove one of them.")
+
+
+def _sampling_units(labels: Mapping[Any, tuple[str, Value]], top: Grouping) -> tuple[Ints, Ints, str]:
+    """Return each row's unit, each unit's stratum, and the units' name. Labels of units may repeat across strata."""
+    shared = {option: one_per_unit(f"{option}={text}", value, top) for option, (text, value) in labels.items()}
+    for option, value in shared.items():
+        if value.missing().any():
+            raise DataError(
+                f"{option}={labels[option][0]} is missing for {value.missing().sum()} of {top.count} {top.name}. "
+                "Fill it in."
+            )
+    name = labels["psu"][0] if "psu" in labels else top.name
+    units = Grouping.of(name, list(shared.values())).codes if "psu" in shared else np.arange(top.count)
+    strata = np.zeros(int(units.max()) + 1, dtype=np.int64)
+    if "strata" in shared:
+        layers = Grouping.of("strata", [shared["strata"]])
+        strata[units] = layers.codes
+        if (lonely := np.bincount(strata)[layers.order] < 2).any():
+            raise DataError(
+                f"The stratum {layers.levels[lonely.argmax()]} has only one {name}, so it has no variance. Merge it "
+                "with a similar one."
+            )
+    if len(strata) < 2:
+        raise DataError(f"Sandwich errors need two or more sampling units, but {name} has one.")
+    return units[top.codes], strata, name
+
+
+def read_sample(specification: Specification, scale: str | None, counts_trials: bool) -> Sample:
+    table, options, evaluator = specification.table, specification.row_options, Evaluator(specification.table)
+    for term in specification.formula.random:
+        if term.structure != "us":
+            raise FormulaError(f"svymix does not fit {term.text}. Write (x | g), or (x || g) for uncorrelated effects.")
+    given = {
+        option: read_weight(evaluator, node, table.index)
+        for option, node in options.items()
+        if option == "weights" or option.startswith(LEVEL_OPTION)
+    }
+    labels = {name: [evaluator.column(node) for node in nodes] for name, nodes in _group_nodes(specification).items()}
+    unweighed = np.isnan(sum(given.values(), np.zeros(len(table))))
+    rows = np.flatnonzero(
+        ~np.logical_or.reduce([unweighed, *(part.missing() for parts in labels.values() for part in parts)])
+    )
+    if not len(rows):
+        raise DataError("No row has all its weights and groups.")
+
+    def own(value: Any) -> Any:
+        return value if len(rows) == len(table) else value.take(rows)
+
+    groupings = sorted(
+        (Grouping.of(name, list(map(own, parts))) for name, parts in labels.items()), key=lambda own: -own.count
+    )
+    _require_nested(groupings)
+    weights, leaves = np.ones((1 + len(groupings), len(rows))), groupings[0].codes if groupings else np.zeros_like(rows)
+    if "weights" in given:
+        weights[0] = scaled(own(given["weights"]), leaves, scale) if scale else own(given["weights"])
+    for level, grouping in enumerate(groupings, start=1):
+        if (option := LEVEL_OPTION + ("cluster" if "cluster" in options else grouping.name)) in given:
+            weights[level] = own(given[option])
+            one_per_unit(f"The cluster weight {options[option].text}", Numeric(weights[level]), grouping)
+    top = groupings[-1] if groupings else Grouping.of("rows", [Numeric(rows, "integer")])
+    above = {
+        option: (options[option].text, own(evaluator.column(options[option])))
+        for option in ("strata", "psu")
+        if option in options
+    }
+    units, strata, unit_name = _sampling_units(above, top)
+
+    total = np.full(len(table), np.nan)
+    total[rows] = weights.prod(axis=0)
+    chosen = {option: options[option] for option in ("subset", "offset") if option in options} | {
+        "weights": Name(_TOTAL)
+    }
+    extended = Table(table.columns | {_TOTAL: Numeric(total)}, table.index)
+    design = build_design(replace(specification, table=extended, row_options=chosen), counts_trials)
+    _require_nested(list(design.groupings.values()))
+    used = np.s_[:] if len(design) == len(rows) else np.searchsorted(rows, design.positions)
+    oversized = bool(design.random and (np.bincount(leaves, weights[0]) > 1.001 * np.bincount(leaves)).any())
+    design = replace(design, specification=specification, weights=None)
+    return Sample(
+        design,
+        weights[:, used],
+        units[used],
+        strata,
+        unit_name,
+        scale if "weights" in given else None,
+        int(unweighed.sum()),
+        oversized,
+    )

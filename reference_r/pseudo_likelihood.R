@@ -1,0 +1,125 @@
+# The pseudo-likelihood of a weighted nested model, written independently of WeMix, with its optimum and sandwich.
+
+source("quadrature.R", local = TRUE)
+
+# The parameters are each term's upper triangular factor, the coefficients, and any log sigma, all on standardised
+# columns. `by_unit(x)` gives the log-likelihood of each outermost level, or of each row if there are no levels.
+pseudo_likelihood <- function(survey, nodes, family = survey$family, y = survey$y, prior = survey$trials, scaled = family$family == "gaussian") {
+  w <- survey$multipliers[[1]] * prior
+  start <- suppressWarnings(glm.fit(survey$x, survey$y, survey$multipliers[[1]] * survey$trials, offset = survey$offset, family = survey$family))
+  unit <- if (scaled) sqrt(start$deviance / sum(w)) else 1
+  to_beta <- unit * to_unit(survey$x)
+  bases <- lapply(survey$terms, function(term) unit * to_unit(term$z))
+  sizes <- vapply(bases, ncol, 0)
+  own <- split(seq_len(sum(sizes * (sizes + 1) / 2)), rep(seq_along(sizes), sizes * (sizes + 1) / 2))
+  fixed <- length(unlist(own)) + seq_len(ncol(survey$x))
+  root <- function(x, i) bases[[i]] %*% replace(0 * bases[[i]], upper.tri(bases[[i]], TRUE), x[own[[i]]])
+  read <- function(x) list(covariances = lapply(seq_along(own), function(i) tcrossprod(root(x, i))),
+                           beta = start$coefficients + c(to_beta %*% x[fixed]), variance = if (scaled) (unit * exp(tail(x, 1)))^2)
+  write <- function(covariances, beta, variance) {
+    factors <- Map(function(covariance, basis) {
+      back <- ncol(basis):1
+      standard <- solve(basis, t(solve(basis, covariance, tol = 0)), tol = 0) + diag(1e-14, ncol(basis))
+      t(chol(standard[back, back]))[back, back][upper.tri(basis, TRUE)]
+    }, covariances, bases)
+    unname(c(unlist(factors), solve(to_beta, beta - start$coefficients, tol = 0), if (scaled) log(sqrt(variance) / unit)))
+  }
+
+  columns <- do.call(rbind, Map(function(term, size, before) {
+    group <- survey$groups[[term$depth]]
+    level <- rep(seq_len(max(group)), each = size)
+    data.frame(depth = term$depth, level, effect = before + seq_len(size), multiplier = survey$multipliers[[term$depth + 1]][match(level, group)])
+  }, survey$terms, sizes, cumsum(sizes) - sizes))
+  integral <- if (length(sizes)) nested_integral(survey$groups, columns, nodes)
+  places <- do.call(cbind, Map(function(term, size, before) {
+    outer(before + (survey$groups[[term$depth]] - 1) * size, seq_len(size), `+`)
+  }, survey$terms, sizes, match(cumsum(sizes) - sizes + 1, columns$effect) - 1))
+  mode <- numeric(NROW(columns))
+
+  at_mode <- function(x) {
+    found <- read(x)
+    variance <- c(found$variance, 1)[1]
+    log_density <- function(eta) switch(family$family,
+      gaussian = w * dnorm(y, eta, sqrt(variance), log = TRUE),
+      poisson = w * (y * eta - exp(eta) - lgamma(y + 1)),
+      binomial = w * (y * eta + plogis(-eta, log.p = TRUE) + lchoose(prior, round(prior * y)) / prior))
+    base <- survey$offset + c(survey$x %*% found$beta)
+    if (!length(sizes)) return(list(eta = base, by_unit = log_density(base)))
+    values <- do.call(cbind, lapply(seq_along(own), function(i) survey$terms[[i]]$z %*% root(x, i)))
+    z <- Matrix::sparseMatrix(c(row(places)), c(places), x = c(values))
+    height <- function(u) sum(log_density(base + as.numeric(z %*% u))) - sum(columns$multiplier * u^2) / 2
+    u <- if (isTRUE(height(mode) > height(0 * mode))) mode else 0 * mode
+    for (iteration in 1:100) {
+      eta <- base + as.numeric(z %*% u)
+      curvatures <- w * family$mu.eta(eta) / variance
+      precision <- Matrix::crossprod(z * sqrt(curvatures)) + Matrix::Diagonal(x = columns$multiplier)
+      step <- as.numeric(Matrix::solve(precision, Matrix::crossprod(z, w * (y - family$linkinv(eta)) / variance) - columns$multiplier * u))
+      if (max(abs(step)) < 1e-11) break
+      while (max(abs(step)) > 0.01 && !isTRUE(height(u + step) > height(u))) step <- step / 2
+      u <- u + step
+    }
+    mode <<- u
+    list(eta = eta, base = base, z = z, precision = precision, prior_variances = rowSums(values^2), by_unit = integral(z, u, eta, curvatures, log_density))
+  }
+  list(by_unit = function(x) at_mode(x)$by_unit, at_mode = at_mode, read = read, write = write, fixed = fixed, multipliers = columns$multiplier,
+       start = c(unlist(lapply(sizes, function(k) 0.6 * diag(k)[upper.tri(diag(k), TRUE)])), 0 * fixed, if (scaled) -0.3))
+}
+
+# Differences take the same steps in every parameter, since all are standardised.
+derivative <- function(kind, f, x) kind(function(move) f(x + move), 0 * x, method.args = list(eps = 0.01, r = 3))
+
+# Returns the parameters with their Hessian. Newton steps finish the search, and may reuse a given Hessian.
+maximise <- function(likelihood, x, hessian = NULL) {
+  total <- function(x) sum(likelihood$by_unit(x))
+  if (is.null(hessian)) {
+    x <- nlminb(x, function(x) -total(x))$par
+    hessian <- derivative(numDeriv::hessian, total, x)
+  }
+  for (iteration in 1:30) {
+    step <- -c(MASS::ginv(hessian, 1e-10) %*% derivative(numDeriv::grad, total, x))
+    x <- x + step
+    if (max(abs(step)) < 1e-7) break
+  }
+  list(x = x, hessian = hessian)
+}
+
+# MQL and PQL: the linear model of unit dispersion for a working response, repeated until that is stable.
+quasi_likelihood <- function(survey, method) {
+  family <- survey$family
+  eta <- suppressWarnings(with(survey, glm.fit(x, y, multipliers[[1]] * trials, offset = offset, family = family)))$linear.predictors
+  variances <- 0
+  optimum <- NULL
+  for (iteration in 1:300) {
+    mu <- family$linkinv(eta)
+    working <- eta + (survey$y - mu) / family$mu.eta(eta) - variances / 2 * if (family$family == "poisson") 1 else 1 - 2 * mu
+    likelihood <- pseudo_likelihood(survey, 1, gaussian(), working, survey$trials * family$mu.eta(eta), scaled = FALSE)
+    previous <- optimum$x
+    optimum <- maximise(likelihood, if (iteration > 1) optimum$x else likelihood$start, if (iteration > 3) optimum$hessian)
+    if (iteration > 3 && max(abs(optimum$x - previous)) < 1e-7) break
+    found <- likelihood$at_mode(optimum$x)
+    eta <- if (startsWith(method, "p")) found$eta else found$base
+    if (method == "mql2") variances <- found$prior_variances
+    if (method == "pql2") { # The slope of the weighted log-determinant in each row's curvature.
+      upper <- Matrix::chol(found$precision)
+      variances <- Matrix::colSums(likelihood$multipliers * Matrix::solve(Matrix::t(upper), Matrix::t(found$z))^2)
+    }
+  }
+  list(likelihood = likelihood, x = optimum$x)
+}
+
+# The covariance of the parameters under each convention. `units` gives each score's sampling unit.
+sandwich_of <- function(likelihood, x, units, strata, errors, separate) {
+  information <- -derivative(numDeriv::hessian, function(x) sum(likelihood$by_unit(x)), x)
+  is_fixed <- seq_along(x) %in% likelihood$fixed
+  alike <- outer(is_fixed, is_fixed, `==`)
+  bread <- MASS::ginv(information, 1e-10)
+  if (separate && errors != "full") {
+    blocks <- MASS::ginv(information * alike, 1e-10)
+    bread <- if (errors == "wemix") blocks else ifelse(outer(is_fixed, is_fixed, `&`), blocks, bread * alike)
+  }
+  if (errors == "model") return(bread)
+  scores <- matrix(0, length(strata), length(x))
+  scores[sort(unique(units)), ] <- rowsum(derivative(numDeriv::jacobian, likelihood$by_unit, x), units)
+  meat <- Reduce(`+`, lapply(split(seq_along(strata), strata), function(own) length(own) * cov(scores[own, , drop = FALSE])))
+  bread %*% meat %*% bread
+}

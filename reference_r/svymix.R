@@ -1,0 +1,186 @@
+# Multilevel models with design weights. WeMix is the reference wherever it fits the model and reaches the optimum;
+# pseudo_likelihood.R checks that, and stands in where it does not.
+
+source("pseudo_likelihood.R", local = TRUE)
+
+# Weights are scaled and units counted on all rows that have weights. Only then are rows chosen.
+read_survey <- function(model) {
+  data <- as_frame(model$columns)
+  scope <- list2env(lapply(model$vectors, as_column), parent = globalenv())
+  given <- lapply(model$row_options, function(text) eval(as_language(text), data, scope))
+  formula <- eval(as_language(model$formula))
+  bars <- reformulas::findbars(formula)
+  label <- function(x) if (is.call(x) && x[[1]] == ":") interaction(label(x[[2]]), label(x[[3]])) else eval(x, data)
+  groups <- lapply(setNames(lapply(bars, `[[`, 3), vapply(bars, function(bar) deparse1(bar[[3]]), "")), label)
+  groups <- if (is.null(given[["cluster"]])) groups[unique(names(groups))] else given["cluster"]
+  groups <- groups[order(-vapply(groups, function(group) nlevels(factor(group)), 0))]
+  weights <- lapply(c("weights", paste("cluster_weights of", names(groups), recycle0 = TRUE)), function(name) {
+    if (is.null(given[[name]])) rep(1, nrow(data)) else as.numeric(given[[name]])
+  })
+  sampled <- do.call(complete.cases, unname(c(weights, groups)))
+  weights[[1]][!sampled] <- NA
+  if (length(model$scale)) {
+    rescale <- function(w) w * if (model$scale == "A") sum(w > 0) / sum(w) else sum(w) / sum(w^2)
+    weights[[1]][sampled] <- ave(weights[[1]][sampled], factor(c(groups, list(sampled))[[1]][sampled]), FUN = rescale)
+  }
+  top <- if (length(groups)) groups[[length(groups)]] else seq_len(nrow(data))
+  shared <- function(x, default) if (is.null(x)) default else x[sampled & !is.na(x)][match(top, top[sampled & !is.na(x)])]
+  stratum <- shared(given$strata, rep(1, nrow(data)))
+  unit <- as.integer(factor(ifelse(sampled, paste(stratum, shared(given$psu, top)), NA)))
+
+  model$vectors$`(design weight)` <- list(kind = "double", values = Reduce(`*`, weights))
+  model$row_options <- c(model$row_options[intersect(c("subset", "offset"), names(given))], weights = "`(design weight)`")
+  model$zero_weights <- TRUE
+  contrasts <- if (length(model$contrasts)) lapply(model$contrasts, as_contrast)
+  model$contrasts <- NULL
+  frame <- model_caller(model, reformulas::subbars)(model.frame, list(drop.unused.levels = TRUE))
+  rows <- as.integer(rownames(frame))
+  if (length(bars)) formula <- stats::formula(terms(formula, data = data, keep.order = TRUE))
+  x <- model.matrix(terms(reformulas::nobars(formula), data = data), frame, contrasts)
+  y <- model.response(frame)
+  trials <- if (is.matrix(y)) rowSums(y) else rep(1, nrow(x))
+  y <- if (is.matrix(y)) y[, 1] / trials else if (is.numeric(y) || is.logical(y)) as.numeric(y) else as.numeric(as.integer(factor(y)) > 1)
+  terms <- lapply(bars, function(bar) {
+    list(z = model.matrix(eval(call("~", bar[[2]])), frame), group = deparse1(bar[[3]]), depth = match(deparse1(bar[[3]]), names(groups)))
+  })
+  depths <- vapply(terms, `[[`, 0, "depth")
+  if (is.unsorted(depths)) terms <- terms[rev(order(-depths))] # lme4's order.
+  weights <- lapply(weights, `[`, rows)
+  list(x = x[, sort(with(qr(x), pivot[seq_len(rank)])), drop = FALSE], y = y, trials = trials, rows = rows, terms = terms,
+       offset = if (is.null(model.offset(frame))) 0 * y else model.offset(frame), family = do.call(model$family, list()),
+       groups = lapply(groups[seq_len(max(depths, 0))], function(group) as.integer(factor(group[rows]))), weights = weights,
+       multipliers = lapply(Reduce(`*`, weights, accumulate = TRUE, right = TRUE, simplify = FALSE), `/`, mean(weights[[length(weights)]])),
+       units = unit[rows], strata = stratum[match(seq_len(max(unit, na.rm = TRUE)), unit)])
+}
+
+variance_labels <- function(survey, has_residual) {
+  groups <- vapply(survey$terms, `[[`, "", "group")
+  if (anyDuplicated(groups)) groups <- make.names(groups, unique = TRUE)
+  labels <- Map(function(group, names) {
+    paste0(group, ", ", c(names, outer(names, names, function(a, b) paste0(b, ", ", a))[lower.tri(diag(length(names)))]))
+  }, groups, lapply(survey$terms, function(term) colnames(term$z)))
+  c(unlist(labels, use.names = FALSE), if (has_residual) "Residual")
+}
+
+listed <- function(covariances, variance) unname(c(unlist(lapply(covariances, function(m) c(diag(m), m[lower.tri(m)]))), variance))
+
+# A variance is compared in units of itself plus one level's sampling variance, as for lmer.
+quantities <- function(survey, found) {
+  curvatures <- survey$weights[[1]] * survey$trials * survey$family$variance(weighted.mean(survey$y, survey$trials)) / c(found$variance, 1)[1]
+  units <- Map(function(term, covariance) {
+    tcrossprod(sqrt(diag(covariance) + max(survey$groups[[term$depth]]) / colSums(curvatures * term$z^2)))
+  }, survey$terms, found$covariances)
+  labels <- variance_labels(survey, length(found$variance))
+  beta <- setNames(found$beta, colnames(survey$x))
+  c(coefficient_quantities(beta, found$covariance),
+    list(nobs = quantity(length(survey$rows)), rows = quantity(survey$rows),
+         groups = quantity(c(vapply(survey$groups, max, 0), `sampling units` = found$units)),
+         weights = quantity(survey$weights[[1]], survey$weights[[1]]),
+         loglik = quantity(found$loglik, max(mean(survey$weights[[length(survey$weights)]]), abs(found$loglik) / 1e5)),
+         p_value = p_quantity(2 * pnorm(-abs(beta) / sqrt(diag(found$covariance)))),
+         variance = quantity(listed(found$covariances, found$variance), listed(units, found$variance), labels),
+         variance_error = quantity(found$errors, found$errors, labels)))
+}
+
+# WeMix needs plain columns and consecutive numbers for the groups within a group, and takes the weights as they are.
+wemix_call <- function(survey) {
+  depth <- length(survey$groups)
+  data <- data.frame(y = survey$y, w = do.call(cbind, survey$weights), x = unname(survey$x))
+  names(data) <- c("y", paste0("w", 0:depth), paste0("x", seq_len(ncol(survey$x))))
+  sorted <- do.call(order, rev(unname(survey$groups)))
+  for (d in seq_len(depth)) data[[paste0("g", d)]] <- match(survey$groups[[d]], unique(survey$groups[[d]][sorted]))
+  bars <- vapply(seq_along(survey$terms), function(i) {
+    z <- survey$terms[[i]]$z
+    names <- ifelse(colnames(z) == "(Intercept)", "1", paste0("z", i, "_", seq_len(ncol(z))))
+    data[names[names != "1"]] <<- z[, names != "1"]
+    sprintf("(%s | g%d)", paste(c(if (!"1" %in% names) "0", names), collapse = " + "), survey$terms[[i]]$depth)
+  }, "")
+  fixed <- ifelse(colnames(survey$x) == "(Intercept)", "1", paste0("x", seq_len(ncol(survey$x))))
+  formula <- reformulate(c(if (!"1" %in% fixed) "0", fixed, bars), "y")
+  options <- if (survey$family$family != "gaussian") list(family = survey$family)
+  function() do.call(WeMix::mix, c(list(formula, data[sorted, ], paste0("w", 0:depth), cWeights = TRUE), options))
+}
+
+fit_wemix <- function(model, survey) {
+  lacks <- c(`models without random terms` = !length(survey$terms), `more than three levels` = length(survey$groups) > 2,
+             `MQL or PQL` = model$method != "ml", `other conventions for errors` = model$errors != "wemix",
+             `strata or higher sampling units` = any(c("strata", "psu") %in% names(model$row_options)),
+             `offsets or binomial counts` = any(survey$offset != 0, survey$trials != 1))
+  if (any(lacks)) stop("WeMix has no ", names(which(lacks))[1], ".")
+  fit <- wemix_call(survey)()
+  table <- fit$varDF
+  errors <- if (survey$family$family == "gaussian") table$SEvcov else rep_len(c(fit$var_theta, NA), nrow(table))
+  blocks <- lapply(seq_along(survey$terms), function(i) {
+    term <- survey$terms[[i]]
+    names <- ifelse(colnames(term$z) == "(Intercept)", "(Intercept)", paste0("z", i, "_", seq_len(ncol(term$z))))
+    own <- which(sub("[.].*", "", table$grp) == paste0("g", term$depth) & table$var1 %in% names)
+    cells <- cbind(match(table$var1[own], names), match(ifelse(is.na(table$var2), table$var1, table$var2)[own], names))
+    lapply(list(table$vcov, errors), function(x) replace(diag(length(names)), rbind(cells, cells[, 2:1]), x[own]))
+  })
+  residual <- table$grp == "Residual" & survey$family$family == "gaussian"
+  covariance <- if (is.null(fit$cov_mat)) diag(fit$SE^2, length(fit$coef)) else as.matrix(fit$cov_mat)
+  list(beta = unname(fit$coef), covariance = unname(covariance), covariances = lapply(blocks, `[[`, 1),
+       variance = if (any(residual)) table$vcov[residual], errors = listed(lapply(blocks, `[[`, 2), errors[residual]),
+       loglik = fit$lnl, units = length(unique(survey$units)))
+}
+
+fit_independently <- function(model, survey) {
+  if (model$method == "ml") {
+    likelihood <- pseudo_likelihood(survey, model$nodes)
+    x <- maximise(likelihood, likelihood$start)$x
+    claimed <- do.call(likelihood$write, model$claimed)
+    if ((gain <- sum(likelihood$by_unit(claimed) - likelihood$by_unit(x))) > 1e-6) {
+      message(sprintf("R's own log-likelihood is higher by %.3g at pyport's estimates, so R was restarted there.", gain))
+      x <- maximise(likelihood, claimed)$x
+    }
+  } else {
+    list2env(quasi_likelihood(survey, model$method), environment())
+  }
+  top <- if (length(survey$groups)) match(seq_len(max(tail(survey$groups, 1)[[1]])), tail(survey$groups, 1)[[1]]) else TRUE
+  separate <- model$family == "gaussian" || model$method != "ml"
+  covariance <- sandwich_of(likelihood, x, survey$units[top], survey$strata, model$errors, separate)
+  spread <- function(read) {
+    slopes <- derivative(numDeriv::jacobian, function(x) c(0, read(likelihood$read(x))), x)[-1, , drop = FALSE]
+    slopes %*% covariance %*% t(slopes)
+  }
+  found <- likelihood$read(x)
+  inside <- Map(function(term, covariance) { # A variance on its boundary has no standard error.
+    standard <- solve(to_unit(term$z), t(solve(to_unit(term$z), covariance)))
+    0 * covariance + if (min(eigen(standard, TRUE)$values) > 1e-8 * c(found$variance, 1)[1]) 1 else NA
+  }, survey$terms, found$covariances)
+  errors <- sqrt(abs(diag(spread(function(own) listed(own$covariances, own$variance))))) * listed(inside, if (length(found$variance)) 1)
+  c(found, list(covariance = spread(function(own) own$beta), errors = errors, units = length(survey$strata),
+                loglik = sum(likelihood$by_unit(x)) * mean(tail(survey$weights, 1)[[1]])))
+}
+
+# Whether WeMix's estimates are short of the optimum, on a likelihood that is shown to be WeMix's own.
+stopped_short <- function(survey, wemix, own, theirs, ours) {
+  gaps <- vapply(c("estimate", "variance", "loglik"), function(name) max(abs(theirs[[name]]$values - ours[[name]]$values) / ours[[name]]$scale), 0)
+  if (all(gaps < c(2e-5, 2e-5, 2e-7))) return(FALSE)
+  likelihood <- pseudo_likelihood(survey, if (survey$family$family == "gaussian") 1 else 13)
+  at_theirs <- sum(likelihood$by_unit(likelihood$write(wemix$covariances, wemix$beta, wemix$variance))) * mean(tail(survey$weights, 1)[[1]])
+  abs(at_theirs - wemix$loglik) < 1e-3 * ours$loglik$scale
+}
+
+audit <- function(model) {
+  survey <- read_survey(model)
+  model$claimed <- with(model, list(covariances = covariances, beta = beta, variance = variance))
+  wemix <- own <- NULL
+  default <- observe(quantities(survey, wemix <- fit_wemix(model, survey)))
+  tight <- observe(quantities(survey, own <- fit_independently(model, survey)))
+  unavailable <- if (model$method != "ml") list(loglik = "MQL and PQL have no likelihood")
+  if (is.null(default$value) || is.null(tight$value) || stopped_short(survey, wemix, own, default$value, tight$value)) {
+    why <- if (is.null(default$value)) "WeMix gave no fit" else "WeMix stops short of the optimum, or has other quadrature nodes"
+    tight$said <- c(tight$said, paste0(why, ", so the reference is an independent likelihood."))
+    return(answers("WeMix", default, tight, unavailable = unavailable))
+  }
+  reference <- default
+  reference$value$estimate$scale <- tight$value$estimate$scale # WeMix's errors may be NaN.
+  faults <- c(variance_error = if (anyNA(own$errors)) "wemix-boundary" else if (length(survey$groups) > 1) "wemix-level-by-level")
+  tests <- c("std_error", "correlation", "p_value", "variance_error")
+  if (model$family != "gaussian") faults[tests] <- "wemix-hessian"
+  if (own$units > wemix$units) faults[c(tests, "groups")] <- "wemix-empty-clusters"
+  answers("WeMix", default, reference, independent = Map(function(name, fault) c(tight$value[[name]], fault = fault), names(faults), faults))
+}
+
+benchmark <- function(model) timed(wemix_call(read_survey(model)), function(fit) fit$lnl)
