@@ -39,10 +39,15 @@ if TYPE_CHECKING:
     from pyport.survey.scalings import compare_scalings as compare_scalings
     from pyport.survey.svymix import svymix as svymix
     from pyport.survey.weights import scale_weights as scale_weights
+    from pyport.twin.ace import ace as ace
+    from pyport.twin.bayes import ace_bayes as ace_bayes
+    from pyport.twin.wide import twins_from_wide as twins_from_wide
 
 # Loaded on first use, so that a program pays only for the models it fits.
 _HOMES = {
     "Fit": "results.fit",
+    "ace": "twin.ace",
+    "ace_bayes": "twin.bayes",
     "anova": "results.comparison",
     "audit": "parity.audit",
     "bootstrap": "resampling.bootstrap",
@@ -60,6 +65,7 @@ _HOMES = {
     "simsum": "resampling.performance",
     "study": "resampling.study",
     "svymix": "survey.svymix",
+    "twins_from_wide": "twin.wide",
 }
 
 

@@ -1,7 +1,6 @@
 # Growth and a later outcome: OpenMx for the joint model, lme4 for the multilevel one, and lm for the second stage.
 
-library(OpenMx)
-mxOption(key = "Number of Threads", value = 1)
+source("openmx.R", local = TRUE)
 lmer_script <- new.env()
 source("lmer.R", local = lmer_script)
 
@@ -56,8 +55,6 @@ joint_model <- function(cohort, phi, beta, error_variance) {
     mxExpectationNormal("S", "M", colnames(data)[1:last]))
 }
 
-run <- function(model, ...) mxRun(mxModel(model, ...), silent = TRUE, suppressWarnings = TRUE)
-
 starting_values <- function(cohort) {
   growth <- lm.fit(cohort$growth$x, cohort$growth$y)
   outcome <- lm.fit(cohort$outcome$x, cohort$outcome$y)
@@ -73,14 +70,13 @@ fit_by_default <- function(cohort) {
   phi <- list(mxMatrix("Symm", k, k, TRUE, start$phi[1:k, 1:k], name = "Omega"), mxMatrix("Full", k, 1, TRUE, 0, name = "A"),
               mxMatrix("Full", 1, 1, TRUE, start$phi[k + 1, k + 1], name = "Tau"),
               mxAlgebra(rbind(cbind(Omega, Omega %*% A), cbind(t(A) %*% Omega, t(A) %*% Omega %*% A + Tau)), name = "Phi"))
-  fit <- run(joint_model(cohort, phi, start$beta, start$error))
-  if (fit$output$status$code) message("OpenMx ended with status ", fit$output$status$code, ".")
+  fit <- joint_model(cohort, phi, start$beta, start$error)
   read <- function(x) {
     at <- omxSetParameters(fit, names(coef(fit)), values = x)
     paths <- rbind(diag(k), t(at$A$values))
     list(phi = paths %*% at$Omega$values %*% t(paths) + diag(c(rep(0, k), at$Tau$values)), beta = c(at$Beta$values), error = at$E$values[1])
   }
-  list(x = coef(fit), covariance = vcov(fit), read = read, deviance = fit$output$fit)
+  c(run_by_default(fit), list(read = read))
 }
 
 # On standardised columns and a Cholesky factor, which keeps Phi a covariance. Newton steps finish the search.
@@ -104,24 +100,13 @@ fit_tightly <- function(cohort, claimed) {
     message(sprintf("R's own deviance is lower by %.3g at pyport's estimates, so R was restarted there.", gain))
     fit <- theirs
   }
-  at <- function(x) omxSetParameters(fit, names(coef(fit)), values = x)
-  derivatives <- function(x, ...) {
-    steps <- list(mxComputeOnce("fitfunction", "fit"), mxComputeNumericDeriv(...), mxComputeReportDeriv())
-    run(at(x), mxComputeSequence(steps))$output
-  }
-  x <- coef(fit)
-  for (iteration in 1:8) { # The Hessian needs a longer step than OpenMx's default, and the gradient does not.
-    found <- derivatives(x, stepSize = 1e-5)
-    covariance <- 2 * MASS::ginv(found$hessian)
-    gradient <- derivatives(x, stepSize = 3e-7, hessian = FALSE)$gradient
-    if (sum(gradient * covariance %*% gradient) < 1e-10) break
-    x <- x - c(covariance %*% gradient) / 2
-  }
   read <- function(x) {
-    own <- at(x)
+    own <- omxSetParameters(fit, names(x), values = x)
     list(phi = tcrossprod(to_effects %*% own$L$values), beta = start$beta + c(to_beta %*% own$Beta$values), error = own$E$values[1] * units[1]^2)
   }
-  list(x = x, covariance = covariance, read = read, deviance = found$fit + 2 * sum(log(units) * c(nrow(cohort$z), length(cohort$assessed))))
+  found <- polish(fit)
+  found$deviance <- found$deviance + 2 * sum(log(units) * c(nrow(cohort$z), length(cohort$assessed)))
+  c(found, list(read = read))
 }
 
 # Slopes on effects that do not vary separately do not exist.
@@ -181,9 +166,7 @@ joint <- function(model, cohort, fit) {
   fixed <- seq_len(ncol(cohort$growth$x))
   later <- length(fixed) + seq_len(ncol(cohort$outcome$x))
   reported <- function(x) with(fit$read(x), c(outcome_slopes(phi, cohort$z, error), beta[later], beta[fixed]))
-  steps <- diag(1e-3 * sqrt(diag(fit$covariance)) + 1e-12)
-  slopes <- apply(steps, 2, function(step) (reported(fit$x + step) - reported(fit$x - step)) / (2 * max(step)))
-  covariance <- slopes %*% fit$covariance %*% t(slopes)
+  covariance <- delta_method(fit, reported)
   first <- seq_len(1 + length(own) + length(later))
   table <- cbind(reported(fit$x), sqrt(diag(covariance)), Inf)[first, ]
   residuals <- with(cohort$growth, y - x %*% found$beta[fixed])
@@ -238,9 +221,8 @@ audit <- function(model) {
     default <- measure(multilevel, fit <- lmer_script$fitter(model)())
     return(answers("lme4", default, measure(multilevel, lmer_script$fit_tightly(model, fit)$fit)))
   }
-  cause <- "OpenMx's default step for the Hessian leaves rounding noise"
   answers("OpenMx", measure(joint, fit_by_default(cohort)), measure(joint, fit_tightly(cohort, model$claimed)),
-          causes = list(std_error = cause))
+          causes = list(std_error = HESSIAN_NOISE))
 }
 
 benchmark <- function(model) {

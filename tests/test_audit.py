@@ -171,7 +171,9 @@ def test_docs_list_every_tolerance_and_fault():
     page = (TESTS.parent / "docs" / "audit.md").read_text()
     rows = [line for line in page.splitlines() if line.startswith("| `")]
     for name, rule in RULES.items():
-        tolerance = f"| {rule.tolerance:.0e} |".replace("e-0", "e-") if rule.tolerance else "| exact |"
+        tolerance = (
+            f"| {rule.tolerance:.0e} |".replace("e-0", "e-").replace("e+00", "") if rule.tolerance else "| exact |"
+        )
         assert any(f"`{name}`" in row and tolerance in row for row in rows), name
     for name in KNOWN_FAULTS:
         assert f"`{name}`" in page

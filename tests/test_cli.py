@@ -9,6 +9,7 @@ import pytest
 import pyport as pp
 from pyport.cli import main
 from tests.support import TESTS
+from tests.test_ace_parity import simulated
 
 SLOPES = "Reaction ~ Days + (Days | Subject)"
 RECORDING = TESTS / "recordings" / "lmer" / "sleep.json"
@@ -67,6 +68,26 @@ def test_fit_takes_each_models_options(run, sleep, tmp_path):
     assert "level_total" in run("fit", "growth_outcome", SLOPES, file, "--outcome", "later ~ 1", "--method", "mlm")[1]
     assert "needs --outcome" in run("fit", "growth_outcome", SLOPES, file)[2]
     assert "no option --cluster-weights" in run("fit", "lmer", SLOPES, file, "--cluster-weights", "later")[2]
+
+
+def test_fit_takes_twins(run, tmp_path):
+    frame = simulated()
+    frame.assign(zygosity=frame.zygosity.cat.codes).to_csv(tmp_path / "d.csv", index=False)
+    options = [
+        "--pair",
+        "pair",
+        "--zygosity",
+        "zygosity",
+        "--code",
+        "0=MZ",
+        "--code",
+        "1=DZ",
+        "--components",
+        "ade",
+        "--free",
+    ]
+    expected = pp.ace("y ~ x1", frame, pair="pair", zygosity="zygosity", model="ADE", bounded=False)
+    assert run("fit", "ace", "y ~ x1", tmp_path / "d.csv", *options)[1] == f"{expected.summary()}\n"
 
 
 def test_study_prints_records_and_writes_its_figures(run, tmp_path):

@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 from scipy.special import ndtr
 
-from pyport.studies import growth_outcome, survey_weights
+from pyport.studies import growth_outcome, survey_weights, twin_covariates
 
 
 def growth_limits(ages, sd_level, sd_slope, sd_error, correlation, sd_outcome):
@@ -70,3 +70,23 @@ def test_the_six_models_fit_both_outcomes():
     assert table.converged.all()
     weighted = table.query("method == 'A'").dropna(subset="std_error")
     assert ((weighted.estimate - weighted.truth).abs() < 4.5 * weighted.std_error).all()
+
+
+# At 10% missing, from samples of a million pairs: A, C and E, then their standard errors.
+TWIN_TARGETS = {
+    (2, "MCAR"): ([0.499, 0.300, 0.200, 0.071, 0.066, 0.021], [0.498, 0.300, 0.201, 0.062, 0.058, 0.019]),
+    (2, "MAR"): ([0.475, 0.251, 0.198, 0.067, 0.062, 0.020], [0.500, 0.300, 0.200, 0.062, 0.058, 0.019]),
+    (2, "MNAR"): ([0.500, 0.299, 0.200, 0.070, 0.066, 0.021], [0.505, 0.300, 0.208, 0.063, 0.059, 0.019]),
+    (5, "MCAR"): ([0.500, 0.301, 0.200, 0.097, 0.088, 0.028], [0.501, 0.301, 0.199, 0.061, 0.057, 0.018]),
+    (5, "MAR"): ([0.429, 0.185, 0.195, 0.076, 0.067, 0.023], [0.500, 0.299, 0.201, 0.061, 0.057, 0.018]),
+    (5, "MNAR"): ([0.497, 0.300, 0.202, 0.090, 0.083, 0.027], [0.502, 0.298, 0.207, 0.062, 0.058, 0.019]),
+}
+
+
+@pytest.mark.parametrize(("covariates", "mechanism"), TWIN_TARGETS)
+def test_twin_covariates_meet_their_targets(covariates, mechanism):
+    table = twin_covariates.run([mechanism], [covariates], [10], replicates=120, seed=1, progress=False).replicates
+    for method, targets in zip(("twinwise", "fiml"), TWIN_TARGETS[covariates, mechanism], strict=True):
+        own = table[(table.method == method) & table.term.isin(list("ACE"))].groupby("term")
+        assert ((own.estimate.mean() - targets[:3]).abs() < 3 * own.estimate.sem() + 0.003).all()
+        assert own.std_error.mean().tolist() == pytest.approx(targets[3:], abs=0.002)

@@ -31,6 +31,8 @@ class Model(StrEnum):
     glmer = "glmer"
     svymix = "svymix"
     growth_outcome = "growth_outcome"
+    ace = "ace"
+    ace_bayes = "ace_bayes"
 
 
 def _read_pairs(pairs: list[str], option: str, form: str) -> dict[str, str]:
@@ -60,6 +62,14 @@ def _fit(
     psu: Annotated[str | None, typer.Option(help="svymix: sampling units above the top level.")] = None,
     outcome: Annotated[str | None, typer.Option(help="growth_outcome: a formula, such as 'bp ~ 1'.")] = None,
     method: Annotated[str | None, typer.Option(help="growth_outcome, svymix: the estimator.")] = None,
+    pair: Annotated[str | None, typer.Option(help="ace, ace_bayes: the identifier that co-twins share.")] = None,
+    zygosity: Annotated[str | None, typer.Option(help="ace, ace_bayes: a column of labels such as MZ and DZ.")] = None,
+    code: Annotated[list[str] | None, typer.Option(help="ace, ace_bayes: CODE=MZ, DZ or none. Repeatable.")] = None,
+    components: Annotated[str | None, typer.Option(help="ace, ace_bayes: ACE, ADE, AE, CE or E.")] = None,
+    missing: Annotated[str | None, typer.Option(help="ace: fiml, twinwise or pairwise.")] = None,
+    pooled: Annotated[bool | None, typer.Option("--pooled", help="ace, ace_bayes: one covariate distribution.")] = None,
+    bounded: Annotated[bool | None, typer.Option("--bounded/--free", help="ace: keep components from zero up.")] = None,
+    seed: Annotated[int | None, typer.Option(help="ace_bayes: repeats a run.")] = None,
     offset: Annotated[str | None, typer.Option(help="A column or R expression.")] = None,
     subset: Annotated[str | None, typer.Option(help="An R condition, such as 'age > 18'.")] = None,
     contrast: Annotated[list[str] | None, typer.Option(help="FACTOR=sum, helmert, poly or SAS. Repeatable.")] = None,
@@ -78,13 +88,20 @@ def _fit(
     }
     options |= {"variance": variance, "nagq": nagq, "robust": robust, "cluster": cluster}
     options |= {"cluster_weights": cluster_weights, "scale": scale, "errors": errors, "strata": strata, "psu": psu}
-    options |= {"outcome": outcome, "method": method}
+    options |= {"outcome": outcome, "method": method, "pair": pair, "zygosity": zygosity, "codes": code}
+    options |= {"model": components, "missing": missing, "pooled": pooled, "bounded": bounded, "seed": seed}
     given = {name: value for name, value in options.items() if value is not None}
     parameters = dict(list(inspect.signature(fitter).parameters.items())[2:])
     if foreign := [name for name in given if name not in parameters]:
-        raise ModelError(f"{model} has no option --{foreign[0].replace('_', '-')}.")
+        flag = {"model": "components", "codes": "code"}.get(foreign[0], foreign[0].replace("_", "-"))
+        raise ModelError(f"{model} has no option --{flag}.")
     if lacking := [name for name, own in parameters.items() if own.default is own.empty and name not in given]:
         raise ModelError(f"{model} needs --{lacking[0]}.")
+    if code:
+        given["codes"] = {
+            key: None if value.lower() == "none" else value
+            for key, value in _read_pairs(code, "--code", "CODE=MZ").items()
+        }
     if scale:
         given["scale"] = None if scale.lower() == "none" else scale.upper()
     if cluster_weights:

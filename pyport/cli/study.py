@@ -79,3 +79,20 @@ def survey_weights(
 ) -> dict[str, Any]:
     """Unweighted, raw and scaled weights in multilevel models (Carle, 2009). By default 100 replicates."""
     return {"design": design}
+
+
+@_study_command
+def twin_covariates(
+    mechanism: Annotated[
+        list[str] | None, typer.Option(help="MCAR, MAR or MNAR. Repeatable, like the next two.")
+    ] = None,
+    covariates: Annotated[list[int] | None, typer.Option(help="By default 2 to 5.")] = None,
+    percent: Annotated[list[int] | None, typer.Option(help="Missing; by default 2, 6 and 10.")] = None,
+) -> dict[str, Any]:
+    """Twin models with missing covariates (Schwabe et al., 2016). By default 1,000 replicates."""
+    chosen = {
+        "mechanisms": [name.upper() for name in mechanism or ()],
+        "covariates": covariates,
+        "percentages": percent,
+    }
+    return {name: values for name, values in chosen.items() if values}

@@ -102,11 +102,15 @@ def total_offset(nodes: list[Node], variables: dict[str, Value]) -> Floats | Non
     return np.sum(parts, axis=0) if parts else None
 
 
-def _subset(evaluator: Evaluator, node: Node) -> Mask:
-    value = evaluator.column(node)
+def subset_rows(specification: Specification, evaluator: Evaluator) -> Mask:
+    if "subset" not in specification.row_options:
+        return np.ones(len(specification.table), dtype=bool)
+    value = evaluator.column(specification.row_options["subset"])
     if not isinstance(value, Numeric) or value.kind != "logical":
         raise DataError("subset= must be true or false for each row, such as 'age > 18' or a boolean array.")
-    return numeric_vector(value, "subset=") == 1
+    if not (used := numeric_vector(value, "subset=") == 1).any():
+        raise DataError("subset= leaves no rows.")
+    return used
 
 
 def non_finite(variables: dict[str, Value]) -> dict[str, Value]:
@@ -144,9 +148,7 @@ def _choose_rows(
         weightless = (response.values == 0).all(axis=1)
     if not suspects and not options and not weightless.any():
         return None, missing, missing
-    used = _subset(evaluator, options["subset"]) if "subset" in options else np.ones(len(index), dtype=bool)
-    if not used.any():
-        raise DataError("subset= leaves no rows.")
+    used = subset_rows(specification, evaluator)
     gaps = {text: gap for text, value in suspects.items() if (gap := value.missing() & used).any()}
     if gaps:
         missing = np.flatnonzero(np.logical_or.reduce(list(gaps.values())))
@@ -205,21 +207,38 @@ def build_design(specification: Specification, counts_trials: bool = False) -> D
 
     With `counts_trials`, a two-column response that sums to zero gives its row zero weight.
     """
-    formula, options = specification.formula, specification.row_options
     evaluator = Evaluator(specification.table)
-    nodes = [formula.response, *predictor_variables(formula.fixed, formula.random)]
-    nodes += [node for option, node in options.items() if option != "subset"]
-    variables = {text: evaluator.column(node) for text, node in {node.text: node for node in nodes}.items()}
+    variables = evaluate_variables(specification, evaluator)
     rows, missing, zero_weight = _choose_rows(specification, evaluator, variables, counts_trials)
     if rows is not None:
         variables = {text: value.take(rows) for text, value in variables.items()}
+    return assemble_design(specification, evaluator.memory, variables, rows, missing, zero_weight)
+
+
+def evaluate_variables(specification: Specification, evaluator: Evaluator) -> dict[str, Value]:
+    formula, options = specification.formula, specification.row_options
+    nodes = [formula.response, *predictor_variables(formula.fixed, formula.random)]
+    nodes += [node for option, node in options.items() if option != "subset"]
+    return {text: evaluator.column(node) for text, node in {node.text: node for node in nodes}.items()}
+
+
+def assemble_design(
+    specification: Specification,
+    memory: Memory,
+    variables: dict[str, Value],
+    rows: Ints | None,
+    missing: Ints,
+    zero_weight: Ints,
+) -> Design:
+    """Code variables that hold the chosen `rows` only."""
+    formula, options = specification.formula, specification.row_options
     index = specification.table.index if rows is None else specification.table.index[rows]
     coding, matrix = learn_coding(formula.fixed, variables, index, specification.contrasts)
     _require_known_contrasts(specification, coding)
     offsets = [*formula.fixed.offsets, *([options["offset"]] if "offset" in options else [])]
     return Design(
         specification,
-        evaluator.memory,
+        memory,
         rows,
         missing,
         zero_weight,

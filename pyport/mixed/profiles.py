@@ -12,7 +12,7 @@ from pyport.mixed.structure import PlacedTerm, RandomStructure
 from pyport.numerics.arrays import Floats
 from pyport.numerics.covariance import BlockCovariance, Patterned
 from pyport.numerics.optimiser import REJECTED, Point
-from pyport.numerics.profiling import Quantity, linear_quantity
+from pyport.numerics.profiling import Quantity, linear_quantity, power, product
 
 _Function = Callable[[Floats], Point]
 
@@ -55,17 +55,8 @@ def _covariance(chart: BlockCovariance, first: Floats, second: Floats) -> _Funct
     return evaluate
 
 
-def _product(first: Point, second: Point) -> Point:
-    cross = first.gradient[:, None] * second.gradient
-    return Point(
-        first.value * second.value,
-        first.value * second.gradient + second.value * first.gradient,
-        first.value * second.curvature + second.value * first.curvature + cross + cross.T,
-    )
-
-
 def _times(first: _Function, second: _Function) -> _Function:
-    return lambda parameters: _product(first(parameters), second(parameters))
+    return lambda parameters: product(first(parameters), second(parameters))
 
 
 def _correlation(chart: BlockCovariance, first: Floats, second: Floats) -> _Function:
@@ -73,12 +64,7 @@ def _correlation(chart: BlockCovariance, first: Floats, second: Floats) -> _Func
 
     def evaluate(parameters: Floats) -> Point:
         covariance, *variances = (part(parameters) for part in parts)
-        value, gradient, curvature = _product(*variances)
-        if not value > 1e-100:
-            return Point(math.nan, 0 * gradient, 0 * curvature)
-        root = value**-0.5
-        bend = root / value * (0.75 / value * gradient[:, None] * gradient - 0.5 * curvature)
-        return _product(covariance, Point(root, -0.5 * root / value * gradient, bend))
+        return product(covariance, power(product(*variances), -0.5))
 
     return evaluate
 

@@ -35,6 +35,26 @@ def linear_quantity(origin: float, slopes: Floats) -> Quantity:
     return Quantity(lambda parameters: Point(origin + float(slopes.dot(parameters)), slopes, flat))
 
 
+def product(first: Point, second: Point) -> Point:
+    cross = first.gradient[:, None] * second.gradient
+    return Point(
+        first.value * second.value,
+        first.value * second.gradient + second.value * first.gradient,
+        first.value * second.curvature + second.value * first.curvature + cross + cross.T,
+    )
+
+
+def power(base: Point, exponent: float) -> Point:
+    """NaN unless the base is positive."""
+    value, gradient, curvature = base
+    if not value > 1e-100:
+        return Point(math.nan, 0 * gradient, 0 * curvature)
+    slope = exponent * value ** (exponent - 1)
+    return Point(
+        value**exponent, slope * gradient, slope * (curvature + (exponent - 1) / value * gradient[:, None] * gradient)
+    )
+
+
 class _Stop(NamedTuple):
     parameters: Floats
     position: float  # ψ, signed so that it grows away from the optimum.

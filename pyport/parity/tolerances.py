@@ -32,6 +32,8 @@ RULES = {
     "condvar": Rule(1e-4, long=True),
     "fitted": Rule(1e-4, long=True),
     # For one model only.
+    "ace_bayes.estimate": Rule(5.0),
+    "ace_bayes.std_error": Rule(5.0),
     "glmer.deviance": Rule(1e-4),
     "glmer.std_error": Rule(1e-3),
     "glmer.p_value": Rule(1e-2),
@@ -42,6 +44,7 @@ KNOWN_FAULTS = {
     "binomial-rounds-weights": "R's binomial log-likelihood rounds weights that are not whole",
     "lm-offset-r-squared": "summary.lm counts an offset as explained variation",
     "lmertest-derivatives": "lmerTest's numerical derivatives fail for badly scaled, singular or structured terms",
+    "openmx-ordinal-integral": "OpenMx's bivariate normal probabilities can be off in the sixth digit",
     "wemix-boundary": "WeMix reports a standard error for a variance on its boundary",
     "wemix-empty-clusters": "WeMix does not count the clusters that a subpopulation leaves empty",
     "wemix-hessian": "WeMix's logistic and Poisson errors come from a Hessian taken off the optimum, or are NaN",

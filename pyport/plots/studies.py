@@ -34,6 +34,7 @@ def box_panels(rows: pd.DataFrame, errors: bool) -> Figure:
 
 def zip_panels(rows: pd.DataFrame) -> Figure:
     """Draw every interval, ranked by its distance from the truth. Those that miss should be the top 5%."""
+    rows = rows.iloc[np.argsort(pd.factorize(rows.term)[0], kind="stable")]
     cells = rows.dropna(subset=["lower", "upper"]).groupby(["term", "method"], sort=False)
     figure, grid = panels(len(cells), height=2.4, width=2, across=min(rows.method.nunique(), 6), sharey=True)
     for axes, ((term, method), own) in zip(grid, cells, strict=True):
@@ -78,7 +79,7 @@ def measure_panels(table: pd.DataFrame, measure: str, x: str) -> Figure:
     figure.legend(
         handles=[lines[number] for number in sorted(lines)],
         loc="outside lower center",
-        ncols=min(len(lines), 2 * len(grid) + 1),
+        ncols=min(len(lines), 3 * len(grid)),
         frameon=False,
     )
     return figure

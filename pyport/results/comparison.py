@@ -117,7 +117,7 @@ def anova(*fits: Fit, refit: bool = True) -> pd.DataFrame:
             fit._require_likelihood("A likelihood-ratio test")
     ordered = [fit for fit in fits if isinstance(fit, LikelihoodFit)]
     if not fits or len(ordered) < len(fits):
-        raise ModelError("anova takes pyport fits that have a likelihood: anova(smaller, larger).")
+        raise ModelError("anova takes pyport fits from lm, glm, lmer or glmer. A twin fit has its own compare().")
     ordered = sorted((fit._as_ml() if refit else fit for fit in ordered), key=lambda fit: fit.parameter_count)
     _require_comparable(ordered)
     scaled = all(fit._estimated_dispersion() for fit in ordered)

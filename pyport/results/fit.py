@@ -28,6 +28,7 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 TIDY_COLUMNS = ("effect", "group", "term", "estimate", "std_error", "statistic", "df", "p_value")
+_SHOWN_OPTIONS = ("weights", "offset", "subset", "cluster")
 
 
 def parameter_label(group: object, term: str) -> str:
@@ -148,7 +149,10 @@ class Fit(ABC):
 
     def _call_lines(self) -> list[str]:
         options = self.design.specification.row_options
-        return [f"Formula: {self.formula}", *(f"{name.title():>7}: {node.text}" for name, node in options.items())]
+        return [
+            f"Formula: {self.formula}",
+            *(f"{name.title():>7}: {node.text}" for name, node in options.items() if name in _SHOWN_OPTIONS),
+        ]
 
     def nobs(self) -> int:
         """Return the number of rows used."""

@@ -18,7 +18,6 @@ from pyport.survey.svymix import svymix
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
-REPLICATES = 100
 DESIGNS = ("children", "informative", "both")
 FAMILIES = ("gaussian", "binomial")
 SIZES = (5, 10, 20, 50, 100)
@@ -80,7 +79,12 @@ def draw_survey(rng: np.random.Generator, family: str, model: str, size: int) ->
     level, cluster_weights = _sampled_errors(rng, count, 3.0 if informative else 1.0)
     errors, weights = _sampled_errors(rng, len(cluster), 3.0 if informative else 1.2, family == "binomial")
     income, poverty = rng.integers(1, 10, len(cluster)) - 5.0, np.linspace(-0.13, 0.13, count)[cluster]
-    columns = {"(Intercept)": 1.0, "income": income, "poverty": poverty, "income:poverty": income * poverty}
+    columns: dict[str, Any] = {
+        "(Intercept)": 1.0,
+        "income": income,
+        "poverty": poverty,
+        "income:poverty": income * poverty,
+    }
     columns |= {_LEVEL: level[cluster], _SLOPE: rng.standard_normal(count)[cluster] * income}
     latent = sum(truth.get(term, 0.0) * column for term, column in columns.items()) + truth.get(_ERROR, 1.0) * errors
     weights = 4 * weights if informative else weights * np.exp(5 + 0.6 * rng.standard_normal(len(cluster)))
@@ -112,7 +116,7 @@ def _fit(method: str, data: pd.DataFrame, family: str, model: str) -> SurveyFit:
     )
 
 
-def run(design: str = "both", **options: Any) -> Study:
+def run(design: str = "both", replicates: int = 100, **options: Any) -> Study:
     """Run the "children" design, the "informative" one, or "both"."""
     require_choice("design", design, DESIGNS)
     cells = [(model, _CHILDREN) for model in MODELS] * (design != "informative") + [
@@ -128,7 +132,7 @@ def run(design: str = "both", **options: Any) -> Study:
         for model, size in cells
     }
     methods = {method: partial(_fit, method) for method in ("unweighted", "raw", "A", "B")}
-    return study(draw_survey, methods, true_values, scenarios, **{"replicates": REPLICATES} | options)
+    return study(draw_survey, methods, true_values, scenarios, replicates=replicates, **options)
 
 
 def figures(result: Study) -> Iterator[tuple[str, "Figure"]]:

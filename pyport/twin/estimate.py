@@ -1,0 +1,118 @@
+"""Maximise a twin likelihood, with its components bounded at zero or free."""
+
+import math
+from contextlib import nullcontext
+from dataclasses import dataclass
+from functools import cached_property
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from pyport.errors import ModelError
+from pyport.numerics.arrays import Floats
+from pyport.numerics.optimiser import REJECTED, Convergence, Point, minimise
+from pyport.numerics.profiling import Quantity, power, product
+from pyport.numerics.threads import single_threaded
+from pyport.numerics.triangular import pseudo_inverse, solve_positive
+from pyport.twin.normal import NormalLikelihood, split_groups
+from pyport.twin.pairs import Twins
+from pyport.twin.standard import standardise
+from pyport.twin.structure import Structure
+
+if TYPE_CHECKING:
+    from pyport.twin.liability import LiabilityLikelihood
+
+_ZERO = 1e-5  # For a path, in standard deviations of the phenotype.
+
+
+class Deviance:
+    """Bounded components are squares of paths, so that an optimum on a bound is an ordinary minimum."""
+
+    def __init__(self, problem: "Problem", structure: Structure) -> None:
+        self.structure, self.squared = structure, len(structure.covariances) * structure.bounded
+        self.likelihood = problem.likelihood(structure)
+
+    def unfolded(self, parameters: Floats) -> Floats:
+        return np.concatenate([parameters[: self.squared] ** 2, parameters[self.squared :]])
+
+    def _point(self, parameters: Floats, expected: bool) -> Point:
+        point, own = self.likelihood(self.unfolded(parameters), expected), np.arange(self.squared)
+        if point is REJECTED or not self.squared:
+            return point
+        slopes = np.ones(len(parameters))
+        slopes[own] = 2 * parameters[own]
+        curvature = point.curvature * slopes * slopes[:, None]
+        curvature[own, own] += 2 * point.gradient[own]
+        return Point(point.value, point.gradient * slopes, curvature)
+
+    def __call__(self, parameters: Floats) -> Point:
+        """Far from the optimum the Hessian is indefinite, and scoring does better."""
+        point = self._point(parameters, expected=False)
+        return (
+            point
+            if point is REJECTED or solve_positive(point.curvature, point.gradient) is not None
+            else self._point(parameters, expected=True)
+        )
+
+    def start(self) -> Floats:
+        start = self.likelihood.start()
+        start[: self.squared] **= 0.5
+        return start
+
+    def linear(self, origin: float, weights: Floats, parameters: Floats) -> Point:
+        """A linear function of the structure's unfolded parameters."""
+        gradient, bends = np.zeros((2, len(parameters)))
+        own, squared = parameters[: len(weights)], bool(self.squared)
+        gradient[: len(weights)], bends[: len(weights)] = (
+            weights * 2 * own if squared else weights,
+            2 * weights * squared,
+        )
+        return Point(origin + float(weights @ own ** (1 + squared)), gradient, np.diag(bends))
+
+
+@dataclass(frozen=True, eq=False)
+class Optimum:
+    deviance: Deviance
+    parameters: Floats
+    point: Point
+    convergence: Convergence
+
+    @cached_property
+    def covariance(self) -> Floats:
+        return 2 * pseudo_inverse(self.point.curvature, 1e-12)
+
+    def delta(self, point: Point) -> tuple[float, float]:
+        """Return a quantity's estimate and standard error. One that is fixed or on its bound has none."""
+        return point.value, math.sqrt(max(float(point.gradient @ self.covariance @ point.gradient), 0.0)) or math.nan
+
+    def ratio(self, above: tuple[float, Floats], below: tuple[float, Floats], lower: float, upper: float) -> Quantity:
+        """Of two linear functions, each an origin and weights."""
+        linear = self.deviance.linear
+        return Quantity(lambda at: product(linear(*above, at), power(linear(*below, at), -1)), 1.0, lower, upper)
+
+
+class Problem:
+    """The data, ready for any structure."""
+
+    def __init__(self, twins: Twins) -> None:
+        self.twins, self.data = twins, standardise(twins)
+        self.groups = [] if twins.categories else split_groups(twins, self.data)
+
+    def likelihood(self, structure: Structure) -> "NormalLikelihood | LiabilityLikelihood":
+        if self.twins.categories:
+            from pyport.twin.liability import LiabilityLikelihood  # Its special functions are slow to import.
+
+            return LiabilityLikelihood(self.data, structure, len(self.twins.categories))
+        return NormalLikelihood(self.groups, self.data, structure, self.twins.pooled)
+
+    def maximise(self, structure: Structure) -> Optimum:
+        deviance = Deviance(self, structure)
+        with single_threaded() if self.twins.modelled else nullcontext():  # Its many middling products suffer on more.
+            parameters, point, convergence = minimise(deviance, deviance.start())
+        if not math.isfinite(point.value):
+            raise ModelError(
+                "The likelihood cannot be computed. The covariates may determine the phenotype, or each other."
+            )
+        paths = parameters[: deviance.squared]
+        paths[np.abs(paths) < _ZERO * (np.linalg.norm(paths) if not self.twins.categories else 1.0)] = 0.0
+        return Optimum(deviance, parameters, point, convergence)

@@ -1,0 +1,84 @@
+# From one row per twin to pairs, for ace.R and ace_bayes.R.
+
+RESEMBLANCE <- rbind(MZ = c(A = 1, C = 1, D = 1, E = 0), DZ = c(0.5, 1, 0.25, 0))
+SHARES <- c(A = "h2", C = "c2", D = "d2", E = "e2")
+
+read_twins <- function(model) {
+  contrasts <- if (length(model$contrasts)) lapply(model$contrasts, as_contrast)
+  model$contrasts <- NULL
+  frame <- model_caller(model)(model.frame, list(na.action = na.pass))
+  frame <- frame[!is.na(frame$`(pair)`) & !startsWith(rownames(frame), "NA"), , drop = FALSE]
+  pair <- match(frame$`(pair)`, unique(frame$`(pair)`))
+  second <- duplicated(pair)
+  cotwin <- ifelse(second, match(pair, pair), length(pair) + 1 - match(pair, rev(pair)))
+  meaning <- vapply(as.character(frame$`(zygosity)`), function(code) {
+    if (code %in% names(model$codes)) c(model$codes[[code]], NA_character_)[1] else code
+  }, "")
+  dz <- ifelse(is.na(meaning), NA, !grepl("mz|mono|ident", meaning, ignore.case = TRUE))
+  dz <- unname(ifelse(is.na(dz), dz[cotwin], dz))
+
+  layout <- terms(frame)
+  covariates <- names(frame)[which(rowSums(as.matrix(attr(layout, "factors"))) > 0)]
+  gap <- function(name) !complete.cases(frame[name])
+  measured <- complete.cases(frame[c(1, attr(layout, "offset"))]) & !is.na(dz)
+  complete <- complete.cases(frame[c(names(frame)[1], covariates)]) & measured
+  used <- switch(model$missing, fiml = measured, twinwise = complete, pairwise = complete & complete[cotwin] & cotwin != seq_along(pair))
+  shared <- list()
+  for (name in Filter(function(name) any(gap(name) & used), covariates)) {
+    cells <- as.matrix(frame[[name]])
+    differs <- rowSums(cells != cells[cotwin, , drop = FALSE], na.rm = TRUE) > 0
+    shared[[name]] <- sapply(0:1, function(kind) !any(differs[dz %in% if (model$pooled) 0:1 else kind]))
+    borrows <- which(gap(name) & shared[[name]][dz + 1])
+    frame[borrows, name] <- frame[cotwin[borrows], name]
+  }
+  shared <- shared[vapply(names(shared), function(name) any(gap(name) & used), NA)]
+  if (length(shared)) {
+    usable <- !Reduce(`|`, lapply(setdiff(covariates, names(shared)), gap), is.na(dz))
+    used <- used | usable & !Reduce(`&`, lapply(names(shared), gap))
+  }
+  frame <- structure(droplevels(frame[used, , drop = FALSE]), terms = layout)
+  x <- model.matrix(layout, frame, contrasts)
+  y <- frame[[1]]
+  liability <- c(model$liability, !is.numeric(y) || length(unique(na.omit(y))) == 2)[1]
+  categories <- if (liability) levels(factor(y))
+  y <- if (liability) as.integer(factor(y)) else as.numeric(y) - if (is.null(model.offset(frame))) 0 else model.offset(frame)
+  modelled <- lapply(names(shared), function(name) {
+    levels <- factor(frame[[name]])
+    list(columns = which(attr(x, "assign") == which(attr(layout, "factors")[match(name, names(frame)), ] > 0)),
+         shared = shared[[name]], # A categorical one has an example of each level.
+         examples = if (!is.numeric(frame[[name]]) || nlevels(levels) == 2) match(levels(levels), levels))
+  })
+  pair <- match(pair[used], unique(pair[used]))
+  places <- replace(matrix(NA_integer_, max(pair), 2), cbind(pair, 1 + second[used]), seq_along(pair))
+  incomplete <- as.integer(unlist(lapply(modelled, `[[`, "columns")))
+  list(y = y, x = x, categories = categories, modelled = modelled, incomplete = incomplete, places = places,
+       conditioned = setdiff(seq_len(ncol(x)), incomplete), dz = dz[used][match(seq_len(max(pair)), pair)], rows = as.integer(rownames(frame)))
+}
+
+# Adds the function `beta` and the `unit` of the phenotype, which lead back from standard units, if those are wanted.
+in_units <- function(twins, standard) {
+  spread <- function(x) sqrt(mean((x - mean(x, na.rm = TRUE))^2, na.rm = TRUE))
+  to_beta <- diag(ncol(twins$x))
+  scaled <- standard && !length(twins$categories)
+  centre <- if (scaled) mean(twins$y, na.rm = TRUE) else 0
+  unit <- if (scaled) spread(twins$y) else 1
+  if (standard) to_beta[twins$conditioned, twins$conditioned] <- to_unit(twins$x[!is.na(twins$y), twins$conditioned, drop = FALSE])
+  x <- twins$x
+  x[, twins$conditioned] <- x[, twins$conditioned, drop = FALSE] %*% to_beta[twins$conditioned, twins$conditioned]
+  for (i in if (standard) twins$incomplete) {
+    to_beta[c(1, i), i] <- c(-mean(x[, i], na.rm = TRUE), 1) / spread(x[, i])
+    x[, i] <- x[, i] * to_beta[i, i] + to_beta[1, i]
+  }
+  beta <- function(coefficients) unit * c(to_beta %*% coefficients) + c(centre, numeric(ncol(x) - 1))
+  modifyList(twins, list(y = (twins$y - centre) / unit, x = x, unit = unit, beta = beta))
+}
+
+# One twin's columns, by pair. Those of an absent twin that are conditioned on are the co-twin's.
+twin_columns <- function(twins, twin, columns, fill = FALSE) {
+  own <- twins$places[, twin]
+  twins$x[if (fill) ifelse(is.na(own), twins$places[, 3 - twin], own) else own, columns, drop = FALSE]
+}
+
+sample_quantities <- function(twins) {
+  list(nobs = quantity(sum(!is.na(twins$y))), rows = quantity(twins$rows), groups = quantity(c(MZ = sum(!twins$dz), DZ = sum(twins$dz))))
+}

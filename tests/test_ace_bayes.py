@@ -1,0 +1,119 @@
+"""The sampler is calibrated, and its summaries are those of ArviZ. No R."""
+
+import warnings
+
+import matplotlib.pyplot as plt
+import numpy as np
+import pytest
+from scipy import stats
+
+import pyport as pp
+from pyport.twin.sampler import Chain, Latents, Prior
+from tests.support import assert_close, quietly
+from tests.test_ace_bayes_parity import categorical
+from tests.test_ace_parity import PAIRS, simulated
+
+PRIOR = Prior(coefficient_variance=0.5, largest_component=1.0, latent_mean_variance=0.3, extra_df=4)
+# Continuous; binary and shared by MZ twins; of three levels.
+COVARIATES = [
+    Latents(slice(0, 1), None, (False, False)),
+    Latents(slice(1, 2), np.array([[-1.0], [1]]), (True, False)),
+    Latents(slice(2, 4), np.array([[0.0, 0], [1.5, 0], [0, 1.5]]), (False, False)),
+]
+
+
+def fit(frame, formula="y ~ x1 + smoker + diet", **options):
+    return pp.ace_bayes(
+        formula, frame, **PAIRS | {"seed": 1, "progress": False, "chains": 2, "draws": 300, "warmup": 100} | options
+    )
+
+
+def from_the_prior(rng, pairs=16):
+    """Return true values and the arguments of a chain, for this many pairs of each zygosity."""
+    beta, components = rng.normal(0, PRIOR.coefficient_variance**0.5, 6), rng.uniform(0, 1, 3)
+    conditioned, blocks, errors, correlations = (
+        np.stack([np.ones((2 * pairs, 2)), rng.normal(size=(2 * pairs, 2))], axis=2),
+        [],
+        [],
+        [],
+    )
+    for zygosity in (0, 1):
+        own, given = [0, 1, 2, 3] if zygosity else [0, 2, 3], conditioned[zygosity * pairs :][:pairs]
+        between, within = stats.invwishart.rvs(4 + PRIOR.extra_df, np.eye(4), random_state=rng), np.zeros((4, 4))
+        within[np.ix_(own, own)] = stats.invwishart.rvs(len(own) + PRIOR.extra_df, np.eye(len(own)), random_state=rng)
+        slopes = rng.normal(0, PRIOR.latent_mean_variance**0.5, (2, 4))
+        means = given.mean(axis=1) @ slopes + rng.multivariate_normal(np.zeros(4), between, pairs)
+        halves = (given[:, 0] - given[:, 1]) / 2 @ slopes + rng.multivariate_normal(np.zeros(4), within, pairs)
+        halves[:, 1] *= zygosity
+        blocks.append(np.stack([means + halves, means - halves], axis=1))
+        alike = components @ [1 - zygosity / 2, 1, 0]
+        errors.append(rng.multivariate_normal([0, 0], alike + (components.sum() - alike) * np.eye(2), pairs))
+        correlations.append((between[0, 0] - within[0, 0]) / (between[0, 0] + within[0, 0]))
+    modelled = np.concatenate(blocks)
+    for place, levels, _ in COVARIATES[1:]:
+        modelled[..., place] = levels[
+            np.concatenate([np.zeros((2 * pairs, 2, 1)), modelled[..., place]], axis=2).argmax(axis=2)
+        ]
+    phenotype = np.concatenate([conditioned, modelled], axis=2) @ beta + np.concatenate(errors)
+    for place, *_ in COVARIATES:
+        modelled[rng.random((2 * pairs, 2)) < 0.3, place] = np.nan
+    phenotype[rng.random(phenotype.shape) < 0.15] = np.nan
+    return np.array([*beta, *components, *correlations]), (
+        phenotype,
+        conditioned,
+        modelled,
+        pairs,
+        COVARIATES,
+        "ACE",
+        False,
+        PRIOR,
+    )
+
+
+@pytest.mark.parametrize("runs", [60, pytest.param(400, marks=pytest.mark.full)])
+def test_simulation_based_calibration(runs):
+    """If the truth is drawn from the prior, its rank among the posterior's draws is uniform (Talts et al., 2018)."""
+    rng, ranks = np.random.default_rng(1), []
+    for _ in range(runs):
+        truth, arguments = from_the_prior(rng)
+        draws = Chain(*arguments).run(60, 190, rng)[::10, [*range(9), 9, 13]]
+        ranks.append(((draws < truth).sum(axis=0) + rng.random(len(truth))) / (len(draws) + 1))
+    assert stats.kstest(ranks, "uniform").pvalue.min() > 0.001
+    assert stats.kstest(np.abs(2 * np.ravel(ranks) - 1), "uniform").pvalue > 0.001  # Too narrow, or too wide.
+
+
+def test_with_many_pairs_the_posterior_is_the_likelihoods():
+    frame, formula = simulated(pairs=3000), "y ~ sex + x1 + age + score"
+    with quietly():
+        posterior, likelihood = fit(frame, formula, draws=600).tidy()[:11], pp.ace(formula, frame, **PAIRS).tidy()
+    assert list(posterior.term) == list(likelihood.term)
+    assert ((posterior.estimate - likelihood.estimate).abs() < 0.3 * likelihood.std_error).all()
+    assert_close(posterior.std_error, likelihood.std_error, 0.15)
+
+
+def test_arviz_loads_the_draws_and_agrees():
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        import arviz
+
+        result = fit(categorical())
+    table, draws = result.posterior(0.9), arviz.convert_to_dataset(result.draws)
+    assert dict(draws.sizes) == {"chain": 2, "draw": 300}
+    assert_close(table.r_hat, [arviz.rhat(draws)[name] for name in table.index], 1e-3)
+    assert_close(table.ess, [arviz.ess(draws)[name] for name in table.index], 0.1)
+    assert_close(table.loc["A", ["lower", "upper"]], arviz.hdi(draws, 0.9)["A"], 1e-12)
+
+
+def test_seeds_workers_and_reports():
+    with quietly():
+        one, two = fit(frame := categorical()), fit(frame, n_jobs=2)
+    assert all((one.draws[name] == two.draws[name]).all() for name in one.draws)
+    assert_close(one.components().variance, [one.draws[letter].mean() for letter in "ACE"])
+    assert_close(one.draws["h2"], one.draws["A"] / sum(one.draws[letter] for letter in "ACE"))
+    assert "DZ: cor__dietmeat" in str(one.summary())
+    assert len(one.plot().axes) == 8
+    plt.close("all")
+    with pytest.warns(pp.ConvergenceWarning, match="R-hat"):
+        assert not fit(frame, draws=10, warmup=1).converged
+    with pytest.raises(pp.DataError, match="continuous phenotype"):
+        fit(frame, "smoker ~ 1")
