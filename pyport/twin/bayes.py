@@ -234,7 +234,7 @@ def ace_bayes(
     pooled: bool = False,
     chains: int = 4,
     draws: int = 2000,
-    warmup: int = 500,
+    warmup: int = 300,
     seed: int | None = None,
     n_jobs: int = 1,
     progress: bool = True,

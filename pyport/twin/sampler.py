@@ -11,13 +11,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from scipy.linalg import lapack
-from scipy.special import log_ndtr, ndtri_exp
+from scipy.special import log_ndtr, ndtr, ndtri
 
 from pyport.numerics.arrays import Floats, Ints
-from pyport.numerics.triangular import identity, invert
+from pyport.numerics.triangular import identity, invert, upper_triangle
 from pyport.twin.structure import RESEMBLANCE
 
-_METROPOLIS_STEPS = 8
+_PROPOSALS, _PROPOSAL_DF = 24, 8
 
 
 @dataclass(frozen=True, slots=True)
@@ -48,7 +48,7 @@ def _wishart(deviations: Floats, extra_df: int, rng: np.random.Generator) -> Flo
     size, count = deviations.shape
     if not size:
         return np.empty((0, 0))
-    factor = np.tril(rng.standard_normal((size, size)), -1)
+    factor = upper_triangle(rng.standard_normal((size, size))).T
     factor.flat[:: size + 1] = np.sqrt(rng.chisquare(count + size + extra_df - np.arange(size)))
     root = lapack.dtrtrs(lapack.dpotrf(identity(size) + deviations @ deviations.T)[0], factor)[0]
     return root @ root.T
@@ -152,8 +152,9 @@ class _Block:
             for own in (0, 1) if twin is None else (twin,):
                 self.columns[own][place, rows] = levels[categories[rows]].T
         side = np.where(categories == level, 1.0, -1.0)
-        tail = ndtri_exp(log_ndtr(side * margin) - rng.standard_exponential(len(side)))
-        self._move(latent, twin, np.s_[:], mean - side * tail / math.sqrt(precision))
+        room = np.maximum(side * margin, -30.0)  # Beyond that the tail's probability underflows.
+        excess = room - ndtri(ndtr(room) * (1 - rng.random(len(side))) * (1 - 1e-16))
+        self._move(latent, twin, np.s_[:], bar + side * excess / math.sqrt(precision))
 
     def sweep(self, rng: np.random.Generator) -> None:
         self._draw_distribution(rng)
@@ -216,27 +217,37 @@ class Chain:
     def shift(self, twin: int | None, pairs: Ints, change: Floats) -> None:
         self.residuals[np.s_[:] if twin is None else twin, pairs] -= change
 
+    def _heights(self, components: Floats, squares: Floats) -> Floats:
+        """The log posterior of (components, count) values."""
+        inside = ((components > 0) & (components < self.prior.largest_component)).all(axis=0)
+        variances = self.loadings.dot(np.where(inside, components, 1.0))
+        return np.where(inside, -0.5 * (self.sizes.dot(np.log(variances)) + squares.dot(1 / variances)), -np.inf)
+
     def _draw_components(self, squares: Any, rng: np.random.Generator) -> None:
-        """Metropolis steps, shaped by the information that these residuals imply."""
-        observed = (squares + 1) / (self.sizes + 1)
-        information = (
-            self.loadings.T * (self.sizes / (2 * observed**2)) @ self.loadings
-            + identity(len(self.components)) * 12 / self.prior.largest_component**2
+        """Metropolis-Hastings steps from a t distribution about the estimates that these residuals imply.
+
+        Those draws are nearly independent. A random-walk step comes first, for when the estimates are out of bounds.
+        """
+        observed, size, flatness = (
+            (squares + 1) / (self.sizes + 1),
+            len(self.components),
+            12 / self.prior.largest_component**2,
         )
-        steps = lapack.dtrtrs(
-            lapack.dpotrf(information)[0], rng.standard_normal((len(information), _METROPOLIS_STEPS))
-        )[0].T
-
-        def height(components: Floats) -> float:
-            if not 0 < min(values := components.tolist()) <= max(values) < self.prior.largest_component:
-                return -math.inf
-            variances = self.loadings.dot(components)
-            return -0.5 * float(self.sizes.dot(np.log(variances)) + squares.dot(1 / variances))
-
-        current = height(self.components)
-        for step, slack in zip(1.3 * steps, rng.standard_exponential(_METROPOLIS_STEPS).tolist(), strict=True):
-            if (proposed := height(self.components + step)) > current - slack:
-                self.components, current = self.components + step, proposed
+        weighted = self.loadings.T * (self.sizes / (2 * observed**2))
+        upper = lapack.dpotrf(weighted @ self.loadings + flatness * identity(size))[0]
+        centre = np.maximum(lapack.dpotrs(upper, weighted @ observed)[0], 0.0)[:, None]
+        noise = rng.standard_normal((size, _PROPOSALS + 2))
+        noise[:, 2:] /= np.sqrt(rng.chisquare(_PROPOSAL_DF, _PROPOSALS) / _PROPOSAL_DF)
+        points = lapack.dtrtrs(upper, noise)[0] + centre
+        points[:, 1] += self.components - centre[:, 0]
+        points[:, 0] = self.components
+        heights, slack = self._heights(points, squares), rng.standard_exponential(_PROPOSALS + 2).tolist()
+        distances = ((upper @ (points - centre)) ** 2).sum(axis=0)
+        ratios = (heights + (_PROPOSAL_DF + size) / 2 * np.log1p(distances / _PROPOSAL_DF)).tolist()
+        current = int(heights[1] > heights[0] - slack[1])
+        for proposed in range(2, len(ratios)):
+            current = proposed if ratios[proposed] > ratios[current] - slack[proposed] else current
+        self.components = points[:, current]
 
     def _sweep(self, rng: np.random.Generator) -> None:
         rotated = (
