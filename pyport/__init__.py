@@ -25,6 +25,11 @@ if TYPE_CHECKING:
     from pyport.data.files import read as read
     from pyport.growth.outcome import compare_growth_methods as compare_growth_methods
     from pyport.growth.outcome import growth_outcome as growth_outcome
+    from pyport.marginal.designs import compare_designs as compare_designs
+    from pyport.marginal.geeglm import geeglm as geeglm
+    from pyport.marginal.sampling import sampling_design as sampling_design
+    from pyport.marginal.sor import compare_sor as compare_sor
+    from pyport.marginal.sor import sor as sor
     from pyport.mixed.glmer import glmer as glmer
     from pyport.mixed.lmer import lmer as lmer
     from pyport.parity.audit import audit as audit
@@ -51,18 +56,23 @@ _HOMES = {
     "anova": "results.comparison",
     "audit": "parity.audit",
     "bootstrap": "resampling.bootstrap",
+    "compare_designs": "marginal.designs",
     "compare_growth_methods": "growth.outcome",
     "compare_scalings": "survey.scalings",
+    "compare_sor": "marginal.sor",
     "dataset": "data.examples",
     "emmeans": "results.marginal_means",
+    "geeglm": "marginal.geeglm",
     "glm": "regression.models",
     "glmer": "mixed.glmer",
     "growth_outcome": "growth.outcome",
     "lm": "regression.models",
     "lmer": "mixed.lmer",
     "read": "data.files",
+    "sampling_design": "marginal.sampling",
     "scale_weights": "survey.weights",
     "simsum": "resampling.performance",
+    "sor": "marginal.sor",
     "study": "resampling.study",
     "svymix": "survey.svymix",
     "twins_from_wide": "twin.wide",

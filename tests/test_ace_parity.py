@@ -99,7 +99,9 @@ def test_correlations_and_complete_pairs_match_mets():
     frame = load("mets::twinbmi").assign(heavy=lambda own: own.bmi > 25)
     options = {"pair": "tvparnr", "zygosity": "zyg", "missing": "pairwise"}
     code = "logLik(mets::twinlm(bmi ~ age + gender, d, id = 'tvparnr', zyg = 'zyg', DZ = 'DZ', type = 'ace'))"
-    assert_close(pp.ace("bmi ~ age + gender", frame, **options).loglik(), r_numbers(code, frame)[0], 0, 1e-4)
+    with quietly():
+        loglik = pp.ace("bmi ~ age + gender", frame, **options).loglik()
+    assert_close(loglik, r_numbers(code, frame)[0], 0, 1e-4)
     code = (
         "m <- mets::bptwin(heavy ~ age, d, id = 'tvparnr', zyg = 'zyg', DZ = 'DZ', type = 'u'); tanh(tail(coef(m), 2))"
     )

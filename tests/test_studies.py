@@ -5,7 +5,8 @@ import pandas as pd
 import pytest
 from scipy.special import ndtr
 
-from pyport.studies import growth_outcome, survey_weights, twin_covariates
+from pyport.marginal.designs import relative_variances
+from pyport.studies import auxiliary_sampling, growth_outcome, survey_weights, twin_covariates
 
 
 def growth_limits(ages, sd_level, sd_slope, sd_error, correlation, sd_outcome):
@@ -48,7 +49,7 @@ def test_the_bootstrap_repairs_the_bivariate_coverage():
     errors = found.query("method == 'bivariate_normal' and measure == 'relative_se_error'")
     coverage = found.query("method == 'bivariate_normal' and measure == 'coverage'")
     assert (errors.estimate.abs() < 2.5 * errors.mcse).all()
-    assert ((coverage.estimate - 0.95).abs() < 2.5 * coverage.mcse).all()
+    assert ((coverage.estimate - 0.95).abs() < 2.5 * (0.95 * 0.05 / 300) ** 0.5).all()
 
 
 def test_scaled_weights_lose_their_bias_as_clusters_grow():
@@ -90,3 +91,19 @@ def test_twin_covariates_meet_their_targets(covariates, mechanism):
         own = table[(table.method == method) & table.term.isin(list("ACE"))].groupby("term")
         assert ((own.estimate.mean() - targets[:3]).abs() < 3 * own.estimate.sem() + 0.003).all()
         assert own.std_error.mean().tolist() == pytest.approx(targets[3:], abs=0.002)
+
+
+def test_auxiliary_sampling_shows_the_papers_patterns():
+    result = auxiliary_sampling.run(["severe"], replicates=12, seed=1, progress=False)
+    table = relative_variances(result).assign(feature=lambda own: own.scenario.str.split("=").str[-1])
+    gains = table.query("term != 'year'").groupby(["method", "feature"]).relative_variance.median()
+    assert 1.5 < gains["sor", "baseline"] < 2.1
+    assert 0.7 < gains["ipw", "baseline"] < 1.15
+    assert 4.5 < gains["full", "baseline"] < 6
+    assert (
+        gains["sor", "rare"]
+        > gains["sor", "baseline"]
+        > gains["sor"][["weak-link", "weak-dependence", "saturated"]].max()
+    )
+    assert table.query("method == 'sor' and feature == 'strata' and term == 'asthma'").relative_variance.item() > 3
+    assert "random sampling over" in auxiliary_sampling.report(result)

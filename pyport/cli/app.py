@@ -31,6 +31,8 @@ class Model(StrEnum):
     glmer = "glmer"
     svymix = "svymix"
     growth_outcome = "growth_outcome"
+    geeglm = "geeglm"
+    sor = "sor"
     ace = "ace"
     ace_bayes = "ace_bayes"
 
@@ -46,7 +48,7 @@ def _fit(
     formula: Annotated[str, typer.Argument(help="An R formula, such as 'y ~ x + (1 | g)'.")],
     file: Annotated[str, typer.Argument(help="A delimited text file, or an example: sleepstudy or cbpp.")],
     reml: Annotated[bool | None, typer.Option("--reml/--ml", help="lmer: the likelihood to maximise.")] = None,
-    family: Annotated[str | None, typer.Option(help="glm, glmer, svymix: binomial, poisson, negbin, ...")] = None,
+    family: Annotated[str | None, typer.Option(help="Such as binomial or poisson.")] = None,
     link: Annotated[str | None, typer.Option(help="glm, glmer: by default the family's own.")] = None,
     variance: Annotated[str | None, typer.Option(help="glm: the variance function of --family quasi.")] = None,
     nagq: Annotated[int | None, typer.Option(help="glmer, svymix: quadrature nodes; 1 is Laplace.")] = None,
@@ -57,11 +59,17 @@ def _fit(
         list[str] | None, typer.Option(help="svymix: COLUMN, or GROUP=COLUMN for each level.")
     ] = None,
     scale: Annotated[str | None, typer.Option(help="svymix: A, B or none.")] = None,
-    errors: Annotated[str | None, typer.Option(help="svymix: wemix, stata or full.")] = None,
+    errors: Annotated[str | None, typer.Option(help="svymix: wemix, stata or full; geeglm: robust or naive.")] = None,
     strata: Annotated[str | None, typer.Option(help="svymix: a column.")] = None,
     psu: Annotated[str | None, typer.Option(help="svymix: sampling units above the top level.")] = None,
     outcome: Annotated[str | None, typer.Option(help="growth_outcome: a formula, such as 'bp ~ 1'.")] = None,
-    method: Annotated[str | None, typer.Option(help="growth_outcome, svymix: the estimator.")] = None,
+    method: Annotated[str | None, typer.Option(help="growth_outcome, svymix, sor: the estimator.")] = None,
+    id: Annotated[str | None, typer.Option(help="geeglm, sor: the subject.")] = None,
+    corstr: Annotated[str | None, typer.Option(help="geeglm, sor: the working correlation.")] = None,
+    waves: Annotated[str | None, typer.Option(help="geeglm, sor: the time of each row.")] = None,
+    aux: Annotated[str | None, typer.Option(help="sor: the auxiliary variable's formula.")] = None,
+    ratio: Annotated[str | None, typer.Option(help="sor: of the sampling probabilities; a number or a column.")] = None,
+    probability: Annotated[str | None, typer.Option(help="sor: each subject's, for weighting.")] = None,
     pair: Annotated[str | None, typer.Option(help="ace, ace_bayes: the identifier that co-twins share.")] = None,
     zygosity: Annotated[str | None, typer.Option(help="ace, ace_bayes: a column of labels such as MZ and DZ.")] = None,
     code: Annotated[list[str] | None, typer.Option(help="ace, ace_bayes: CODE=MZ, DZ or none. Repeatable.")] = None,
@@ -90,6 +98,7 @@ def _fit(
     options |= {"cluster_weights": cluster_weights, "scale": scale, "errors": errors, "strata": strata, "psu": psu}
     options |= {"outcome": outcome, "method": method, "pair": pair, "zygosity": zygosity, "codes": code}
     options |= {"model": components, "missing": missing, "pooled": pooled, "bounded": bounded, "seed": seed}
+    options |= {"id": id, "corstr": corstr, "waves": waves, "aux": aux, "ratio": ratio, "probability": probability}
     given = {name: value for name, value in options.items() if value is not None}
     parameters = dict(list(inspect.signature(fitter).parameters.items())[2:])
     if foreign := [name for name in given if name not in parameters]:

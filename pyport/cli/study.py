@@ -32,7 +32,7 @@ def _run(
     if format == Format.json:
         print_records(result.measures())
     else:
-        print(result)
+        print(getattr(module, "report", repr)(result))
     if out:
         from pyport.plots.canvas import save
 
@@ -96,3 +96,14 @@ def twin_covariates(
         "percentages": percent,
     }
     return {name: values for name, values in chosen.items() if values}
+
+
+@_study_command
+def auxiliary_sampling(
+    outcome: Annotated[list[str] | None, typer.Option(help="free or severe. Repeatable; by default both.")] = None,
+    feature: Annotated[
+        list[str] | None, typer.Option(help="baseline, rare, weak-link, weak-dependence, saturated or strata.")
+    ] = None,
+) -> dict[str, Any]:
+    """Sampling on an auxiliary variable, analysed by SOR (Schildcrout et al., 2018). By default 250 replicates."""
+    return {name: values for name, values in {"outcomes": outcome, "features": feature}.items() if values}

@@ -1,7 +1,7 @@
 """R's `model.matrix`: how terms become named columns."""
 
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Container, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import compress, product
 from typing import Any
@@ -38,8 +38,11 @@ class Coding:
     names: tuple[str, ...]
     assign: tuple[int, ...]  # Each column's term, counted from 1; 0 is the intercept.
 
-    def matrix(self, variables: Mapping[str, Value], rows: int) -> Floats:
-        """Return the (rows, columns) matrix, each column contiguous. Variables must be complete."""
+    def matrix(self, variables: Mapping[str, Value], rows: int, constant: Container[str] = ()) -> Floats:
+        """Return the (rows, columns) matrix, each column contiguous. Variables must be complete.
+
+        Those in `constant` count as ones, which leaves each column's factor from the others.
+        """
         columns = np.empty((len(self.names), rows))
         filled = int(self.terms.intercept)
         columns[:filled] = 1.0
@@ -54,6 +57,7 @@ class Coding:
                 if factor := self.factors.get(text):
                     rule = factor.contrast.matrix if use_contrast else np.eye(len(factor.levels))
                     part = np.take(rule.T, part, axis=1)
+                part = np.ones((len(part), rows)) if text in constant else part
                 block = part if block is None else (part[:, None] * block).reshape(-1, rows)
             assert block is not None
             columns[filled : filled + len(block)] = block

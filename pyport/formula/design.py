@@ -1,5 +1,6 @@
 """From a specification to the arrays that solvers take, with R's names and R's choice of rows."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from itertools import pairwise
 from typing import Any
@@ -202,13 +203,14 @@ def _require_known_contrasts(specification: Specification, coding: Coding) -> No
             )
 
 
-def build_design(specification: Specification, counts_trials: bool = False) -> Design:
+def build_design(specification: Specification, counts_trials: bool = False, also: Iterable[Node] = ()) -> Design:
     """Evaluate every expression on all rows, as R does, and only then drop rows and code the terms.
 
-    With `counts_trials`, a two-column response that sums to zero gives its row zero weight.
+    With `counts_trials`, a two-column response that sums to zero gives its row zero weight. Rows must `also` be
+    complete in the variables of any other equation on them.
     """
     evaluator = Evaluator(specification.table)
-    variables = evaluate_variables(specification, evaluator)
+    variables = evaluate_variables(specification, evaluator) | {node.text: evaluator.column(node) for node in also}
     rows, missing, zero_weight = _choose_rows(specification, evaluator, variables, counts_trials)
     if rows is not None:
         variables = {text: value.take(rows) for text, value in variables.items()}

@@ -36,6 +36,8 @@ class Evaluator:
         else:
             with np.errstate(all="ignore"):
                 value = self._value(node)
+        if isinstance(node, Literal):  # An option that is the same for every row.
+            return value.take(np.zeros(len(self.table), dtype=np.int64))
         if len(value) != len(self.table):
             raise FormulaError(f"{node.text} gives {len(value)} values for {len(self.table)} rows.")
         return value

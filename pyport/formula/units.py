@@ -1,6 +1,7 @@
 """Equations about units, such as subjects, whose values the data repeat over each unit's rows or give on one."""
 
 from collections.abc import Iterator, Mapping
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -34,9 +35,18 @@ def equation_nodes(formula: ModelFormula) -> Iterator[Node]:
     yield from formula.fixed.variables
 
 
-def contrasts_for(formula: ModelFormula, contrasts: Mapping[str, Any]) -> dict[str, Any]:
+def _contrasts_for(formula: ModelFormula, contrasts: Mapping[str, Any]) -> dict[str, Any]:
     names = {frame_name(node) for node in formula.fixed.variables}
     return {name: value for name, value in contrasts.items() if name in names}
+
+
+def split_contrasts(specification: Specification, equation: ModelFormula) -> tuple[Specification, dict[str, Any]]:
+    """Return the specification without the contrasts that only the further equation uses, and that equation's."""
+    given = specification.contrasts
+    further, main = _contrasts_for(equation, given), _contrasts_for(specification.formula, given)
+    return replace(
+        specification, contrasts={name: given[name] for name in given if name in main or name not in further}
+    ), further
 
 
 def find_units(design: Design, term: RandomTerm) -> tuple[Ints, Grouping]:

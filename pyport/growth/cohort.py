@@ -11,7 +11,7 @@ from pyport.formula.design import Design, RandomDesign, build_design
 from pyport.formula.grouping import Grouping
 from pyport.formula.resample import ClusterSampler, with_response
 from pyport.formula.specification import specify
-from pyport.formula.units import contrasts_for, equation_nodes, find_units, read_equation, unit_design
+from pyport.formula.units import equation_nodes, find_units, read_equation, split_contrasts, unit_design
 from pyport.formula.values import Numeric
 from pyport.numerics.arrays import Floats, Ints
 
@@ -78,11 +78,8 @@ def read_cohort(
 ) -> Cohort:
     equation = read_equation("outcome", outcome)
     specification = specify(formula, data, contrasts=contrasts, also=equation_nodes(equation), **options)
-    given = specification.contrasts
-    later, shared = contrasts_for(equation, given), contrasts_for(specification.formula, given)
-    growth = build_design(
-        replace(specification, contrasts={name: given[name] for name in given if name in shared or name not in later})
-    )
+    specification, later = split_contrasts(specification, equation)
+    growth = build_design(specification)
     _require_trajectory(growth)
     rows, units = find_units(growth, growth.random[0].term)
     design = unit_design(equation, specification.table, rows, units, later)

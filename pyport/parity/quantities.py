@@ -38,11 +38,15 @@ def declare(fit: object) -> Declaration:
     raise ModelError(f"An audit takes a pyport fit, not {type(fit).__name__}.")
 
 
-def common_quantities(fit: Fit, estimates: pd.Series, criteria: bool = True) -> dict[str, Quantity]:
-    covariance = fit.vcov()
+def covariance_quantities(covariance: pd.DataFrame) -> dict[str, Quantity]:
     errors, names = np.sqrt(np.diag(covariance)), list(covariance.index)
     first, second = np.triu_indices(len(names), 1)
     correlations = (covariance.to_numpy() / errors / errors[:, None])[first, second]
+    pairs = [f"{names[i]}, {names[j]}" for i, j in zip(first, second, strict=True)]
+    return {"std_error": Quantity.of(errors, names), "correlation": Quantity.of(correlations, pairs)}
+
+
+def common_quantities(fit: Fit, estimates: pd.Series, criteria: bool = True) -> dict[str, Quantity]:
     tests = fit.tidy().query("effect == 'fixed'")
     return {
         "nobs": Quantity.of(fit.nobs()),
@@ -50,11 +54,8 @@ def common_quantities(fit: Fit, estimates: pd.Series, criteria: bool = True) -> 
         "loglik": Quantity.of(fit.loglik()),
         **({"aic": Quantity.of(fit.aic()), "bic": Quantity.of(fit.bic())} if criteria else {}),
         "estimate": Quantity.of(estimates, estimates.index),
-        "std_error": Quantity.of(errors, names),
         "p_value": Quantity.of(tests.p_value, tests.term),
-        "correlation": Quantity.of(
-            correlations, [f"{names[i]}, {names[j]}" for i, j in zip(first, second, strict=True)]
-        ),
+        **covariance_quantities(fit.vcov()),
     }
 
 

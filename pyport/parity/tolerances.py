@@ -21,6 +21,7 @@ RULES = {
     "r_squared": Rule(1e-6),
     "estimate": Rule(1e-4),
     "std_error": Rule(1e-4),
+    "naive_error": Rule(1e-4),
     "df": Rule(1e-3),
     "p_value": Rule(1e-3),
     "correlation": Rule(1e-4, long=True),
@@ -28,6 +29,9 @@ RULES = {
     "variance_error": Rule(1e-4),
     "dispersion": Rule(1e-4),
     "overdispersion": Rule(1e-4),
+    "alpha": Rule(1e-5),
+    "qic": Rule(1e-4),
+    "offsets": Rule(1e-4, long=True),
     "ranef": Rule(1e-4, long=True),
     "condvar": Rule(1e-4, long=True),
     "fitted": Rule(1e-4, long=True),
@@ -42,6 +46,7 @@ RULES = {
 
 KNOWN_FAULTS = {
     "binomial-rounds-weights": "R's binomial log-likelihood rounds weights that are not whole",
+    "geepack-quasi-likelihood": "geepack's quasi-likelihood ignores weights and trials, and is wrong for Gamma",
     "lm-offset-r-squared": "summary.lm counts an offset as explained variation",
     "lmertest-derivatives": "lmerTest's numerical derivatives fail for badly scaled, singular or structured terms",
     "openmx-ordinal-integral": "OpenMx's bivariate normal probabilities can be off in the sixth digit",

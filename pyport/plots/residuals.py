@@ -23,9 +23,9 @@ def _binned_means(axes: Axes, x: Floats, y: Floats) -> None:
     axes.plot([x[own].mean() for own in bins], [y[own].mean() for own in bins], color=ACCENT, linewidth=1.5)
 
 
-def residual_panels(fitted: Floats, residuals: Floats, leverages: Floats) -> Figure:
+def residual_panels(fitted: Floats, residuals: Floats, leverages: Floats | None) -> Figure:
     """Draw R's four diagnostic plots for scaled Pearson residuals; the red lines join binned means."""
-    figure, (trend, normal, spread, leverage) = panels(4, across=2, height=3.2)
+    figure, (trend, normal, spread, *last) = panels(3 + (leverages is not None), across=2, height=3.2)
     for axes, values, label in (
         (trend, residuals, "Scaled residual"),
         (spread, np.sqrt(np.abs(residuals)), "√|scaled residual|"),
@@ -36,8 +36,9 @@ def residual_panels(fitted: Floats, residuals: Floats, leverages: Floats) -> Fig
     _scatter(normal, ndtri((np.arange(len(residuals)) + 0.5) / len(residuals)), np.sort(residuals))
     normal.axline((0, 0), slope=float(residuals.std()), color=GUIDE, linewidth=0.8, linestyle="--")
     normal.set(xlabel="Normal quantile", ylabel="Scaled residual")
-    _scatter(leverage, leverages, residuals)
-    leverage.set(xlabel="Leverage", ylabel="Scaled residual")
-    for axes in (trend, leverage):
+    if leverages is not None:
+        _scatter(last[0], leverages, residuals)
+        last[0].set(xlabel="Leverage", ylabel="Scaled residual")
+    for axes in (trend, *last):
         axes.axhline(0, color=GUIDE, linewidth=0.8, linestyle="--")
     return figure

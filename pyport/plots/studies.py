@@ -6,7 +6,14 @@ from matplotlib.figure import Figure
 
 from pyport.plots.canvas import ACCENT, GUIDE, INK, literal, panels
 
-_TARGETS = {"bias": 0, "relative_bias": 0, "relative_se_error": 0, "relative_precision": 0, "coverage": 0.95}
+_TARGETS = {
+    "bias": 0,
+    "relative_bias": 0,
+    "relative_se_error": 0,
+    "relative_precision": 0,
+    "coverage": 0.95,
+    "relative_variance": 1,
+}
 _MARKERS = "os^vDPX*<>"
 
 

@@ -14,9 +14,11 @@ from pyport.errors import ConvergenceWarning, DataError, ModelError, warn
 from pyport.formula.design import numeric_vector
 from pyport.formula.resample import with_response
 from pyport.formula.table import read_vector
+from pyport.formula.values import same_values
 from pyport.numerics.arrays import Floats
+from pyport.numerics.rank import Basis
 from pyport.results.fit import Fit
-from pyport.results.hypotheses import upper_tail
+from pyport.results.hypotheses import joint_test, upper_tail
 from pyport.results.term_tests import droppable_terms
 
 
@@ -104,20 +106,45 @@ def _require_comparable(fits: Sequence[LikelihoodFit]) -> None:
                 raise ModelError(f"The fits differ in {aspect} ({value} and {given}), so they cannot be compared.")
 
 
+def _wald_table(fits: Sequence[Fit]) -> pd.DataFrame:
+    """Test that the larger fit's predictor lies in the span of the smaller one's columns."""
+    rows = [(len(fits[0].beta), math.nan, math.nan, math.nan)]
+    for small, large in pairwise(fits):
+        if not small.design.index.equals(large.design.index) or not same_values(
+            small.design.response, large.design.response
+        ):
+            raise ModelError(f"The fits use different rows ({small.nobs()} and {large.nobs()}) or responses.")
+        inner, outer = (Basis.of(fit.design.matrix[:, fit.kept], None) for fit in (small, large))
+        _, cosines, directions = np.linalg.svd(inner.columns @ outer.columns.T)
+        if (cosines < 1 - 1e-9).any():
+            raise ModelError(
+                f"{small.formula} is not nested in {large.formula}, so they cannot be tested. Compare their qic()."
+            )
+        test = joint_test(directions[len(cosines) :] @ outer.upper, large.beta, large._reference())
+        rows.append((len(large.beta), test.statistic, test.num_df, test.p_value))
+    return pd.DataFrame(rows, index=[fit.formula for fit in fits], columns=["npar", "statistic", "df", "p_value"])
+
+
 def anova(*fits: Fit, refit: bool = True) -> pd.DataFrame:
     """Test each fit against the next smaller one, which must be nested in it.
 
-    The test is the likelihood-ratio chi-square, or F for `lm` and for `glm` with an estimated dispersion. The
-    rows are sorted by parameter count and indexed by formula. REML fits are refitted by ML unless `refit` is False.
+    The test is the likelihood-ratio chi-square, or F for `lm` and for `glm` with an estimated dispersion,
+    or Wald's chi-square for `geeglm` and `sor`. The rows are sorted by parameter count and indexed by formula.
+    REML fits are refitted by ML unless `refit` is False.
     """
     if len(fits) == 1 and isinstance(fits[0], Fit):
         return fits[0].anova()
+    if fits and all(isinstance(fit, Fit) and fit._compares_by_wald for fit in fits):
+        return _wald_table(sorted(fits, key=lambda fit: len(fit.beta)))
     for fit in fits:
         if isinstance(fit, Fit):
             fit._require_likelihood("A likelihood-ratio test")
     ordered = [fit for fit in fits if isinstance(fit, LikelihoodFit)]
     if not fits or len(ordered) < len(fits):
-        raise ModelError("anova takes pyport fits from lm, glm, lmer or glmer. A twin fit has its own compare().")
+        raise ModelError(
+            "anova takes pyport fits of one kind: from lm, glm, lmer and glmer, or from geeglm and sor. A twin fit "
+            "has its own compare()."
+        )
     ordered = sorted((fit._as_ml() if refit else fit for fit in ordered), key=lambda fit: fit.parameter_count)
     _require_comparable(ordered)
     scaled = all(fit._estimated_dispersion() for fit in ordered)

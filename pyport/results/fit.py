@@ -5,7 +5,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 import numpy as np
 import pandas as pd
@@ -52,6 +52,7 @@ class Fit(ABC):
     beta_covariance: Floats
     log_likelihood: float
     convergence: Convergence
+    _compares_by_wald: ClassVar[bool] = False
 
     @property
     def formula(self) -> str:

@@ -1,0 +1,1 @@
+"""Marginal models: estimating equations, and sampling that is related to the outcome."""

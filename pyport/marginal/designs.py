@@ -1,0 +1,106 @@
+"""Compare sampling designs by drawing from a cohort whose outcomes are known."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import partial
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+
+from pyport.errors import ModelError
+from pyport.marginal.sampling import SamplingDesign
+from pyport.marginal.sor import SorFit, sor
+from pyport.resampling.study import Study, study
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+
+def relative_variances(result: Study) -> pd.DataFrame:
+    """Return the mean estimated variance under the method "random" over that under each other one."""
+    errors = result.measures().query("measure == 'model_se'").drop(columns="measure")
+    table = errors.merge(
+        errors[errors.method == "random"].drop(columns="method"), on=["scenario", "term"], suffixes=("", "_random")
+    )
+    ratios = (table.estimate_random / table.estimate) ** 2
+    mcse = 2 * ratios * np.hypot(table.mcse / table.estimate, table.mcse_random / table.estimate_random)
+    return (
+        table[["scenario", "method", "term"]]
+        .assign(relative_variance=ratios, mcse=mcse)
+        .query("method != 'random'")
+        .reset_index(drop=True)
+    )
+
+
+def variance_plot(table: pd.DataFrame) -> "Figure":
+    from pyport.plots.studies import measure_panels
+
+    shown = table.rename(columns={"term": "coefficient", "relative_variance": "estimate"}).assign(
+        term="Above 1 beats random sampling"
+    )
+    return measure_panels(shown, "relative_variance", "coefficient")
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class DesignComparison:
+    study: Study  # Its true values are the whole cohort's estimates.
+
+    def tidy(self) -> pd.DataFrame:
+        """Return each design's and estimator's relative variance. Above 1, it beats random sampling."""
+        return relative_variances(self.study).drop(columns="scenario")
+
+    def plot(self) -> "Figure":
+        return variance_plot(self.tidy())
+
+    def __repr__(self) -> str:
+        table = self.tidy()
+        wide = table.pivot(index="term", columns="method", values="relative_variance").loc[
+            table.term.unique(), table.method.unique()
+        ]
+        counts = f"{self.study.replicates.replicate.nunique()} samples each, {len(self.study.failures)} failed fits"
+        shown = wide.round(2).rename_axis(index=None, columns=None).to_string()
+        return f"Variance under random sampling over that under the design ({counts}):\n{shown}"
+
+
+def _fit_sample(design: SamplingDesign, arguments: dict[str, Any], seed: int) -> SorFit:
+    return sor(data=design.draw(seed), id=design.id, ratio="ratio", probability="probability", **arguments)
+
+
+def _draw_seed(rng: np.random.Generator) -> int:
+    return int(rng.integers(2**53))
+
+
+def compare_designs(
+    formula: str,
+    designs: SamplingDesign | Mapping[str, SamplingDesign],
+    *,
+    aux: str | Mapping[str, str],
+    family: str = "binomial",
+    replicates: int = 250,
+    **options: Any,
+) -> DesignComparison:
+    """Analyse many samples of each design by SOR and by weighting, beside random samples of the same size.
+
+    Args:
+        designs: One from `sampling_design`, or several by name, on one cohort and of one size.
+        aux: The first stage's formula, or one for each design.
+        options: Those of `pyport.study`, such as `seed` and `n_jobs`.
+    """
+    named = dict(designs) if isinstance(designs, Mapping) else {"design": designs}
+    if not named or not all(isinstance(design, SamplingDesign) for design in named.values()):
+        raise ModelError("designs must be the result of sampling_design, or a dict of them.")
+    first, formulas = next(iter(named.values())), dict(aux) if isinstance(aux, Mapping) else dict.fromkeys(named, aux)
+    if formulas.keys() != named.keys() or not all(
+        own.cohort.equals(first.cohort) and abs(own.size - first.size) < 1 for own in named.values()
+    ):
+        raise ModelError("The designs must share one cohort and one size, and each needs an aux formula.")
+    naive = {"formula": formula, "aux": next(iter(formulas.values())), "family": family, "method": "naive"}
+    methods = {"random": partial(_fit_sample, first.at_random(), naive)}
+    for name, design in named.items():
+        methods |= {
+            f"{name}: {method}": partial(_fit_sample, design, naive | {"aux": formulas[name], "method": method})
+            for method in ("sor", "ipw")
+        }
+    truth = sor(data=first.cohort, id=first.id, ratio=1, **naive).coef().to_dict()  # type: ignore[arg-type]
+    return DesignComparison(study(_draw_seed, methods, truth, replicates=replicates, **options))

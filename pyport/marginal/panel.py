@@ -1,0 +1,82 @@
+"""Subjects' rows, put together and in order of time."""
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from pyport.errors import DataError, ModelError
+from pyport.formula.design import Design
+from pyport.formula.grouping import Grouping
+from pyport.formula.values import Factor, Numeric, as_factor
+from pyport.numerics.arrays import Floats, Ints, starts_of
+from pyport.numerics.families import Response
+from pyport.numerics.working_correlation import WorkingCorrelation
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Panel:
+    subjects: Grouping
+    order: Ints | None  # None if the rows are in order already.
+    starts: Ints
+    waves: Ints  # Of the sorted rows: ranks, or without waves= positions.
+
+    def sort(self, values: Any) -> Any:
+        """Put the last axis of an array, if one is given, in order."""
+        return values if values is None or self.order is None else values.take(self.order, axis=-1)
+
+    def unsort(self, values: Floats) -> Floats:
+        if self.order is None:
+            return values
+        restored = np.empty_like(values)
+        restored[self.order] = values
+        return restored
+
+    def sorted_response(self, response: Response) -> Response:
+        return Response(self.sort(response.values), self.sort(response.weights))
+
+    def by_position(self) -> "Panel":
+        return replace(self, waves=np.arange(self.starts[-1]) - self.starts[:-1].repeat(np.diff(self.starts)))
+
+    def correlation(self, structure: str) -> WorkingCorrelation:
+        return WorkingCorrelation(structure, self.starts, self.waves)
+
+
+def read_subjects(design: Design) -> Grouping:
+    if design.specification.formula.random:
+        raise ModelError(
+            f"A marginal model takes no random term such as {design.specification.formula.random[0].text}. Name the "
+            "subjects in id=."
+        )
+    if not (node := design.specification.row_options.get("id")):
+        raise ModelError("id= must name the subjects.")
+    subjects = Grouping.of(node.text, [design.variables[node.text]])
+    if subjects.count < 2:
+        raise DataError(f"Robust errors need two or more subjects, but {node.text} has one.")
+    return subjects
+
+
+def _ranks(name: str, value: Numeric | Factor) -> Ints:
+    if isinstance(value, Numeric):
+        return np.unique(value.values, return_inverse=True)[1].ravel()
+    if value.kind == "text":
+        raise DataError(
+            f"waves={name} is text, which has no order in time. Give numbers, dates or an ordered categorical."
+        )
+    return as_factor(value).without_unused_levels().codes
+
+
+def read_panel(design: Design, subjects: Grouping, structure: str) -> Panel:
+    node, starts = design.specification.row_options.get("waves"), starts_of(np.bincount(subjects.codes))
+    ranks = _ranks(node.text, design.variables[node.text]) if node and structure in ("ar1", "unstructured") else None
+    keys = subjects.codes if ranks is None else subjects.codes * (ranks.max() + 1) + ranks
+    panel = Panel(subjects, None if (keys[1:] >= keys[:-1]).all() else np.argsort(keys, kind="stable"), starts, starts)
+    if node is None or ranks is None:
+        return panel.by_position()
+    if len(repeats := np.flatnonzero(np.diff(panel.sort(keys)) == 0)):
+        row = design.index[panel.sort(np.arange(len(keys)))[repeats[0]]]
+        raise DataError(
+            f"waves={node.text} must differ within {subjects.name}, but repeats in {len(repeats)} rows (first: row "
+            f"{row})."
+        )
+    return replace(panel, waves=panel.sort(ranks))

@@ -1,0 +1,73 @@
+# Generalised estimating equations in geepack, which needs each subject's rows together, in order, under a numeric id.
+
+library(geepack)
+source("families.R", local = TRUE)
+
+read_panel <- function(model) {
+  contrasts <- if (length(model$contrasts)) lapply(model$contrasts, as_contrast)
+  model$contrasts <- NULL
+  frame <- model_caller(model)(model.frame, list(drop.unused.levels = TRUE))
+  x <- model.matrix(terms(frame), frame, contrasts)
+  y <- model.response(frame)
+  trials <- if (is.matrix(y)) rowSums(y) else 1
+  y <- if (is.matrix(y)) y[, 1] / trials else if (is.numeric(y) || is.logical(y)) as.numeric(y) else as.numeric(as.integer(factor(y)) > 1)
+  id <- match(frame$`(id)`, unique(frame$`(id)`))
+  wave <- if (is.null(frame$`(waves)`)) ave(id, id, FUN = seq_along) else as.integer(factor(frame$`(waves)`))
+  data <- data.frame(y, id, wave, row = as.integer(rownames(frame)), w = trials * if (is.null(model.weights(frame))) 1 else model.weights(frame),
+                     o = if (is.null(model.offset(frame))) 0 else model.offset(frame))
+  data$x <- x[, sort(with(qr(x * sqrt(data$w)), pivot[seq_len(rank)])), drop = FALSE]
+  data[order(id, wave), ]
+}
+
+# geepack's own unstructured correlation breaks when waves have gaps, so its design is spelled out.
+fit_geepack <- function(model, data, corstr = model$corstr, ...) {
+  zcor <- NULL
+  if (corstr == "unstructured") {
+    pairs <- function(waves) if (length(waves) > 1) combn(waves, 2, paste, collapse = ":")
+    zcor <- 1 * outer(unlist(lapply(split(data$wave, data$id), pairs)), pairs(seq_len(max(data$wave))), `==`)
+    data$wave <- ave(data$id, data$id, FUN = seq_along)
+  }
+  geeglm(y ~ 0 + x + offset(o), as_family(model), data, weights = w, id = id, waves = wave, zcor = zcor,
+         corstr = if (is.null(zcor)) corstr else "userdefined", ...)
+}
+
+criteria <- function(fit, independent, quasi) {
+  trace <- sum(solve(independent$geese$vbeta.naiv, tol = 0) * fit$geese$vbeta)
+  c(QIC = 2 * (trace - quasi), QICu = 2 * (fit$rank - quasi), CIC = trace)
+}
+
+qic_quantity <- function(values) quantity(values, c(1, 1, 0) * abs(values[["QICu"]]) / 100 + values[["CIC"]])
+
+quantities <- function(model, data, ...) {
+  fit <- fit_geepack(model, data, ...)
+  if (fit$geese$error) message("geepack did not converge.")
+  beta <- setNames(coef(fit), colnames(data$x))
+  covariance <- if (model$errors == "robust") fit$geese$vbeta else fit$geese$vbeta.naiv
+  eta <- c(data$x %*% beta) + data$o
+  mu <- family(fit)$linkinv(eta)
+  quasi <- with(data, w * switch(model$family, gaussian = -(y - mu)^2 / 2, poisson = y * log(mu) - mu,
+                                 binomial = y * log(mu) + (1 - y) * log1p(-mu), gamma = -y / mu - log(mu)))
+  own <- criteria(fit, fit_geepack(model, data, "independence", ...), sum(quasi))
+  theirs <- replace(own, 1:2, own[1:2] + 2 * (sum(quasi) - QIC(fit, env = environment())[["Quasi Lik"]]))
+  scale <- unname(fit$geese$gamma)
+  structure(c(coefficient_quantities(beta, covariance),
+    list(nobs = quantity(nrow(data)), rows = quantity(sort(data$row)), groups = quantity(c(subjects = max(data$id))),
+         p_value = p_quantity(2 * pnorm(-abs(beta) / sqrt(diag(covariance)))), dispersion = quantity(scale, scale),
+         naive_error = quantity(sqrt(diag(fit$geese$vbeta.naiv)), sqrt(diag(fit$geese$vbeta.naiv)), names(beta)),
+         alpha = quantity(unname(fit$geese$alpha)), qic = qic_quantity(theirs),
+         fitted = quantity(mu[order(data$row)], mean_unit(fit, eta, sqrt(scale / sum(fit$weights)))[order(data$row)]))),
+    qic = qic_quantity(own))
+}
+
+audit <- function(model) {
+  data <- read_panel(model)
+  tight <- observe(quantities(model, data, control = geese.control(epsilon = 1e-10, maxit = 500)))
+  faulty <- model$family == "gamma" || any(data$w != 1)
+  answers("geepack", observe(quantities(model, data)), tight,
+          independent = if (faulty) list(qic = c(attr(tight$value, "qic"), fault = "geepack-quasi-likelihood")))
+}
+
+benchmark <- function(model) {
+  data <- read_panel(model)
+  timed(function() fit_geepack(model, data), function(fit) coef(fit)[2])
+}

@@ -1,0 +1,266 @@
+"""The algebra and the guards of `geeglm`, `sor` and sampling designs. No R."""
+
+import pickle
+from dataclasses import replace
+
+import matplotlib.pyplot as plt
+import numpy as np
+import pandas as pd
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from scipy.special import expit
+
+import pyport as pp
+from pyport.marginal.sor import METHODS
+from pyport.marginal.tilted import Support, Tilted
+from pyport.numerics.arrays import starts_of
+from pyport.numerics.working_correlation import STRUCTURES, WorkingCorrelation
+from pyport.studies.auxiliary_sampling import draw_cohort
+from tests.support import assert_close, quietly
+from tests.test_sor_parity import BINARY, COUNTS, NORMAL, sample
+
+seeds = st.integers(0, 10_000)
+few = settings(max_examples=8)
+outcomes = pytest.mark.parametrize(("outcome", "options"), [("y", BINARY), ("count", COUNTS), ("level", NORMAL)])
+
+
+def fit(frame, outcome="y", right="age + year", **options):
+    return pp.sor(f"{outcome} ~ {right}", frame, **BINARY | options)
+
+
+def numbers(result):
+    return np.array([result.coef(), np.sqrt(np.diag(result.vcov()))])
+
+
+@given(seeds, st.sampled_from(STRUCTURES[1:]))
+def test_whitening_inverts_the_working_correlation(seed, structure):
+    rng = np.random.default_rng(seed)
+    present = rng.random((12, 5)) < 0.7
+    present[0], present[:, 0] = True, present[:, 0] | ~present.any(axis=1)
+    subjects, waves = np.nonzero(present)
+    correlation = WorkingCorrelation(structure, starts_of(present.sum(axis=1)), np.ascontiguousarray(waves))
+    alpha, values = rng.uniform(-0.2, 0.25, 10 if structure == "unstructured" else 1), rng.normal(size=(3, len(waves)))
+    dense = correlation.matrix(alpha)[waves[:, None], waves] * (subjects[:, None] == subjects)
+    whitened = correlation.whiten(alpha, values)
+    assert_close(whitened @ whitened.T, values @ np.linalg.solve(dense, values.T), 1e-9, 1e-10)
+
+
+@pytest.mark.parametrize("corstr", STRUCTURES)
+def test_rows_may_come_in_any_order_under_any_labels(corstr):
+    frame = sample()
+    ordered = pp.geeglm("level ~ age", frame.sort_values(["id", "year"]), id="id", waves="year", corstr=corstr)
+    dated = frame.assign(id=pd.Timestamp(0) + pd.to_timedelta(-frame.id, "D"), year=2**frame.year)
+    shuffled = pp.geeglm("level ~ age", dated, id="id", waves="year", corstr=corstr)
+    assert_close(numbers(shuffled), numbers(ordered), 1e-7)
+    assert_close(shuffled.residuals()[ordered.residuals().index], ordered.residuals(), 1e-6)
+    by_wave, by_subject = (
+        pp.geeglm("level ~ age", frame.sort_values(keys), id="id", corstr=corstr) for keys in ("year", ["id", "year"])
+    )
+    assert_close(numbers(by_wave), numbers(by_subject), 1e-7)
+
+
+@outcomes
+@given(seed=seeds)
+@few
+def test_a_ratio_of_one_is_ordinary_gee(outcome, options, seed):
+    plain = pp.geeglm(
+        f"{outcome} ~ age + year", frame := sample(seed), id="id", family=options.get("family", "binomial")
+    )
+    assert_close(numbers(fit(frame, outcome, **options | {"ratio": 1})), numbers(plain), 1e-7, 1e-9)
+
+
+@given(seeds)
+@few
+def test_only_ratios_of_probabilities_matter(seed):
+    frame = sample(seed, "age > 1")
+    for method in METHODS:
+        assert_close(
+            numbers(fit(frame, method=method, probability="probability / 7")), numbers(fit(frame, method=method)), 1e-9
+        )
+
+
+@given(seeds)
+@few
+def test_the_offsets_lie_within_the_log_ratio_and_reach_its_ends(seed):
+    result = fit(frame := sample(seed, "age > 1"))
+    assert (result.offsets().abs() <= np.log(frame.ratio).abs() + 1e-12).all()
+    assert_close(result.fitted(), expit(result.predict() + result.offsets()), 1e-9)
+    first, is_outcome = result.first, result.first_stage().index == "y"
+    for gamma, expected in (
+        (first.gamma * ~result.first_stage().index.str.match("y"), 0),
+        (80 * is_outcome - 40 * np.eye(len(is_outcome))[0], np.log(frame.ratio)),
+    ):
+        assert_close(replace(result, first=replace(first, gamma=gamma)).offsets(), expected, atol=1e-12)
+
+
+@given(seeds)
+@few
+def test_swapping_the_codes(seed):
+    first = fit(frame := sample(seed), aux="z ~ y * year")
+    assert_close(
+        numbers(fit(frame.assign(z=1 - frame.z, ratio=1 / frame.ratio), aux="z ~ y * year")), numbers(first), 1e-7
+    )
+    assert_close(numbers(fit(frame.assign(y=1 - frame.y), aux="z ~ y * year")) * [[-1], [1]], numbers(first), 1e-7)
+
+
+@outcomes
+@given(seed=seeds)
+@settings(max_examples=4)
+def test_copies_order_and_recoding(outcome, options, seed):
+    first = fit(frame := sample(seed), outcome, **options)
+    copies = pd.concat([frame.assign(id=f"{i}-" + frame.id.astype(str)) for i in range(3)]).sample(
+        frac=1, random_state=seed
+    )
+    assert_close(numbers(fit(copies, outcome, **options)) * [[1], [3**0.5]], numbers(first), 1e-6, 1e-9)
+    recoded = fit(frame.assign(age=1e6 * (frame.age + 2000)), outcome, **options)
+    assert_close(numbers(recoded)[:, 1:] * [1e6, 1], numbers(first)[:, 1:], 1e-6, 1e-9)
+
+
+@pytest.mark.parametrize("unit", [0.001, 0.5, 10, 1e5])
+def test_a_normal_outcome_may_have_any_unit(unit):
+    first = fit(frame := sample(), "level", **NORMAL)
+    scaled = fit(frame.assign(level=unit * frame.level), "level", **NORMAL)
+    assert_close([*numbers(scaled).ravel(), scaled.sigma()], np.append(numbers(first), first.sigma()) * unit, 1e-7)
+
+
+@given(seeds)
+@few
+def test_saturated_sor_on_one_wave_is_weighting(seed):
+    frame = sample(seed, subjects=2000, size=700).query("year == 1")
+    results = [numbers(fit(frame, right="female", aux="z ~ female * y", method=method)) for method in list(METHODS)[:4]]
+    assert_close(results[1:], [results[0]] * 3, 1e-7)
+
+
+def test_poisson_on_zero_and_one_is_the_binary_model():
+    result = fit(sample())
+    support = result.second.tilted.support
+    counts = Tilted(result.first, Support(support.outcomes, np.zeros(2), support.factors), False)
+    assert_close(
+        result.panel.unsort(counts.moments(result.panel.sort(result.predict().to_numpy()), 1.0)[0]),
+        result.fitted(),
+        1e-10,
+    )
+    assert_close(result.fitted(), expit(result.predict() + result.offsets()), 1e-10)
+
+
+def test_intervals_cover_when_the_first_stage_is_right():
+    def generate(rng):
+        x = rng.integers(2, size=4000)
+        y = rng.logistic(size=4000) < -1.5 + 0.7 * x
+        cohort = pd.DataFrame(
+            {"id": np.arange(4000), "x": x, "y": y, "z": rng.logistic(size=4000) < -3 + 2.5 * y + 0.5 * x}
+        )
+        return pp.sampling_design(cohort, 600, aux="z", id="id").draw(rng)
+
+    methods = {name: lambda data, name=name: fit(data, right="x", aux="z ~ x + y", method=name) for name in METHODS}
+    table = pp.study(generate, methods, {"(Intercept)": -1.5}, replicates=300, seed=1, progress=False).measures()
+    coverage = table.query("measure == 'coverage'").set_index("method").estimate
+    assert coverage["naive"] < 0.1
+    assert (coverage.drop("naive") - 0.95).abs().max() < 0.035
+
+
+@pytest.mark.parametrize("method", ["sor", "ipw_modelled", "ipw_stabilised"])
+def test_the_bootstrap_refits_both_stages(method):
+    result = fit(sample(subjects=2000, size=600), method=method)
+    assert_close(pp.bootstrap(result, n=300, seed=1, progress=False).tidy().std_error, result.tidy().std_error, 0.17)
+
+
+def test_methods_of_the_fits():
+    before = (frame := sample()).copy()
+    result = pickle.loads(pickle.dumps(fit(frame, corstr="ar1", waves="year")))
+    assert_close(result.joint_vcov().iloc[-3:, -3:], result.vcov(), 1e-12)
+    assert_close(
+        result.predict(frame[["age", "year"]], type="response"), expit(result.model_matrix() @ result.coef()), 1e-12
+    )
+    assert result.working_correlation().loc[1, 3] == pytest.approx(result.alpha[0] ** 2)
+    assert_close(numbers(result.update("~ age")), numbers(fit(frame, right="age", corstr="ar1", waves="year")), 1e-12)
+    assert pp.anova(result, result.update("~ age")).statistic.iloc[1] == pytest.approx(result.anova().statistic["year"])
+    assert "First stage" in str(result.summary())
+    comparison = pp.compare_sor("y ~ age + year", frame, **BINARY)
+    weighted = pp.geeglm("y ~ age + year", frame, id="id", family="binomial", weights="1 / probability")
+    assert_close(numbers(comparison.fits["ipw"]), numbers(weighted), 1e-7)
+    assert list(comparison.tidy().method.unique()) == ["naive", "ipw", "sor"]
+    assert "Pr(>|W|)" in str(weighted.summary())
+    assert len(weighted.plot("residuals").axes) == 3
+    plt.close("all")
+    with pytest.raises(pp.ModelError, match="not nested"):
+        pp.anova(weighted, weighted.update("~ bmi"))
+    with pytest.raises(pp.ModelError, match="needs a likelihood"):
+        weighted.aic()
+    pd.testing.assert_frame_equal(frame, before)
+
+
+def test_the_papers_sampling_probabilities():
+    cohort = pd.DataFrame(
+        {"z": np.repeat([1, 0, 1, 0], [924, 3175, 17, 97]), "asthma": np.repeat([False, True], [4099, 114])}
+    ).reset_index()
+    plain, strata = (pp.sampling_design(cohort, 800, aux="z", id="index", exposure=name) for name in (None, "asthma"))
+    assert_close(plain.probabilities.probability, [400 / 3272, 400 / 941], 1e-12)
+    assert_close(strata.probabilities.probability, [343 / 3175, 343 / 924, 1, 1], 1e-12)
+    drawn = strata.draw(1)
+    assert (drawn.asthma.sum(), strata.size) == (114, pytest.approx(800))
+    assert set(drawn.ratio.round(6)) == {1, round(3175 / 924, 6)}
+    pd.testing.assert_frame_equal(drawn, strata.draw(1))
+    with pytest.warns(pp.DataWarning, match="all are taken"):
+        assert_close(pp.sampling_design(cohort, 3000, aux="z", id="index").probabilities.expected, [2059, 941])
+    with pytest.raises(pp.ModelError, match="above the 114 exposed"):
+        pp.sampling_design(cohort, 100, aux="z", id="index", exposure="asthma")
+
+
+def test_designs_are_compared_on_the_users_cohort():
+    cohort = draw_cohort(np.random.default_rng(1), "severe")
+    designs = {
+        name: pp.sampling_design(cohort, 800, aux="z", id="id", exposure=own)
+        for name, own in (("z", None), ("strata", "asthma"))
+    }
+    with quietly():
+        comparison = pp.compare_designs(
+            "y ~ age + asthma", designs, aux="z ~ age + asthma + y", replicates=20, seed=1, progress=False
+        )
+    gains = comparison.tidy().set_index(["method", "term"]).relative_variance
+    assert gains["z: sor", "age"] > 1.4 > gains["z: ipw", "age"]
+    assert gains["strata: sor", "asthma"] > 2 * gains["z: sor", "asthma"]
+    assert "strata: ipw" in repr(comparison)
+    assert len(comparison.plot().axes[0].containers) == 4
+    plt.close("all")
+
+
+@pytest.mark.parametrize(
+    ("options", "error", "cause"),
+    [
+        ({"aux": "smoke ~ y"}, pp.DataError, "auxiliary variable smoke must be constant within id"),
+        ({"aux": "site ~ y"}, pp.DataError, "must be 0 or 1"),
+        ({"ratio": "year"}, pp.DataError, "ratio=year must be constant within id"),
+        ({"ratio": "age"}, pp.DataError, "must be positive"),
+        ({"ratio": 0}, pp.DataError, "must be positive"),
+        ({"aux": "z ~ age"}, pp.FormulaError, "must have the outcome"),
+        ({"aux": "z ~ I(y * year)"}, pp.FormulaError, "function of the outcome y alone"),
+        ({"outcome": "I(z == 1)", "aux": "z ~ I(z == 1)"}, pp.ModelError, "first stage.*Separation"),
+        ({"right": "I(y * age > 0.5)"}, pp.ModelError, "second stage.*Separation"),
+        (
+            {"outcome": "level", "family": "gaussian", "aux": "z ~ log(level)"},
+            pp.DataError,
+            "defined for every possible outcome",
+        ),
+        ({"method": "ipw", "corstr": "ar1"}, pp.ModelError, "'independence'"),
+        ({"method": "ipw", "ratio": "1 + female", "probability": None}, pp.ModelError, "probability="),
+        ({"corstr": "ar1", "waves": "smoke"}, pp.DataError, "must differ within id"),
+        ({"right": "(1 | id)"}, pp.ModelError, "no random term"),
+    ],
+)
+def test_bad_input_names_its_cause(options, error, cause):
+    with pytest.raises(error, match=cause):
+        fit(sample(), **options)
+
+
+def test_trouble_in_geeglm_is_not_silent():
+    frame = sample()
+    with pytest.warns(pp.SeparationWarning):
+        assert not pp.geeglm("y ~ I(y * age > 0.5)", frame, id="id", family="binomial").converged
+    with pytest.raises(pp.ModelError, match="No subject has two rows"):
+        pp.geeglm("y ~ age", frame.query("year == 1"), id="id", corstr="ar1")
+    with pytest.raises(pp.DataError, match="no order in time"):
+        pp.geeglm("y ~ age", frame.astype({"year": str}), id="id", corstr="ar1", waves="year")
+    with pytest.raises(pp.LimitError, match="200 waves"):
+        pp.geeglm("y ~ age", frame, id="id", corstr="unstructured", waves="level")
