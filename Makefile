@@ -22,7 +22,7 @@ record: r
 	$(BIN)/pytest -n 2 --record -k recorded
 
 benchmark: r .venv/installed-benchmark
-	for name in lmer glmer glm inference growth_outcome workers svymix ace marginal startup; do $(BIN)/python -m benchmarks.$$name || exit; done
+	for name in lmer glmer glm inference growth_outcome workers svymix ace marginal norms startup; do $(BIN)/python -m benchmarks.$$name || exit; done
 
 r: .venv/installed-test
 	$(BIN)/pyport r install

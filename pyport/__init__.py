@@ -21,8 +21,14 @@ from pyport.errors import SeparationWarning as SeparationWarning
 from pyport.errors import SingularFitWarning as SingularFitWarning
 
 if TYPE_CHECKING:
+    from pyport.centiles.distributions import distribution as distribution
+    from pyport.centiles.gamlss import gamlss as gamlss
+    from pyport.centiles.lms import lms as lms
+    from pyport.centiles.tables import lms_zscores as lms_zscores
     from pyport.data.examples import dataset as dataset
     from pyport.data.files import read as read
+    from pyport.growth.norm_comparison import compare_norms as compare_norms
+    from pyport.growth.norms import growth_norms as growth_norms
     from pyport.growth.outcome import compare_growth_methods as compare_growth_methods
     from pyport.growth.outcome import growth_outcome as growth_outcome
     from pyport.marginal.designs import compare_designs as compare_designs
@@ -58,16 +64,22 @@ _HOMES = {
     "bootstrap": "resampling.bootstrap",
     "compare_designs": "marginal.designs",
     "compare_growth_methods": "growth.outcome",
+    "compare_norms": "growth.norm_comparison",
     "compare_scalings": "survey.scalings",
     "compare_sor": "marginal.sor",
     "dataset": "data.examples",
+    "distribution": "centiles.distributions",
     "emmeans": "results.marginal_means",
+    "gamlss": "centiles.gamlss",
     "geeglm": "marginal.geeglm",
     "glm": "regression.models",
     "glmer": "mixed.glmer",
+    "growth_norms": "growth.norms",
     "growth_outcome": "growth.outcome",
     "lm": "regression.models",
     "lmer": "mixed.lmer",
+    "lms": "centiles.lms",
+    "lms_zscores": "centiles.tables",
     "read": "data.files",
     "sampling_design": "marginal.sampling",
     "scale_weights": "survey.weights",

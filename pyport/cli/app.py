@@ -31,6 +31,8 @@ class Model(StrEnum):
     glmer = "glmer"
     svymix = "svymix"
     growth_outcome = "growth_outcome"
+    growth_norms = "growth_norms"
+    gamlss = "gamlss"
     geeglm = "geeglm"
     sor = "sor"
     ace = "ace"
@@ -41,6 +43,13 @@ def _read_pairs(pairs: list[str], option: str, form: str) -> dict[str, str]:
     if malformed := [pair for pair in pairs if "=" not in pair]:
         raise ModelError(f"{option} {malformed[0]!r} must be {form}.")
     return dict(pair.rsplit("=", 1) for pair in pairs)
+
+
+def _number_if_any(text: str | None) -> float | str | None:
+    try:
+        return float(text or "")
+    except ValueError:
+        return text
 
 
 def _fit(
@@ -67,7 +76,13 @@ def _fit(
     id: Annotated[str | None, typer.Option(help="geeglm, sor: the subject.")] = None,
     corstr: Annotated[str | None, typer.Option(help="geeglm, sor: the working correlation.")] = None,
     waves: Annotated[str | None, typer.Option(help="geeglm, sor: the time of each row.")] = None,
-    aux: Annotated[str | None, typer.Option(help="sor: the auxiliary variable's formula.")] = None,
+    aux: Annotated[str | None, typer.Option(help="sor, growth_norms: the auxiliary variable's formula.")] = None,
+    aux_family: Annotated[str | None, typer.Option(help="growth_norms: negbin, poisson, binomial or gaussian.")] = None,
+    boxcox: Annotated[str | None, typer.Option(help="growth_norms: a power, or ml.")] = None,
+    sigma_formula: Annotated[str | None, typer.Option(help="gamlss: such as '~ pb(age)'.")] = None,
+    nu_formula: Annotated[str | None, typer.Option(help="gamlss: for the skewness.")] = None,
+    tau_formula: Annotated[str | None, typer.Option(help="gamlss: for the kurtosis.")] = None,
+    weight_type: Annotated[str | None, typer.Option(help="gamlss: sampling or frequency.")] = None,
     ratio: Annotated[str | None, typer.Option(help="sor: of the sampling probabilities; a number or a column.")] = None,
     probability: Annotated[str | None, typer.Option(help="sor: each subject's, for weighting.")] = None,
     pair: Annotated[str | None, typer.Option(help="ace, ace_bayes: the identifier that co-twins share.")] = None,
@@ -99,6 +114,8 @@ def _fit(
     options |= {"outcome": outcome, "method": method, "pair": pair, "zygosity": zygosity, "codes": code}
     options |= {"model": components, "missing": missing, "pooled": pooled, "bounded": bounded, "seed": seed}
     options |= {"id": id, "corstr": corstr, "waves": waves, "aux": aux, "ratio": ratio, "probability": probability}
+    options |= {"aux_family": aux_family, "boxcox": _number_if_any(boxcox), "weight_type": weight_type}
+    options |= {"sigma_formula": sigma_formula, "nu_formula": nu_formula, "tau_formula": tau_formula}
     given = {name: value for name, value in options.items() if value is not None}
     parameters = dict(list(inspect.signature(fitter).parameters.items())[2:])
     if foreign := [name for name in given if name not in parameters]:

@@ -107,3 +107,9 @@ def auxiliary_sampling(
 ) -> dict[str, Any]:
     """Sampling on an auxiliary variable, analysed by SOR (Schildcrout et al., 2018). By default 250 replicates."""
     return {name: values for name, values in {"outcomes": outcome, "features": feature}.items() if values}
+
+
+@_study_command
+def auxiliary_growth() -> dict[str, Any]:
+    """Nine growth models for a two-stage sample (Vamvakas et al., 2021). By default 500 replicates."""
+    return {}

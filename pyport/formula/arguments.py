@@ -23,6 +23,12 @@ class Function:
     parameters: dict[str, inspect.Parameter]  # By R's spelling in lower case, with _ for the dot.
     learns: bool
 
+    @classmethod
+    def of(cls, implementation: Callable[..., Value]) -> "Function":
+        parameters = dict(inspect.signature(implementation).parameters)
+        learns = parameters.pop("learnt", None) is not None
+        return cls(implementation, parameters, learns)
+
     def __call__(self, keywords: Sequence[str | None], values: Sequence[Value | None], learnt: Learnt) -> Value:
         """Match names first, in full or by a unique prefix, then fill the rest by position."""
         named: dict[str, Value | None] = {}
@@ -69,9 +75,7 @@ def r_function(*names: str) -> Callable[[_Implementation], _Implementation]:
     """Let formulas call a function by these names. A first parameter `learnt` receives its memory."""
 
     def register(implementation: _Implementation) -> _Implementation:
-        parameters = dict(inspect.signature(implementation).parameters)
-        learns = parameters.pop("learnt", None) is not None
-        FUNCTIONS.update(dict.fromkeys(names, Function(implementation, parameters, learns)))
+        FUNCTIONS.update(dict.fromkeys(names, Function.of(implementation)))
         return implementation
 
     return register

@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 
 from pyport.errors import DataError, ModelError, suggest
+from pyport.formula.arguments import Function
 from pyport.formula.coding import Coding, frame_name, learn_coding
 from pyport.formula.evaluation import Evaluator, Memory
 from pyport.formula.grouping import Grouping
@@ -203,13 +204,18 @@ def _require_known_contrasts(specification: Specification, coding: Coding) -> No
             )
 
 
-def build_design(specification: Specification, counts_trials: bool = False, also: Iterable[Node] = ()) -> Design:
+def build_design(
+    specification: Specification,
+    counts_trials: bool = False,
+    also: Iterable[Node] = (),
+    functions: dict[str, Function] | None = None,
+) -> Design:
     """Evaluate every expression on all rows, as R does, and only then drop rows and code the terms.
 
     With `counts_trials`, a two-column response that sums to zero gives its row zero weight. Rows must `also` be
     complete in the variables of any other equation on them.
     """
-    evaluator = Evaluator(specification.table)
+    evaluator = Evaluator(specification.table, functions=functions)
     variables = evaluate_variables(specification, evaluator) | {node.text: evaluator.column(node) for node in also}
     rows, missing, zero_weight = _choose_rows(specification, evaluator, variables, counts_trials)
     if rows is not None:

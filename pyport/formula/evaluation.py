@@ -6,7 +6,7 @@ import numpy as np
 
 from pyport.errors import DataWarning, FormulaError, PyportError, suggest, warn
 from pyport.formula import basis_functions, factor_functions, math_functions  # noqa: F401 (they fill FUNCTIONS)
-from pyport.formula.arguments import FUNCTIONS, Learnt
+from pyport.formula.arguments import FUNCTIONS, Function, Learnt
 from pyport.formula.operators import apply_binary, apply_unary
 from pyport.formula.syntax import Call, Literal, Name, Node, Operation, Sum
 from pyport.formula.table import CONSTANTS, Table
@@ -19,15 +19,19 @@ class Memory:
 
     learnt: dict[str, Learnt] = field(default_factory=dict)
     factors: dict[str, Factor] = field(default_factory=dict)  # Levels and kind, with no rows.
+    functions: dict[str, Function] = field(default_factory=dict)  # Those that only this kind of model may call.
 
 
 class Evaluator:
     """Evaluates on the fitted data, filling a new memory, or on new data with the fit's memory."""
 
-    def __init__(self, table: Table, memory: Memory | None = None) -> None:
+    def __init__(
+        self, table: Table, memory: Memory | None = None, functions: dict[str, Function] | None = None
+    ) -> None:
         self.table = table
         self.fitting = memory is None
-        self.memory = memory or Memory()
+        self.memory = memory or Memory(functions=functions or {})
+        self.functions = FUNCTIONS | self.memory.functions if self.memory.functions else FUNCTIONS
 
     def column(self, node: Node) -> Value:
         """Return an expression's value, which must have one row per row of the table."""
@@ -52,9 +56,9 @@ class Evaluator:
         if isinstance(node, Name):
             columns = self.table.columns
             return self._on_fitted_levels(node, columns[node.name] if node.name in columns else CONSTANTS[node.name])
-        if isinstance(node, Call) and node.function not in FUNCTIONS and node.function != "cbind":
+        if isinstance(node, Call) and node.function not in self.functions and node.function != "cbind":
             raise FormulaError(
-                f"Formulas cannot call {node.function}(). {suggest(node.function, [*FUNCTIONS, 'cbind'])} "
+                f"Formulas cannot call {node.function}(). {suggest(node.function, [*self.functions, 'cbind'])} "
                 "Otherwise compute it as a column first."
             )
         nullable = isinstance(node, Call) and node.function != "cbind"
@@ -77,7 +81,7 @@ class Evaluator:
             return total
         if node.function != "cbind":
             learnt = self.memory.learnt.setdefault(node.text, {})
-            return FUNCTIONS[node.function](node.keywords, operands, learnt)
+            return self.functions[node.function](node.keywords, operands, learnt)
         if not values:
             raise FormulaError("it needs at least one column.")
         names = [

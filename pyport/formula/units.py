@@ -8,7 +8,7 @@ import numpy as np
 
 from pyport.errors import DataError, FormulaError
 from pyport.formula.coding import frame_name
-from pyport.formula.design import Design, build_design
+from pyport.formula.design import Design, assemble_design, build_design
 from pyport.formula.evaluation import Evaluator
 from pyport.formula.grouping import Grouping
 from pyport.formula.model_formula import ModelFormula, RandomTerm, read_formula
@@ -40,13 +40,14 @@ def _contrasts_for(formula: ModelFormula, contrasts: Mapping[str, Any]) -> dict[
     return {name: value for name, value in contrasts.items() if name in names}
 
 
-def split_contrasts(specification: Specification, equation: ModelFormula) -> tuple[Specification, dict[str, Any]]:
-    """Return the specification without the contrasts that only the further equation uses, and that equation's."""
+def split_contrasts(
+    specification: Specification, *equations: ModelFormula
+) -> tuple[Specification, list[dict[str, Any]]]:
+    """Return the specification without the contrasts that only further equations use, and each equation's."""
     given = specification.contrasts
-    further, main = _contrasts_for(equation, given), _contrasts_for(specification.formula, given)
-    return replace(
-        specification, contrasts={name: given[name] for name in given if name in main or name not in further}
-    ), further
+    main, *further = (_contrasts_for(formula, given) for formula in (specification.formula, *equations))
+    kept = {name: given[name] for name in given if name in main or not any(name in own for own in further)}
+    return replace(specification, contrasts=kept), further
 
 
 def find_units(design: Design, term: RandomTerm) -> tuple[Ints, Grouping]:
@@ -91,4 +92,20 @@ def unit_design(
     example[units.codes] = rows
     return build_design(
         Specification(formula, Table(columns, table.index[example]), Origin(), {}, dict(contrasts), "omit")
+    )
+
+
+def design_on_rows(design: Design, formula: ModelFormula, contrasts: Mapping[str, Any]) -> Design:
+    """Return another equation's design on the same rows, whose variables `design` must hold."""
+    specification = replace(design.specification, formula=formula, contrasts=dict(contrasts), row_options={})
+    return assemble_design(
+        specification, design.memory, design.variables, design.rows, design.missing_rows, design.zero_weight_rows
+    )
+
+
+def same_rows(other: Design, design: Design, rows: Ints) -> Design:
+    """Return an equation from `design_on_rows` for a resampled `design`, which holds these rows of the original."""
+    offset = None if other.offset is None else other.offset[rows]
+    return replace(
+        other, rows=design.rows, variables=design.variables, matrix=other.matrix.T.take(rows, axis=1).T, offset=offset
     )

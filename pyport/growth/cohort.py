@@ -57,7 +57,7 @@ class Cohort:
         return sample
 
 
-def _require_trajectory(design: Design) -> None:
+def require_trajectory(design: Design) -> None:
     example = "as in height ~ age + (age | id)"
     if len(design.random) != 1 or design.random[0].term.structure != "us":
         raise FormulaError(
@@ -78,9 +78,9 @@ def read_cohort(
 ) -> Cohort:
     equation = read_equation("outcome", outcome)
     specification = specify(formula, data, contrasts=contrasts, also=equation_nodes(equation), **options)
-    specification, later = split_contrasts(specification, equation)
+    specification, [later] = split_contrasts(specification, equation)
     growth = build_design(specification)
-    _require_trajectory(growth)
+    require_trajectory(growth)
     rows, units = find_units(growth, growth.random[0].term)
     design = unit_design(equation, specification.table, rows, units, later)
     if specification.na_action == "fail" and len(design.missing_rows):

@@ -11,11 +11,11 @@ import numpy as np
 import pandas as pd
 
 from pyport.errors import DataError, FormulaError, ModelError, RankWarning, require_choice
-from pyport.formula.design import Design, assemble_design, build_design, numeric_vector
+from pyport.formula.design import Design, build_design, numeric_vector
 from pyport.formula.grouping import Grouping
 from pyport.formula.response import read_response
 from pyport.formula.specification import specify
-from pyport.formula.units import equation_nodes, one_per_unit, read_equation, split_contrasts
+from pyport.formula.units import design_on_rows, equation_nodes, one_per_unit, read_equation, same_rows, split_contrasts
 from pyport.formula.values import Numeric
 from pyport.marginal.first_stage import FirstStage, outcome_nodes
 from pyport.marginal.fit import MarginalFit
@@ -263,10 +263,7 @@ class SorFit(MarginalFit):
         return partial(sor, aux=specification.formula.source, family=self.family.name, **own)(**arguments)
 
     def _on_rows(self, design: Design, rows: Ints, subjects: Grouping) -> Self:
-        aux = replace(
-            self.aux, rows=design.rows, variables=design.variables, matrix=self.aux.matrix.T.take(rows, axis=1).T
-        )
-        return self.of(design, aux, subjects, self.settings)
+        return self.of(design, same_rows(self.aux, design, rows), subjects, self.settings)
 
 
 def _modelled_weights(equations: Equations, first: FirstStage, matrix: Floats, numerators: Floats) -> SecondStage:
@@ -328,15 +325,9 @@ def sor(
         "subset": subset,
     }
     given = specify(formula, data, contrasts=contrasts, na_action=na_action, also=equation_nodes(equation), **options)
-    specification, own = split_contrasts(given, equation)
+    specification, [own] = split_contrasts(given, equation)
     design = build_design(specification, also=equation_nodes(equation))
-    dropped = design.rows, design.missing_rows, design.zero_weight_rows
-    first = assemble_design(
-        replace(specification, formula=equation, contrasts=own, row_options={}),
-        design.memory,
-        design.variables,
-        *dropped,
-    )
+    first = design_on_rows(design, equation, own)
     outcome_nodes(first, specification.formula.response)
     fit = SorFit.of(
         design, first, read_subjects(design), _Settings(Family.named(family), corstr, method, bool(sigma_known))

@@ -24,6 +24,19 @@ def tidy_variances(rows: Sequence[VarianceRow]) -> list[tuple[Any, ...]]:
     ]
 
 
+def tidy_with_errors(rows: Sequence[VarianceRow], covariance: Floats, errors: Floats) -> list[tuple[Any, ...]]:
+    """Add standard errors by the delta method from the variances' `covariance`; none where their `errors` are NaN."""
+    place, slopes = {row[:2]: i for i, row in enumerate(rows) if row[2] is None}, np.zeros(covariance.shape)
+    variances = np.array([row[3] for row in rows])
+    with np.errstate(divide="ignore", invalid="ignore"):
+        for i, (group, first, second, _, value) in enumerate(rows):
+            pair = [place[group, first], place[group, second or first]]
+            slopes[i, pair] = -0.5 * value / variances[pair] if second else 0.0
+            slopes[i, i] = variances[pair].prod() ** -0.5 if second else 0.5 / np.sqrt(variances[i])
+        found = np.sqrt((np.nan_to_num(slopes, posinf=0, neginf=0) @ covariance * slopes).sum(axis=1)) + 0 * errors
+    return [(*row, error) for row, error in zip(tidy_variances(rows), found.tolist(), strict=True)]
+
+
 @dataclass(frozen=True, slots=True, eq=False)
 class TermCovariance:
     term: RandomTerm

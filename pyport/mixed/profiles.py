@@ -17,28 +17,33 @@ from pyport.numerics.profiling import Quantity, linear_quantity, power, product
 _Function = Callable[[Floats], Point]
 
 
-def unprofiled(deviance: LinearDeviance) -> _Function:
-    """Return the ML deviance in the chart's parameters, the basis's coefficients and log σ², the last two as
-    changes from where `deviance` is now factored."""
-    system, chart, rows = deviance.system, deviance.chart, deviance.model.degrees
-    origin, variance = system.solve()[0], float(system.pivots[-1]) / rows
+class Unprofiled:
+    """The ML deviance in the chart's parameters, the basis's coefficients and log σ², the last two as changes from
+    where `deviance` is now factored. It keeps the last evaluation's parts, in the solver's units."""
 
-    def evaluate(parameters: Floats) -> Point:
-        covariance, directions = chart.expand(parameters)
-        if math.isnan(volume := system.factor(covariance)) or abs(parameters[-1]) > 100:
+    def __init__(self, deviance: LinearDeviance) -> None:
+        self.deviance, self.chart, self.rows = deviance, deviance.chart, deviance.model.degrees
+        self.origin, self.unit = deviance.system.solve()[0], float(deviance.system.pivots[-1]) / self.rows
+
+    def __call__(self, parameters: Floats) -> Point:
+        system, chart, random = self.deviance.system, self.chart, self.deviance.random
+        self.covariance, self.directions = chart.expand(parameters)
+        if math.isnan(volume := system.factor(self.covariance)) or abs(parameters[-1]) > 100:
             return REJECTED
-        precision, upper = math.exp(-parameters[-1]) / variance, system.fixed_factor()
-        gap, scores = system.solve_at(origin + parameters[chart.count : -1])
-        squares, observed = precision * (system.pivots[-1] + gap.dot(gap)), precision * scores.dot(scores.T)
-        slope = deviance.random.summed(system.traces(restricted=False)) - observed
-        flat, pull = directions.reshape(chart.count, -1), 2 * precision * gap.dot(upper)
-        curvature = precision * joint_curvature(deviance.random, system, directions, scores, len(parameters))
+        self.variance, upper = self.unit * math.exp(parameters[-1]), system.fixed_factor()
+        gap, self.scores = system.solve_at(self.origin + parameters[chart.count : -1])
+        squares, observed = (
+            (system.pivots[-1] + gap.dot(gap)) / self.variance,
+            self.scores.dot(self.scores.T) / self.variance,
+        )
+        self.traces = system.traces(restricted=False)
+        slope = random.summed(self.traces) - observed
+        flat, pull = self.directions.reshape(chart.count, -1), 2 * gap.dot(upper) / self.variance
+        curvature = joint_curvature(random, system, self.directions, self.scores, len(parameters)) / self.variance
         curvature[: chart.count, : chart.count] += chart.bend(parameters, slope)
         curvature[-1] = curvature[:, -1] = np.concatenate([flat.dot(observed.ravel()), pull, [squares]])
-        gradient = np.concatenate([flat.dot(slope.ravel()), -pull, [rows - squares]])
-        return Point(volume + rows * parameters[-1] + squares, gradient, curvature)
-
-    return evaluate
+        gradient = np.concatenate([flat.dot(slope.ravel()), -pull, [self.rows - squares]])
+        return Point(volume + self.rows * parameters[-1] + squares, gradient, curvature)
 
 
 def _covariance(chart: BlockCovariance, first: Floats, second: Floats) -> _Function:

@@ -79,6 +79,11 @@ class RandomStructure:
                     return True
         return False
 
+    def listed(self, covariance: Floats) -> Floats:
+        """List a covariance of the solver's effects as `varcorr` lists the user's."""
+        blocks = (term.basis @ covariance[term.effects, term.effects] @ term.basis.T for term in self.terms)
+        return np.concatenate([np.append(block.diagonal(), block[np.triu_indices(len(block), 1)]) for block in blocks])
+
     def add_predictor(self, effects: Floats, predictor: Floats) -> Floats:
         """Add Zb to a vector over the sorted rows, in place."""
         rows.add_effects(self.columns, self.pattern.levels, effects, predictor)

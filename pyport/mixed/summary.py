@@ -2,7 +2,7 @@
 
 import pandas as pd
 
-from pyport.mixed.effects import TermCovariance
+from pyport.mixed.effects import TermCovariance, VarianceRow
 from pyport.mixed.fit import MixedFit
 from pyport.numerics.arrays import Floats
 from pyport.results import text
@@ -48,6 +48,18 @@ def variance_lines(terms: list[TermCovariance], residual_sd: float | None) -> li
     ]
     header = ["Groups", "Name", "Variance", "Std.Dev.", *["Corr", *[""] * widest][:widest]]
     return [" " + line for line in text.align([header, *zip(*columns, strict=True)], left=range(len(header)))]
+
+
+def variance_error_lines(rows: list[VarianceRow], errors: Floats) -> list[str]:
+    """For fits whose variances have standard errors."""
+    groups, firsts, seconds, variances, deviations = zip(*rows, strict=True)
+    names = [", ".join(filter(None, pair)) for pair in zip(firsts, seconds, strict=True)]
+    numbers = map(text.format_numbers, (variances, errors.tolist(), deviations))
+    table = [
+        ["Groups", "Name", "(Co)variance", "Std. Error", "Std.Dev./Corr"],
+        *zip(groups, names, *numbers, strict=True),
+    ]
+    return ["Variances:", *(" " + line for line in text.align(table, left=(0, 1)))]
 
 
 def likelihood_lines(fit: Fit) -> list[str]:

@@ -163,21 +163,25 @@ class Family:
         return -2 * float(response.weights[mixed] / trials @ ways)
 
     def alpha_constant(self, response: Response) -> tuple[float, float]:
-        """Return -2 Σ log(1 + jα) over j < y, the negative binomial's term free of η, and its derivative.
+        """Return the weighted sums of `alpha_terms`."""
+        value, slope = self.alpha_terms(response.tally[0]) @ response.tally[1]
+        return float(value), float(slope)
+
+    def alpha_terms(self, counts: Floats) -> Floats:
+        """Return each count's -2 Σ log(1 + jα) over j < y, the negative binomial's term free of η, and its derivative.
 
         Summing directly stays exact as α nears zero, where differences of log-gamma functions do not.
         """
-        counts, weights = response.tally
         cut = np.minimum(counts, _TABULATED_COUNTS).astype(np.int64)
-        steps = np.maximum(np.arange(-1.0, cut[-1]), 0.0)
+        steps = np.maximum(np.arange(-1.0, cut.max()), 0.0)
         value, slope = np.log1p(self.alpha * steps).cumsum()[cut], (steps / (1 + self.alpha * steps)).cumsum()[cut]
-        if counts[-1] > _TABULATED_COUNTS:
+        if counts.max() > _TABULATED_COUNTS:
             from scipy.special import digamma, gammaln
 
             theta = 1 / max(self.alpha, 1e-12)
             value += gammaln(theta + counts) - gammaln(theta + cut) - (counts - cut) * math.log(theta)
             slope += theta * (counts - cut - theta * (digamma(theta + counts) - digamma(theta + cut)))
-        return -2 * float(weights @ value), -2 * float(weights @ slope)
+        return -2 * np.array([value, slope])
 
     def draw(self, mean: Floats, response: Response, dispersion: float, generator: np.random.Generator) -> Floats:
         """Draw responses around (draws, rows) means."""

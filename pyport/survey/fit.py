@@ -15,7 +15,7 @@ from pyport.formula.grouping import Grouping
 from pyport.formula.resample import ClusterSampler
 from pyport.formula.response import read_response
 from pyport.formula.values import Numeric
-from pyport.mixed.effects import VARCORR_COLUMNS, VarianceRow, tidy_variances
+from pyport.mixed.effects import VARCORR_COLUMNS, VarianceRow, tidy_with_errors
 from pyport.mixed.fit import MixedFit
 from pyport.mixed.shares import VarianceParts, variance_parts
 from pyport.mixed.structure import arrange, require_estimable
@@ -141,20 +141,7 @@ class SurveyFit(RefittingFit):
         return pd.DataFrame(self._varcorr_rows(), columns=VARCORR_COLUMNS).assign(std_error=self._variance_errors())
 
     def _other_parameters(self) -> list[tuple[Any, ...]]:
-        """Deviations and correlations, with errors by the delta method."""
-        rows, slopes = self._varcorr_rows(), np.zeros(self.variance_covariance.shape)
-        place = {row[:2]: i for i, row in enumerate(rows) if row[2] is None}
-        variances = self.solution.variances()
-        with np.errstate(divide="ignore", invalid="ignore"):
-            for i, (group, first, second, _, value) in enumerate(rows):
-                pair = [place[group, first], place[group, second or first]]
-                slopes[i, pair] = -0.5 * value / variances[pair] if second else 0.0
-                slopes[i, i] = variances[pair].prod() ** -0.5 if second else 0.5 / np.sqrt(variances[i])
-            errors = (
-                np.sqrt((np.nan_to_num(slopes, posinf=0, neginf=0) @ self.variance_covariance * slopes).sum(axis=1))
-                + 0 * self._variance_errors()
-            )
-        return [(*row, error) for row, error in zip(tidy_variances(rows), errors.tolist(), strict=True)]
+        return tidy_with_errors(self._varcorr_rows(), self.variance_covariance, self._variance_errors())
 
     @cached_property
     def quadrature_change(self) -> float | None:

@@ -75,9 +75,8 @@ def _by_quadrature(model: GeneralisedModel, nagq: int | None) -> Solution:
     solution = replace(_solution(deviance, found[0], rule, found[1].value, found[2]), nodes=count)
     if nagq or count == 1:
         return solution
-    assert solution.part
     estimates = np.concatenate(
-        [solution.part.variances(cruder.covariance), model.fixed.inverse @ cruder.coefficients - solution.beta]
+        [model.random.listed(cruder.covariance), model.fixed.inverse @ cruder.coefficients - solution.beta]
     )
     return replace(solution, cruder=(nodes_before, estimates))
 

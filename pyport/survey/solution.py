@@ -37,11 +37,6 @@ class RandomPart:
         unweighted = [trace / own for trace, own in zip(traces, random.multipliers, strict=True)]
         return cls(random, chart, parameters, chart.expand(parameters)[0], random.unweighted(modes), unweighted)
 
-    def variances(self, covariance: Floats) -> Floats:
-        """List a covariance of the solver's effects as `varcorr` lists the user's."""
-        blocks = (term.basis @ covariance[term.effects, term.effects] @ term.basis.T for term in self.random.terms)
-        return np.concatenate([np.append(block.diagonal(), block[np.triu_indices(len(block), 1)]) for block in blocks])
-
 
 @dataclass(frozen=True, slots=True, eq=False)
 class Solution:
@@ -62,7 +57,7 @@ class Solution:
 
     def variances(self) -> Floats:
         """In the order of `varcorr`."""
-        own = self.part.variances(self.part.covariance) if self.part else np.empty(0)
+        own = self.part.random.listed(self.part.covariance) if self.part else np.empty(0)
         return own if self.residual_sd is None else self.residual_sd**2 * np.append(own, 1.0)
 
     def covariances(self, units: Ints, strata: Ints, errors: str, is_linear: bool) -> tuple[Floats, Floats]:
@@ -83,7 +78,7 @@ class Solution:
         covariance = 2 * bread if errors == "model" else sandwich(bread, self.scores, units, strata)
         slopes = np.zeros((len(hessian) - len(self.beta), len(self.variances())))
         if self.part:
-            changes = np.array(list(map(self.part.variances, self.part.chart.expand(self.part.parameters)[1])))
+            changes = np.array(list(map(self.part.random.listed, self.part.chart.expand(self.part.parameters)[1])))
             slopes[:count, : changes.shape[1]] = (self.residual_sd or 1.0) ** 2 * changes
         slopes[count:] = self.variances()
         return self.to_beta @ covariance[np.ix_(fixed, fixed)] @ self.to_beta.T, slopes.T @ covariance[

@@ -3,6 +3,7 @@
 from typing import TYPE_CHECKING
 
 from pyport.mixed.fit import MixedFit
+from pyport.mixed.summary import variance_error_lines
 from pyport.results import text
 from pyport.survey.sample import LEVEL_OPTION
 from pyport.survey.solution import ERRORS
@@ -49,19 +50,12 @@ def _variance_lines(fit: "SurveyFit") -> list[str]:
     rows, counts = fit._varcorr_rows(), f"Number of obs: {fit.nobs()}"
     if not rows:
         return [counts]
-    groups, firsts, seconds, variances, deviations = zip(*rows, strict=True)
-    names = [", ".join(filter(None, pair)) for pair in zip(firsts, seconds, strict=True)]
-    numbers = map(text.format_numbers, (variances, fit._variance_errors().tolist(), deviations))
-    table = [
-        ["Groups", "Name", "(Co)variance", "Std. Error", "Std.Dev./Corr"],
-        *zip(groups, names, *numbers, strict=True),
-    ]
     closing = [counts]
     if isinstance(fit, MixedFit):
         groups_text = "; ".join(f"{name}, {count}" for name, count in fit.ngrps().items())
         shares = "; ".join(f"{name}, {share:.4f}" for name, share in fit.icc(by_group=True).items())
         closing = [f"{counts}, groups:  {groups_text}", f"ICC of the intercepts: {shares}"]
-    return ["Variances:", *(" " + line for line in text.align(table, left=(0, 1))), *closing]
+    return [*variance_error_lines(rows, fit._variance_errors()), *closing]
 
 
 def summarise(fit: "SurveyFit") -> text.Summary:

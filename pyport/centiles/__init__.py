@@ -1,0 +1,1 @@
+"""Centile curves, as R's gamlss fits them."""

@@ -1,0 +1,175 @@
+"""Estimate a growth model for norms: plain, weighted or joined to scores, on a given or chosen Box-Cox scale."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+from scipy.optimize import minimize_scalar
+from scipy.special import boxcox
+
+from pyport.errors import DataError, FormulaError, ModelError
+from pyport.growth.children import ChildEquation, Children
+from pyport.growth.norm_likelihood import JointDeviance
+from pyport.growth.screening import Score
+from pyport.mixed.linear import LinearDeviance, LinearModel
+from pyport.mixed.scores import unit_scores
+from pyport.mixed.structure import arrange
+from pyport.numerics.arrays import Floats
+from pyport.numerics.families import Family, Response
+from pyport.numerics.irls import irls
+from pyport.numerics.optimiser import Convergence, minimise
+from pyport.numerics.rank import Basis
+from pyport.numerics.row_likelihood import MEAN, SCORE
+from pyport.numerics.sandwich import sandwich
+from pyport.numerics.triangular import pseudo_inverse
+from pyport.resampling.reference import require_positive
+
+POWER_LIMIT = 3.0
+
+
+@dataclass(frozen=True, slots=True)
+class Choices:
+    families: tuple[str, ...]
+    zero_skew: bool
+    missingness: bool
+    corrected: bool
+    boxcox: float | str | None
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Estimates:
+    kept: list[int]
+    values: Floats  # As `JointDeviance.reported`.
+    covariance: Floats
+    deviance: float
+    convergence: Convergence
+    singular: bool
+    effects: Floats
+    scores: list[Score]
+    weights: Floats | None  # Of each child; zero for the unsampled.
+    power: float | None
+
+
+def _scores(children: Children, choices: Choices) -> list[Score]:
+    scores = [
+        Score.of(own.name, own.source.coding.names, own, family, choices.zero_skew)
+        for own, family in zip(children.scores, choices.families, strict=True)
+    ]
+    if choices.missingness:
+        if children.sampled.all():
+            raise DataError("missingness=True needs the unsampled children: a row each, with no measurement.")
+        ones = np.ones(children.everyone.count)
+        own = ChildEquation(children.growth, children.sampled * ones, ones[:, None], 0 * ones, ones > 0)
+        scores.append(Score.of("sampled", ("(Intercept)",), own, "binomial", False))
+    return scores
+
+
+def _weights(children: Children) -> tuple[Floats | None, Floats | None]:
+    """Return each child's weight, and the scores of the selection model if there is one."""
+    own, sampled = children.weights, children.sampled.astype(np.float64)
+    if own is None:
+        return None, None
+    if not children.estimates_weights:
+        if (bad := children.sampled & (own.values <= 0)).any():
+            raise DataError(f"{children.label(int(bad.argmax()))} was measured, so it needs a positive {own.name}.")
+        return own.values * sampled, None
+    if children.sampled.all():
+        raise DataError("A selection model needs the unsampled children: a row each, with no measurement.")
+    if not own.known.all():
+        raise DataError(f"The selection model's variables are missing for {children.label(int(own.known.argmin()))}.")
+    response = Response(sampled, np.ones(len(sampled)))
+    found = irls(Family.named("binomial"), Basis.of(own.matrix, None), response, own.offset)
+    # A stratum that was taken whole has the weight 1, but nobody stands for one that was left out.
+    if found.escape is not None and (unseen := found.terms[MEAN] < 1e-7).any():
+        raise DataError(f"The selection model gives {children.label(int(unseen.argmax()))} no chance of being sampled.")
+    return sampled / found.terms[MEAN], found.basis.columns * found.terms[SCORE]
+
+
+class _Problem:
+    def __init__(self, children: Children, choices: Choices) -> None:
+        design = children.growth
+        self.children, self.choices, self.scores = children, choices, _scores(children, choices)
+        self.weights, self.selection_scores = _weights(children)
+        self.mean_weight, self.by_row, random = 1.0, np.ones(len(design)), None
+        if self.weights is not None:
+            self.mean_weight = float(self.weights[children.sampled].mean())
+            self.by_row = self.weights[children.measured] / self.mean_weight
+            design, random = replace(design, weights=self.by_row), arrange(design, self.by_row, [self.by_row])
+        self.model = LinearModel.of(design, False, random)
+
+    def solve(self, response: Floats) -> float:
+        """Minimise and return the deviance, keeping the optimum."""
+        deviance = LinearDeviance(self.model, response)
+        plain = deviance.estimate()
+        if self.weights is not None:
+            self.slopes = unit_scores(deviance, plain.parameters, deviance.system.traces(restricted=False))
+        self.joint = joint = JointDeviance(deviance, plain, self.children, self.scores)
+        self.parameters, self.point, self.convergence = joint.start, joint(joint.start), plain.convergence
+        while self.scores:
+            self.parameters, self.point, self.convergence = minimise(joint, self.parameters)
+            joint.fineness *= 2
+            exact = abs(joint(self.parameters).value - self.point.value) < 2e-7 + 1e-12 * abs(self.point.value)
+            if exact or joint.fineness > 4:
+                joint.fineness //= 2
+                self.convergence = replace(self.convergence, converged=bool(self.convergence.converged and exact))
+                break
+        if not np.isfinite(self.point.value):
+            raise ModelError("The likelihood of the scores overflows. Check them for extreme values.")
+        return self.point.value
+
+    def best_power(self, y: Floats) -> float:
+        """Relative to their geometric mean the measurements stay well scaled, and the Jacobian is constant."""
+        relative = y / np.exp(np.average(np.log(y), weights=self.by_row))
+        found = minimize_scalar(
+            lambda power: self.solve(boxcox(relative, power)),
+            bounds=(-POWER_LIMIT, POWER_LIMIT),
+            options={"xatol": 1e-6},
+        )
+        return float(found.x)
+
+    def covariance(self) -> Floats:
+        hessian = self.joint.hessian(self.parameters, self.point.curvature)
+        inverse, sampled = pseudo_inverse(hessian, 1e-10), self.joint.measured
+        if self.weights is None:
+            return 2 * inverse
+        slopes = np.zeros((len(hessian), len(self.weights)))
+        slopes[:, sampled] = self.slopes
+        if self.choices.corrected and (selection := self.selection_scores) is not None:
+            slopes -= np.linalg.lstsq(selection.T, slopes.T)[0].T @ selection
+        return sandwich(inverse, slopes) * len(sampled) / (len(sampled) - 1)
+
+
+def estimate(children: Children, choices: Choices) -> Estimates:
+    problem, design, power, jacobian = _Problem(children, choices), children.growth, None, 0.0
+    y, name = design.response_less_offset(), design.specification.formula.response.text
+    if choices.boxcox is not None:
+        if design.offset is not None or not design.coding.terms.intercept:
+            raise FormulaError("With boxcox= the formula needs its intercept, and can have no offset.")
+        require_positive(name, y, design.index)
+        power = problem.best_power(y) if choices.boxcox == "ml" else float(choices.boxcox)
+        y, jacobian = boxcox(y, power), (power - 1) * float(problem.by_row @ np.log(y))
+        if not np.ptp(y) > 1e-8 * np.abs(y).max():
+            raise DataError(f"At λ = {power:.3g}, {name} loses its digits. Divide it by a typical value.")
+    deviance = problem.mean_weight * (problem.solve(y) - 2 * jacobian)
+    joint, parameters, covariance = problem.joint, problem.parameters, problem.covariance()
+    slopes = np.array(
+        [
+            joint.reported(parameters + step) - joint.reported(parameters - step)
+            for step in 1e-5 * np.eye(len(parameters))
+        ]
+    )
+    for place in joint.roots if problem.scores else ():
+        if parameters[place] ** 2 < 1e-6 * covariance[place, place]:
+            parameters[place] = slopes[place] = 0.0
+    joint(parameters)
+    return Estimates(
+        problem.model.fixed.kept,
+        joint.reported(parameters),
+        slopes.T @ covariance @ slopes / 2e-5**2,
+        deviance,
+        problem.convergence,
+        any(joint.growth.chart.singular_blocks(joint.growth.covariance)),
+        joint.effects(),
+        problem.scores,
+        problem.weights,
+        power,
+    )

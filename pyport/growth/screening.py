@@ -1,0 +1,193 @@
+"""Screening scores, each a regression on the child's level u, and their integral over a normal u."""
+
+import math
+from dataclasses import dataclass, replace
+from functools import cache
+
+import numpy as np
+from scipy.optimize import brentq
+from scipy.special import roots_hermitenorm
+
+from pyport.errors import DataError
+from pyport.growth.children import ChildEquation
+from pyport.numerics.arrays import Floats, Ints
+from pyport.numerics.families import Family, Response
+from pyport.numerics.irls import irls, moment_alpha
+from pyport.numerics.rank import Basis
+from pyport.numerics.row_likelihood import LOSS, MEAN, OBSERVED, SCORE, alpha_slope
+
+FAMILIES = ("negbin", "poisson", "binomial", "gaussian")
+
+
+def zero_skew(name: str, values: Floats) -> tuple[int, float]:
+    """Return the sign s and the shift k for which log(s a - k) has no skewness."""
+
+    def skewness(x: Floats) -> float:
+        centred = x - x.mean()
+        return float((centred * centred) @ centred / (centred @ centred) ** 1.5)
+
+    def remaining(log_gap: float) -> float:
+        return skewness(np.log1p(heights / math.exp(log_gap)))
+
+    sign = 1 if skewness(values) > 0 else -1
+    heights = (sign * values - (sign * values).min()) / values.std()
+    if not remaining(-20) < 0 < remaining(12):
+        raise DataError(
+            f"No shifted logarithm removes the skewness of {name}, which is symmetric already or mostly one value. "
+            "Pass zero_skew=False, or another aux_family."
+        )
+    return sign, float((sign * values).min() - values.std() * math.exp(brentq(remaining, -20, 12)))
+
+
+def _require_range(name: str, family: str, values: Floats) -> None:
+    if not np.ptp(values):
+        raise DataError(f"{name} is the same for every child, so it says nothing about their levels.")
+    bad = (values != values.round()) | (values < 0) | ((values > 1) & (family == "binomial"))
+    if family != "gaussian" and bad.any():
+        raise DataError(
+            f"With aux_family={family!r}, {name} must be {'0 or 1' if family == 'binomial' else 'a count'}, but one "
+            f"child has {values[bad.argmax()]:g}. For a continuous score use 'gaussian'."
+        )
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Score:
+    """Its parameters are the coefficients of `columns`, the slope on u, and any √α or log variance."""
+
+    name: str
+    family: Family
+    terms: list[str]
+    columns: Floats  # (coefficients, children)
+    offset: Floats
+    values: Floats
+    known: Floats
+    to_terms: Floats
+    origin: Floats  # The coefficients of the fit that ignores u, from which the parameters are changes.
+    unit: float  # Of a normal score, whose `values` are standardised residuals.
+    constant: float  # Of -2 log-likelihood.
+    start: Floats
+    transform: tuple[int, float] | None
+
+    @classmethod
+    def of(cls, name: str, terms: tuple[str, ...], own: ChildEquation, family_name: str, unskew: bool) -> "Score":
+        values, known, transform = own.values.copy(), own.known.astype(np.float64), None
+        _require_range(name, family_name, values[own.known])
+        if unskew and family_name == "gaussian":
+            transform = zero_skew(name, values[own.known])
+            values[own.known] = np.log(transform[0] * values[own.known] - transform[1])
+        family, basis, response = Family.named(family_name), Basis.of(own.matrix, known), Response(values, known)
+        alone = irls(family, basis, response, own.offset)
+        if alone.escape is not None:
+            raise DataError(f"The covariates of {name} predict it perfectly for some children. Simplify its formula.")
+        count, offset, unit, spread = known.sum(), alone.predictor, 1.0, []
+        if family_name == "gaussian":
+            unit, spread = math.sqrt(alone.loss / count), [0.0]
+            values, offset = (values - offset) / unit, np.zeros(len(values))
+        elif family_name == "negbin":
+            spread = [math.sqrt(moment_alpha(response, alone.terms[MEAN]))]
+        return cls(
+            name,
+            family,
+            [terms[i] for i in basis.kept],
+            basis.columns * math.sqrt(count),
+            offset,
+            values,
+            known,
+            basis.inverse * math.sqrt(count),
+            alone.beta,
+            unit,
+            count * math.log(2 * math.pi * unit**2) if family_name == "gaussian" else family.constant(response),
+            np.concatenate([np.zeros(len(basis.kept) + 1), spread]),
+            transform,
+        )
+
+    def take(self, children: Ints) -> "Score":
+        rows = {name: getattr(self, name)[..., children] for name in ("columns", "offset", "values", "known")}
+        return replace(self, **rows)
+
+    def start_given(self, levels: Floats) -> Floats:
+        """Regress on predicted levels. From a slope of zero, a score that follows them closely is not found."""
+        start, basis = self.start.copy(), Basis.of(np.vstack([self.columns, levels]).T, self.known)
+        found = irls(self.family, basis, Response(self.values, self.known), self.offset)
+        if found.convergence.converged and found.escape is None:
+            start[basis.kept] = found.beta
+        return start
+
+    def reported(self, parameters: Floats, level_unit: float) -> Floats:
+        """Return the coefficients, the slope on a level of which u counts `level_unit`, and any α or variance."""
+        coefficients, slope, spread = np.split(parameters, [len(self.terms), len(self.terms) + 1])
+        spread = self.unit**2 * np.exp(spread) if self.family.kind == "gaussian" else spread**2
+        return np.concatenate(
+            [self.origin + self.unit * self.to_terms @ coefficients, self.unit * slope / level_unit, spread]
+        )
+
+
+class _Factor:
+    """One score's likelihood at given parameters."""
+
+    def __init__(self, score: Score, parameters: Floats) -> None:
+        self.score, self.spread, self.kind = score, float(parameters[-1]), score.family.kind
+        self.predictor = score.offset + parameters[: len(score.terms)] @ score.columns
+        self.slope = float(parameters[len(score.terms)])
+        self.family = replace(score.family, alpha=self.spread**2) if self.kind == "negbin" else score.family
+        self.weights = score.known * (np.exp(-self.spread) if self.kind == "gaussian" else 1.0)
+
+    def at(self, levels: Floats) -> Floats:
+        """Return the (6, nodes, children) terms of `Family.evaluate`."""
+        response = Response(np.tile(self.score.values, len(levels)), np.tile(self.weights, len(levels)))
+        return self.family.terms((self.predictor + self.slope * levels).ravel(), response).reshape(6, *levels.shape)
+
+    def finish(self, terms: Floats, levels: Floats, shares: Floats) -> tuple[Floats | float, list[Floats]]:
+        """Return the loss that is free of u, and each child's gradient; that of a negative binomial is in α."""
+        score, pulls = self.score, -2 * shares * terms[SCORE]
+        rows = [*(score.columns * pulls.sum(axis=0)), (pulls * levels).sum(axis=0)]
+        if self.kind == "gaussian":
+            return score.known * self.spread, [*rows, score.known - (shares * terms[LOSS]).sum(axis=0)]
+        if self.kind == "negbin":
+            free, slope = score.known * self.family.alpha_terms(score.values)
+            slope += score.known * (shares * alpha_slope(self.family.alpha, terms[MEAN], score.values)).sum(axis=0)
+            return free, [*rows, slope]
+        return 0.0, rows
+
+
+@cache
+def _rule(count: int) -> tuple[Floats, Floats]:
+    nodes, weights = roots_hermitenorm(count)
+    return nodes[:, None], (np.log(weights / weights.sum()) + nodes**2 / 2)[:, None]
+
+
+def integrate(
+    scores: list[Score], parameters: list[Floats], mean: Floats, variance: Floats, nodes: int
+) -> tuple[Floats, Floats]:
+    """Return each child's -2 log ∫ Π p(score | u) N(u; mean, variance) du, less constants, by adaptive quadrature,
+    and its derivatives in the mean, the variance and the scores' parameters."""
+    factors, sd = [_Factor(*pair) for pair in zip(scores, parameters, strict=True)], np.sqrt(variance)
+
+    def derivatives(terms: list[Floats]) -> tuple[Floats, Floats]:
+        slopes = np.array([factor.slope for factor in factors])
+        return (
+            np.tensordot(slopes, [own[SCORE] for own in terms], 1),
+            np.tensordot(slopes**2, [own[OBSERVED] for own in terms], 1),
+        )
+
+    # Newton's method overshoots on an exponential mean, so no step moves such a predictor by more than one.
+    mode = np.zeros((1, len(mean)))
+    cap = 1 / (1e-100 + sd * max(abs(own.slope) * (own.kind != "gaussian") for own in factors))
+    for _ in range(100):
+        pull, bend = derivatives([factor.at(mean + sd * mode) for factor in factors])
+        curvature = 1 + variance * bend
+        step = (sd * pull - mode) / curvature
+        mode = mode + np.clip(step, -cap, cap)
+        if not (step * step * curvature > 1e-4).any():
+            break
+    points = mode + _rule(nodes)[0] / np.sqrt(curvature)
+    terms = [factor.at(mean + sd * points) for factor in factors]
+    heights = _rule(nodes)[1] - (points * points + sum(own[LOSS] for own in terms)) / 2
+    shares = np.exp(heights - (peak := heights.max(axis=0)))
+    shares /= (total := shares.sum(axis=0))
+    (pull, bend), value = derivatives(terms), np.log(curvature[0]) - 2 * (peak + np.log(total))
+    rows = [-2 * (shares * pull).sum(axis=0), (shares * (bend - pull * pull)).sum(axis=0)]
+    for factor, own in zip(factors, terms, strict=True):
+        free, gradient = factor.finish(own, mean + sd * points, shares)
+        value, rows = value + free, rows + gradient
+    return value, np.array(rows)

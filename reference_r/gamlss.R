@@ -1,0 +1,122 @@
+# Distributional regression in gamlss, which takes no missing values and so is given the complete rows.
+
+library(gamlss)
+PARAMETERS <- c("mu", "sigma", "nu", "tau")
+
+# Each smooth term's variable and each formula's ordinary columns become plain columns of one frame.
+read_model <- function(model) {
+  data <- as_frame(model$columns)
+  scope <- list2env(c(lapply(model$vectors, as_column), pb = function(x, ...) x), parent = globalenv())
+  given <- lapply(model$row_options, function(text) eval(as_language(text), data, scope))
+  frames <- lapply(model$formulas, function(text) model.frame(eval(as_language(text), scope), data, na.action = na.pass))
+  w <- if (is.null(given$weights)) rep(1, nrow(data)) else given$weights
+  used <- which(do.call(complete.cases, unname(frames)) & w > 0 & if (is.null(given$subset)) TRUE else given$subset)
+  rows <- if (identical(model$weight_type, "frequency")) rep(used, w[used]) else used
+  plain <- data.frame(y = c(frames[[1]][rows, 1]), w = if (identical(model$weight_type, "sampling")) w[rows] / mean(w[rows]) else 1)
+  equations <- lapply(seq_along(frames), function(i) {
+    layout <- terms(frames[[i]])
+    frame <- structure(droplevels(frames[[i]][rows, , drop = FALSE]), terms = layout)
+    x <- model.matrix(layout, frame, if (length(model$all_contrasts[[i]])) lapply(model$all_contrasts[[i]], as_contrast))
+    x <- x[, sort(with(qr(x), pivot[seq_len(rank)])), drop = FALSE]
+    names <- paste0(PARAMETERS[i], seq_len(ncol(x)))
+    plain[c(names, paste0("offset", i))] <<- cbind(x, if (is.null(model.offset(frame))) 0 else model.offset(frame))
+    calls <- Map(function(label, name) {
+      if (startsWith(label, "pb(")) `[[<-`(match.call(pb, str2lang(label)), "x", as.name(name)) else as.name(name)
+    }, colnames(x), names)
+    list(x = x, calls = unname(calls), smooth = startsWith(colnames(x), "pb("), offset = if (!is.null(model.offset(frame))) paste0("offset(offset", i, ")"))
+  })
+  list(data = plain, equations = equations, used = used, first = !duplicated(rows))
+}
+
+# `starts` may give each smooth term's first lambda.
+fit_gamlss <- function(model, read, starts = NULL, ...) {
+  formulas <- Map(function(equation, i) {
+    for (j in seq_along(starts[[i]])) equation$calls[equation$smooth][[j]]$start <- starts[[i]][[j]]
+    constant <- colnames(equation$x) == "(Intercept)"
+    reformulate(c(if (any(constant)) "1" else "0", vapply(equation$calls[!constant], deparse1, "", control = "digits17"), equation$offset), if (i == 1) "y", env = globalenv())
+  }, read$equations, seq_along(read$equations))
+  names(formulas) <- c("formula", paste0(PARAMETERS[seq_along(formulas)[-1]], ".formula"))
+  assign(".gamlss_data", read$data, globalenv())
+  do.call(gamlss, c(formulas, list(family = as.name(model$family), data = quote(.gamlss_data), weights = quote(w), ...)), envir = globalenv())
+}
+
+fitted_values <- function(fit) sapply(fit$parameters, function(name) unname(fitted(fit, name)), simplify = FALSE)
+
+# From the family's own first derivatives. vcov.gamlss differences the likelihood twice, with a fixed step.
+coefficient_covariance <- function(model, read, fit) {
+  family <- get(model$family)()
+  links <- function(name, i) family[[paste0(PARAMETERS[i], ".", name)]]
+  numbers <- seq_along(fit$parameters)
+  eta <- lapply(numbers, function(i) fit[[paste0(PARAMETERS[i], ".lp")]])
+  to_beta <- lapply(read$equations, function(equation) to_unit(equation$x))
+  x <- Map(function(equation, back) equation$x %*% back, read$equations, to_beta)
+  scores <- function(eta) {
+    values <- c(list(y = fit$y), setNames(lapply(numbers, function(i) links("linkinv", i)(eta[[i]])), fit$parameters))
+    do.call(cbind, lapply(numbers, function(i) {
+      slope <- family[[c("dldm", "dldd", "dldv", "dldt")[i]]]
+      x[[i]] * read$data$w * do.call(slope, values[names(formals(slope))]) * links("dr", i)(eta[[i]])
+    }))
+  }
+  information <- do.call(rbind, lapply(numbers, function(i) {
+    step <- 1e-6 / sqrt(mean(fit[[paste0(PARAMETERS[i], ".wt")]]))
+    crossprod(x[[i]], scores(replace(eta, i, list(eta[[i]] - step))) - scores(replace(eta, i, list(eta[[i]] + step)))) / (2 * step)
+  }))
+  back <- as.matrix(Matrix::bdiag(to_beta))
+  bread <- back %*% solve((information + t(information)) / 2, tol = 0)
+  if (identical(model$weight_type, "sampling")) crossprod(scores(eta) %*% t(bread)) else bread %*% t(back)
+}
+
+# How a curve is split between a formula's intercept, its line and its smooth part depends on R's path, so those
+# coefficients are not compared.
+quantities <- function(model, read, fit, covariance) {
+  values <- lapply(fitted_values(fit), `[`, read$first)
+  at <- function(prefix, x) do.call(paste0(prefix, model$family), c(list(x), values))
+  centiles <- sapply(c(0.004, 0.03, 0.5, 0.97, 0.996), function(p) at("q", rep(p, sum(read$first))))
+  labels <- unlist(Map(function(equation, name) paste0(if (name != "mu") paste0(name, ": "), colnames(equation$x)), read$equations, fit$parameters))
+  ordinary <- unlist(lapply(read$equations, function(equation) !equation$smooth & !(any(equation$smooth) & colnames(equation$x) == "(Intercept)")))
+  estimates <- setNames(unlist(lapply(fit$parameters, function(name) coef(fit, name))), labels)
+  errors <- setNames(sqrt(diag(covariance)), labels)
+  spread <- centiles[, 4] - centiles[, 2]
+  list(nobs = quantity(nrow(read$data)), rows = quantity(read$used), deviance = quantity(deviance(fit)), aic = quantity(GAIC(fit)),
+       edf = quantity(sapply(fit$parameters, function(name) fit[[paste0(name, ".df")]])),
+       estimate = quantity(estimates[ordinary], errors[ordinary], labels[ordinary]), std_error = quantity(errors, errors),
+       centiles = quantity(centiles, if (model$family == "NO") spread else pmin(centiles, 10 * spread)),
+       zscores = quantity(unname(residuals(fit)[read$first])))
+}
+
+# R never moves a lambda that has reached a limit, so it is restarted from its own answer until nothing changes.
+converge <- function(model, read, values, starts) {
+  previous <- Inf
+  for (restart in 1:6) {
+    fit <- do.call(fit_gamlss, c(list(model, read, starts, control = gamlss.control(1e-7, 60, trace = FALSE), i.control = glim.control(1e-6, bf.tol = 1e-6)),
+                                 if (length(values)) setNames(values, paste0(names(values), ".start"))))
+    if (abs(deviance(fit) - previous) < 1e-5) break
+    previous <- deviance(fit)
+    values <- fitted_values(fit)
+    starts <- lapply(fit$parameters, function(name) lapply(fit[[paste0(name, ".coefSmo")]], function(own) min(max(own$lambda, 1e-6), 1e5)))
+  }
+  fit
+}
+
+audit <- function(model) {
+  read <- read_model(model)
+  fit <- NULL
+  default <- observe({
+    fit <- fit_gamlss(model, read, control = gamlss.control(trace = FALSE))
+    quantities(model, read, fit, suppressWarnings(vcov(fit)))
+  })
+  tight <- observe({
+    fit <- converge(model, read, if (!is.null(fit)) fitted_values(fit), NULL)
+    if (abs(deviance(fit) - model$deviance) > 5e-3) {
+      message("R's iteration ended elsewhere, so it was restarted at pyport's estimates to see if they are a fixed point of it.")
+      fit <- converge(model, read, lapply(model$fitted, `[`, cumsum(read$first)), model$lambdas)
+    }
+    quantities(model, read, fit, coefficient_covariance(model, read, fit))
+  })
+  answers(c("gamlss", "gamlss.dist"), default, tight)
+}
+
+benchmark <- function(model) {
+  read <- read_model(model)
+  timed(function() fit_gamlss(model, read, control = gamlss.control(trace = FALSE)), deviance)
+}

@@ -1,0 +1,165 @@
+"""The algebra of `growth_norms`, its norms, and what it refuses."""
+
+import numpy as np
+import pandas as pd
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from scipy.stats import norm, skew
+
+import pyport as pp
+from pyport.studies import auxiliary_growth
+from tests.support import assert_close, quietly
+from tests.test_norms_parity import LINEAR, screened
+
+SEEDS = st.integers(0, 10_000)
+FAMILIES = st.sampled_from(["negbin", "poisson", "gaussian"])
+
+
+def fit(frame, formula=LINEAR, **options):
+    with quietly():
+        return pp.growth_norms(formula, frame, **options)
+
+
+@settings(max_examples=10)
+@given(SEEDS, FAMILIES, st.floats(0.01, 100))
+def test_order_and_units_change_nothing(seed, family, unit):
+    frame, options = screened(seed), {"aux": "score", "aux_family": family}
+    first = fit(frame, **options)
+    second = fit(frame.assign(y=5 + unit * frame.y, age=frame.age / 12).sample(frac=1, random_state=seed), **options)
+    assert first.converged
+    assert_close(second.loglik(), first.loglik() - first.nobs() * np.log(unit), 0, 1e-6)
+    assert_close(second.centiles([-2, 2]), 5 + unit * first.centiles([-24, 24]), 1e-6)
+    assert_close(second.vcov().iloc[0, 0], unit**2 * first.vcov().iloc[0, 0])
+
+
+@settings(max_examples=10)
+@given(SEEDS)
+def test_whole_weights_are_copies_and_their_scale_is_irrelevant(seed):
+    frame = screened(seed).assign(weight=lambda own: 1 + own.id % 2)
+    weighted, scaled = (fit(frame.assign(weight=unit * frame.weight), weights="weight") for unit in (1, 1000))
+    copied = fit(pd.concat([frame, frame.query("weight == 2").assign(id=lambda own: -own.id)]))
+    assert_close([weighted.loglik(), *weighted.fixef()], [copied.loglik(), *copied.fixef()], 1e-7)
+    assert_close(weighted.vcov(), scaled.vcov())
+
+
+@settings(max_examples=10)
+@given(SEEDS)
+def test_nested_models_and_boxcox(seed):
+    frame = screened(seed, alpha=0.1).assign(y=lambda own: own.y + 20)
+    negbin, unit, best = (fit(frame, aux="score", boxcox=power) for power in (None, 1, "ml"))
+    assert negbin.loglik() >= fit(frame, aux="score", aux_family="poisson").loglik() - 1e-7
+    assert_close([unit.loglik(), *unit.fixef()], [negbin.loglik(), *negbin.fixef() - [1, 0]], 1e-7)
+    for power in best.boxcox + np.array([-0.01, 0.01]):
+        assert fit(frame, aux="score", boxcox=power).loglik() < best.loglik()
+    rows = pd.DataFrame({"age": 10.0, "y": best.centiles([10], [2, 50, 90]).iloc[0]})
+    assert_close(best.zscores(rows), norm.ppf([0.02, 0.5, 0.9]), 0, 1e-9)
+
+
+def test_both_corrections_recover_the_population():
+    frame = auxiliary_growth.draw_children(np.random.default_rng(4), 30_000, 0.5)
+    for options in ({"aux": "score"}, {"weights": "~ score"}):
+        found = fit(frame, **options)
+        gaps = found.found.values[:5] - list(auxiliary_growth.TRUTH.values())
+        assert (np.abs(gaps) < 3.5 * found._errors()[:5]).all()
+    assert fit(frame).fixef().iloc[0] > 99.5
+
+
+def test_no_overdispersion_is_the_poisson_fit():
+    with pytest.warns(pp.SingularFitWarning, match="not overdispersed"):
+        found = pp.growth_norms(LINEAR, screened(0, 0.0), aux="score")
+    poisson = fit(screened(0, 0.0), aux="score", aux_family="poisson")
+    assert found.converged
+    assert_close(found.tidy().iloc[:-1][["estimate", "std_error"]], poisson.tidy()[["estimate", "std_error"]])
+
+
+def test_children_and_velocities():
+    frame = screened()
+    found = fit(frame, aux="score")
+    children, (level, slope, covariance, error) = found.children(), found.varcorr().vcov
+    others = children.assign(score=frame.score[::3].to_numpy()).query("not sampled").sort_values("score")
+    assert others.level.is_monotonic_increasing
+    assert_close(others.velocity, found.fixef().age + covariance / level * others.level, 1e-7)
+    assert_close(found.velocity_norms([0], [97]), found.fixef().age + norm.ppf(0.97) * slope**0.5, 1e-7)
+    change = 12 * found.fixef().age + norm.ppf(0.03) * (144 * slope + 2 * error) ** 0.5
+    assert_close(found.velocity_norms([0], [3], interval=12), change, 1e-7)
+    plain = pp.lmer(LINEAR, frame, reml=False)
+    assert_close(fit(frame).residuals(), plain.residuals(), 0, 1e-5)
+
+
+@pytest.mark.parametrize("options", [{"aux": "score ~ sex", "contrasts": {"sex": "sum"}}, {"weights": "~ score"}])
+def test_degree_tests_find_a_curve(options):
+    frame = screened().assign(y=lambda own: own.y + 0.01 * own.age**2)
+    found = fit(frame, "y ~ age + sex + (age | id)", **options)
+    table = found.degree_tests(3)
+    assert table.loglik.is_monotonic_increasing
+    assert_close(table.loglik[1], found.loglik(), 1e-9)
+    assert table.p_value[2] < 1e-6 < 0.01 < table.p_value[3]
+    assert_close(found.update().loglik(), found.loglik(), 1e-12)
+
+
+def test_unsampled_children_need_one_row_and_no_age():
+    frame, formula = screened(), "y ~ poly(age, 2) + (age | id)"
+    short = frame[frame.y.notna() | ~frame.id.duplicated()].assign(age=lambda own: own.age.where(own.y.notna()))
+    assert_close(fit(short, formula, aux="score").found.values, fit(frame, formula, aux="score").found.values, 1e-7)
+
+
+@pytest.mark.parametrize("sign", [1, -1])
+def test_the_transform_removes_skewness(sign):
+    frame = screened().assign(score=lambda own: sign * own.score)
+    direction, shift = fit(frame, aux="score", aux_family="gaussian").found.scores[0].transform
+    assert skew(np.log(direction * frame.score - shift)) == pytest.approx(0, abs=1e-9)
+
+
+def test_a_resample_estimates_the_weights_and_the_power_again():
+    frame, options = screened(), {"weights": "~ score", "boxcox": "ml"}
+    found, chosen = fit(frame, **options), np.random.default_rng(0).integers(300, size=300)
+    copy = frame.iloc[(3 * chosen[:, None] + np.arange(3)).ravel()].assign(id=np.arange(300).repeat(3))
+    resampled = found._cluster_refitter(found._clusters(None))(found.sample.everyone.order[chosen])
+    assert_close(resampled.centiles([0]), fit(copy, **options).centiles([0]), 1e-7)
+    assert abs(resampled.boxcox - found.boxcox) > 1e-3
+
+
+def test_comparison():
+    frame = screened()
+    with quietly():
+        fits = {"aux": fit(frame, aux="score"), "weighted": fit(frame, weights="weight")}
+        both = pp.compare_norms(fits | {"lms": pp.lms("y ~ age", frame, families="BCCGo", weights="weight")})
+        errors = both.centile_errors([0], [50], n=60, seed=1, progress=False)
+    assert_close(errors.estimate, both.centiles([0], [50]).iloc[0])
+    assert_close(errors.std_error[:2], [own.tidy().std_error[0] for own in fits.values()], 0.3)
+    figures = [both.error_plot(errors), both.zscore_plot(), both.residual_plot(), both.level_velocity_plot()]
+    assert [len(figure.axes) for figure in figures] == [1, 1, 1, 2]
+    assert [text.get_text() for text in fits["aux"].chart([3, 50]).axes[0].texts] == ["3rd", "50th"]
+    assert "score, negbin:" in str(fits["aux"].summary())
+
+
+def test_the_study_shows_the_naive_bias():
+    table = auxiliary_growth.run(8, seed=1, progress=False).replicates.query("term == 'intercept'")
+    means = table.groupby("method").estimate.mean()
+    assert table.converged.all()
+    assert means.poisson_missingness < 96 < 97.5 < means.negbin < 98.5 < 100 < means.naive
+
+
+@pytest.mark.parametrize(
+    ("change", "options", "message"),
+    [
+        ({"score": lambda own: own.index}, {"aux": "score"}, "constant within id"),
+        ({"score": lambda own: own.score + 0.5}, {"aux": "score"}, "must be a count"),
+        ({"score": 1}, {"aux": "score"}, "same for every child"),
+        ({}, {"aux": "score", "aux_family": "binomial"}, "0 or 1"),
+        ({}, {"aux": ["score", "score ~ sex"]}, "twice"),
+        ({}, {"aux": "scor"}, "score"),
+        ({}, {"aux": "score", "weights": "weight"}, "separately"),
+        ({}, {"weights": "weight", "corrected": True}, "selection model"),
+        ({}, {"weights": np.ones(900)}, "name of a column"),
+        ({"weight": lambda own: own.id % 2}, {"weights": "weight"}, "needs a positive weight"),
+        ({"y": lambda own: own.complete}, {"weights": "~ score"}, "unsampled children"),
+        ({"y": lambda own: own.y.where(own.sex == "f")}, {"weights": "~ sex"}, "no chance"),
+        ({"y": lambda own: own.y - 90}, {"boxcox": "ml"}, "positive measurements"),
+        ({}, {"boxcox": "best"}, "number or 'ml'"),
+    ],
+)
+def test_bad_input(change, options, message):
+    with pytest.raises(pp.PyportError, match=message):
+        pp.growth_norms(LINEAR, screened().assign(**change), **options)
