@@ -149,6 +149,7 @@ def test_the_study_shows_the_naive_bias():
         ({"score": 1}, {"aux": "score"}, "same for every child"),
         ({}, {"aux": "score", "aux_family": "binomial"}, "0 or 1"),
         ({}, {"aux": ["score", "score ~ sex"]}, "twice"),
+        ({"level": lambda own: own.id % 3}, {"aux": "score ~ level"}, "Rename the column"),
         ({}, {"aux": "scor"}, "score"),
         ({}, {"aux": "score", "weights": "weight"}, "separately"),
         ({}, {"weights": "weight", "corrected": True}, "selection model"),

@@ -127,6 +127,8 @@ def read_children(
     scores = [ChildEquation.of(design, everyone.count, True) for design in designs[: len(aux)]]
     if len({score.name for score in scores}) < len(scores):
         raise FormulaError("aux= names one score twice, which would count it twice.")
+    if taken := {"level", "alpha", "variance"} & {name for own in scores for name in own.source.coding.names}:
+        raise DataError(f"The name {taken.pop()!r} is that of a score's parameter. Rename the column, or use I().")
     weighting = None if weights is None else ChildEquation.of(designs[-1], everyone.count, not estimated)
     return Children(
         growth, everyone, everyone.codes[np.searchsorted(rows, growth.positions)], scores, weighting, estimated

@@ -274,7 +274,7 @@ class GrowthNormsFit(ReferenceFit):
             if own.transform
         ]
         conditional = {
-            f"Scores depend on the level at {self.age} = 0.": self.found.scores,
+            f"Scores depend on the level at {self.design.random[0].coding.names[1]} = 0.": self.found.scores,
             "The missingness equation biases the norms if sampling depended on a score.": self.choices.missingness,
             "Without aux= or weights=, these norms describe the measured children only.": not (
                 self.found.scores or self.sample.weights or self.sample.sampled.all()

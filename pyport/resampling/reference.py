@@ -92,7 +92,8 @@ class ReferenceFit(RefittingFit):
         needed = {name for nodes in self._age_nodes() for node in nodes for name in names_in(node) if name in columns}
         if lacking := needed - {self.age, *(at or ())}:
             raise ModelError(
-                f"The centiles also depend on {', '.join(sorted(lacking))}. Give a value: at={{{min(lacking)!r}: ...}}."
+                f"The centiles also depend on {', '.join(sorted(lacking))}. Pass at={{{min(lacking)!r}: ...}} to "
+                "centiles() or chart()."
             )
         if foreign := set(at or ()) - (needed - {self.age}):
             raise ModelError(f"at= names {foreign.pop()!r}, which is not a covariate besides {self.age}.")
