@@ -19,7 +19,7 @@ lint: .venv/installed-test
 	$(BIN)/lint-imports
 
 record: r
-	$(BIN)/pytest -n 2 --record -k recorded
+	$(BIN)/pytest -n 2 --record-r -k recorded
 
 benchmark: r .venv/installed-benchmark
 	for name in lmer glmer glm inference growth_outcome workers svymix ace marginal norms startup; do $(BIN)/python -m benchmarks.$$name || exit; done

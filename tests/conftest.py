@@ -13,7 +13,6 @@ settings.load_profile("seeded")
 
 def pytest_addoption(parser):
     parser.addoption("--full", action="store_true", help="Also run the slow tests, and refit every case in R.")
-    parser.addoption("--record", action="store_true", help="Refit every case in R and rewrite its recording.")
 
 
 def pytest_collection_modifyitems(config, items):

@@ -68,7 +68,7 @@ class Case:
         recording = TESTS / "recordings" / fitter.__name__ / f"{self.name}.json"
         if live:
             return pp.audit(self.fit(fitter))
-        return pp.audit(self.fit(fitter), recording=recording, record=config.getoption("--record"))
+        return pp.audit(self.fit(fitter), recording=recording, record=config.getoption("--record-r"))
 
 
 def recorded_and_live(cases):
