@@ -15,9 +15,9 @@ def smooth(term, family="BCCG", **options):
     return {f"{name}_formula": f"~ {term}" for name in names} | {"family": family} | options
 
 
-def weighted(frame):
+def weighted(frame, seed=1):
     return frame.assign(
-        w=1 + np.arange(len(frame)) % 3, u=np.random.default_rng(1).uniform(0.5, 8, len(frame)).round(3)
+        w=1 + np.arange(len(frame)) % 3, u=np.random.default_rng(seed).uniform(0.5, 8, len(frame)).round(3)
     )
 
 
@@ -47,6 +47,13 @@ CASES = [
         f"bmi ~ {CUBE_ROOT}",
         {"sigma_formula": f"~ {CUBE_ROOT}", "family": "BCPEo", "weights": "u"},
         lambda frame: weighted(frame[::5]),
+    ),
+    Case(
+        "bmi-frozen-lambda",
+        BMI,
+        f"bmi ~ {CUBE_ROOT}",
+        smooth(CUBE_ROOT, "BCTo", weights="u"),
+        lambda frame: weighted(frame[::5], 6),
     ),
     Case("head", "gamlss.data::db", f"head ~ {CUBE_ROOT}", smooth(CUBE_ROOT, "BCTo")),
     Case(
@@ -124,3 +131,22 @@ def test_lms_chooses_the_family_and_the_power_as_r_does():
     assert list(plain.candidates.index) == ["BCTo", "BCPEo", "BCCGo", "NO"]
     assert_close(plain.candidates.gaic, [4798.145, 4800.269, 4801.331, 4948.869], 0, 0.02)
     assert searched.power == pytest.approx(0.46058, abs=2e-3)
+
+
+@pytest.mark.r
+def test_where_r_cycles_from_its_own_start_the_fit_is_a_fixed_point_of_its_equations():
+    frame, formula = load("datasets::airquality").dropna(), "Ozone ~ pb(Temp) + pb(Wind) + offset(Month / 10)"
+    fit = pp.gamlss(formula, frame, sigma_formula="~ Solar.R", family="BCCGo")
+    code = f"""library(gamlss); assign('d', d, globalenv())
+        m <- gamlss({formula}, ~ Solar.R, family = BCCGo, data = d, c.crit = 1e-7, trace = FALSE,
+                    mu.start = d$mu, sigma.start = d$sigma, nu.start = d$nu)
+        c(m$converged, fitted(m), fitted(m, 'sigma'))"""
+    ours = fit.predict()
+    assert_close([True, *ours.mu, *ours.sigma], r_numbers(code, frame.join(ours)))
+
+
+@pytest.mark.r
+def test_a_kurtosis_that_collapses_warns():
+    """τ falls to about 0.1 at some ages, where R does not converge either."""
+    with pytest.warns(pp.ConvergenceWarning, match="did not converge"):
+        pp.gamlss(f"bmi ~ {CUBE_ROOT}", weighted(load(BMI)[::5]), **smooth(CUBE_ROOT, "BCPEo", weights="u"))
