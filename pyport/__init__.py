@@ -39,6 +39,10 @@ if TYPE_CHECKING:
     from pyport.mixed.glmer import glmer as glmer
     from pyport.mixed.lmer import lmer as lmer
     from pyport.parity.audit import audit as audit
+    from pyport.parity.export.stored import read_report as read_report
+    from pyport.parity.plan import audit_plan as audit_plan
+    from pyport.parity.saved.translation import from_r as from_r
+    from pyport.parity.validation import validate as validate
     from pyport.regression.models import glm as glm
     from pyport.regression.models import lm as lm
     from pyport.resampling.bootstrap import bootstrap as bootstrap
@@ -54,6 +58,9 @@ if TYPE_CHECKING:
     from pyport.twin.bayes import ace_bayes as ace_bayes
     from pyport.twin.wide import twins_from_wide as twins_from_wide
 
+MODELS: tuple[str, ...] = ("lm", "glm", "lmer", "glmer", "svymix", "geeglm", "sor", "ace", "ace_bayes")
+MODELS += ("growth_outcome", "growth_norms", "gamlss", "lms")  # The names of the fitting functions.
+
 # Loaded on first use, so that a program pays only for the models it fits.
 _HOMES = {
     "Fit": "results.fit",
@@ -61,6 +68,7 @@ _HOMES = {
     "ace_bayes": "twin.bayes",
     "anova": "results.comparison",
     "audit": "parity.audit",
+    "audit_plan": "parity.plan",
     "bootstrap": "resampling.bootstrap",
     "compare_designs": "marginal.designs",
     "compare_growth_methods": "growth.outcome",
@@ -70,6 +78,7 @@ _HOMES = {
     "dataset": "data.examples",
     "distribution": "centiles.distributions",
     "emmeans": "results.marginal_means",
+    "from_r": "parity.saved.translation",
     "gamlss": "centiles.gamlss",
     "geeglm": "marginal.geeglm",
     "glm": "regression.models",
@@ -81,6 +90,7 @@ _HOMES = {
     "lms": "centiles.lms",
     "lms_zscores": "centiles.tables",
     "read": "data.files",
+    "read_report": "parity.export.stored",
     "sampling_design": "marginal.sampling",
     "scale_weights": "survey.weights",
     "simsum": "resampling.performance",
@@ -88,6 +98,7 @@ _HOMES = {
     "study": "resampling.study",
     "svymix": "survey.svymix",
     "twins_from_wide": "twin.wide",
+    "validate": "parity.validation",
 }
 
 

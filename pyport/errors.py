@@ -4,7 +4,9 @@ import difflib
 import numbers
 import sys
 import warnings
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from types import FrameType
 
 
@@ -37,7 +39,7 @@ class RNotFoundError(RError):
 
 
 class RecordingError(PyportError):
-    """A recording of R's answers is missing, damaged or belongs to another fit."""
+    """A recording of R's answers, or a stored report, is missing, damaged or belongs to another fit."""
 
 
 class CheckpointError(PyportError):
@@ -68,8 +70,23 @@ class DataWarning(PyportWarning):
     """The data were usable, but probably not in the way intended."""
 
 
+_SILENT = ContextVar("silent", default=False)
+
+
+@contextmanager
+def silenced() -> Iterator[None]:
+    """Drop pyport's warnings in this thread only; `warnings.catch_warnings` would drop those of other threads too."""
+    token = _SILENT.set(True)
+    try:
+        yield
+    finally:
+        _SILENT.reset(token)
+
+
 def warn(message: str, category: type[PyportWarning]) -> None:
     """Warn, pointing at the first caller outside pyport."""
+    if _SILENT.get():
+        return
     level = 1
     frame: FrameType | None = sys._getframe()
     while frame and frame.f_globals.get("__name__", "").partition(".")[0] == "pyport":

@@ -1,8 +1,18 @@
-"""Files that a crash cannot leave half written."""
+"""Writing files: whole or not at all, and with the user's text kept as text."""
 
+import json
 import os
+import re
 import uuid
 from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from pyport.errors import DataError, PyportError
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+SPREADSHEET_FORMULA = re.compile(r"'*(?:\s*[=@]|\s*[-+](?![\d.]+$)|[\t\r])")
 
 
 def write_whole(path: Path, text: str) -> None:
@@ -16,3 +26,56 @@ def write_whole(path: Path, text: str) -> None:
         draft.replace(path)
     finally:
         draft.unlink(missing_ok=True)
+
+
+def save_text(text: str, path: str | os.PathLike[str] | None) -> str:
+    """Write a result to the user's path, if there is one, and return it."""
+    if path is not None:
+        try:
+            write_whole(Path(path), text)
+        except (OSError, ValueError) as error:
+            raise DataError(f"Cannot write {path}: {getattr(error, 'strerror', error)}.") from None
+    return text
+
+
+def _inert(cell: Any) -> Any:
+    return f"'{cell}" if isinstance(cell, str) and SPREADSHEET_FORMULA.match(cell) else cell
+
+
+def csv_text(table: "pd.DataFrame", missing: str = "NA") -> str:
+    """Return a table as CSV. Text that a spreadsheet would run as a formula gets a leading apostrophe."""
+    texts = {
+        name: column.astype(object).map(_inert) for name, column in table.items() if column.dtype.kind not in "fiubM"
+    }
+    safe = table.copy()
+    for name, column in texts.items():
+        safe[name] = column
+    return safe.rename(columns=_inert).to_csv(index=False, lineterminator="\r\n", na_rep=missing)
+
+
+def require_empty(folder: Path, suffixes: tuple[str, ...]) -> None:
+    """Make a folder for results, unless it holds files that they could replace."""
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        if taken := [path.name for path in folder.iterdir() if path.suffix in suffixes]:
+            raise DataError(f"{folder} already holds {taken[0]}. Choose another folder, so that nothing is lost.")
+    except OSError as error:
+        raise DataError(f"Cannot write to {folder}: {error.strerror}.") from None
+
+
+def read_versioned(
+    path: Path, format: str, version: int, keys: tuple[str, ...], noun: str, problem: type[PyportError], remedy: str
+) -> dict[str, Any]:
+    """Return one of pyport's JSON files, if it has this format, version and keys."""
+    try:
+        content = json.loads(path.read_bytes())
+    except OSError as error:
+        raise problem(f"Cannot read {path}: {error.strerror}. {remedy}") from None
+    except (ValueError, RecursionError):
+        content = None
+    ours = isinstance(content, dict) and content.get("format") == format
+    if ours and content.get("version") != version:
+        raise problem(f"{path} has format version {content.get('version')}; this pyport reads {version}. Upgrade it.")
+    if not ours or not content.keys() >= set(keys):
+        raise problem(f"{path} is damaged, or is not {noun}. {remedy}")
+    return content

@@ -107,7 +107,7 @@ audit <- function(model) {
   })
   tight <- observe({
     fit <- converge(model, read, if (!is.null(fit)) fitted_values(fit), NULL)
-    if (abs(deviance(fit) - model$deviance) > 5e-3) {
+    if (length(model$fitted) && abs(deviance(fit) - model$deviance) > 5e-3) {
       message("R's iteration ended elsewhere, so it was restarted at pyport's estimates to see if they are a fixed point of it.")
       fit <- converge(model, read, lapply(model$fitted, `[`, cumsum(read$first)), model$lambdas)
     }

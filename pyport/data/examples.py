@@ -1,9 +1,11 @@
 """A few tiny published data sets."""
 
 from pathlib import Path
+from typing import Any
 
 import pandas as pd
 
+from pyport.data.files import read
 from pyport.errors import DataError, suggest
 
 # The columns of each that are factors.
@@ -24,3 +26,9 @@ def dataset(name: str) -> pd.DataFrame:
     return frame.assign(
         **{column: frame[column].astype("category").cat.rename_categories(str) for column in EXAMPLES[name]}
     )
+
+
+def open_data(name: str, folder: Path = Path(), **reading: Any) -> pd.DataFrame:
+    """Return an example or a file as commands and plans name them, with rows numbered from 1 for their messages."""
+    frame = dataset(name) if name in EXAMPLES else read(folder / name, **reading)
+    return frame.set_axis(pd.RangeIndex(1, len(frame) + 1))

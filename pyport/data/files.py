@@ -1,123 +1,147 @@
-"""Delimited text files, as people really save them."""
+"""`read`: a data file of any supported kind."""
 
 import csv
 import io
 import os
-import re
-from collections import Counter
-from itertools import islice
+from collections.abc import Callable
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import pandas as pd
 
-from pyport.errors import DataError, DataWarning, warn
-
-SUFFIXES = (".csv", ".tsv", ".txt", ".tab", ".dat")
-_SEPARATORS = ("\t", ";", ",", "|", " ")
-_SAMPLE_ROWS = 500
-_TITLE_ROWS = 30
-_COMMA_NUMBER = r"[-+]?\d*,?\d+(?:[eE][-+]?\d+)?"
-_GROUPED_THOUSANDS = r"[-+]?[1-9]\d{0,2},\d{3}|[-+]?\d{1,3}"
+from pyport.data.delimited import parse_table
+from pyport.data.r_frames import read_r_frame
+from pyport.data.value_labels import labelled_frame
+from pyport.errors import DataError, DataWarning, PyportError, suggest, warn
+from pyport.spelling import stray_cell, warn_of_lookalikes
 
 
-class _Layout(NamedTuple):
-    score: tuple[bool, float]
-    separator: str
-    header_line: int
+class _Options(NamedTuple):
+    encoding: str | None
+    table: str | None
+    day_first: bool | None
 
 
-def _filled(cells: list[str]) -> int:
-    return sum(bool(cell.strip()) for cell in cells)
+def _text(file: Path, options: _Options) -> pd.DataFrame:
+    if "\0" in (text := file.read_text(encoding=options.encoding or "utf-8")):
+        raise UnicodeError("it holds NUL characters")
+    return parse_table(text.removeprefix("\ufeff"), options.day_first)
 
 
-def _has_number(cells: list[str]) -> bool:
-    return any(re.fullmatch(r"NA|[-+]?[\d.,]*\d(?:[eE][-+]?\d+)?", cell.strip()) for cell in cells)
+def _written(cell: Any) -> Any:
+    return int(cell) if isinstance(cell, float) and cell.is_integer() and abs(cell) < 1e15 else cell
 
 
-def _layout(text: str, separator: str) -> _Layout:
-    """Find the header, the first row as full as the table is wide, and score how well the separator fits."""
-    reader = csv.reader(io.StringIO(text), delimiter=separator, skipinitialspace=True)
-    lines, rows, line = [], [], 0
-    for cells in islice(reader, _SAMPLE_ROWS):
-        if _filled(cells):
-            lines.append(line)
-            rows.append(cells)
-        line = reader.line_num
-    width = Counter(map(len, rows[::-1])).most_common(1)[0][0] if rows else 0
-    used = len({i for cells in rows if len(cells) == width for i, cell in enumerate(cells) if cell.strip()})
-    for position, cells in enumerate(rows[:_TITLE_ROWS]):
-        # R's row names have an empty cell in the header, or none at all. A title can look like the latter.
-        short = len(cells) == width - 1 > 1 and _has_number(rows[min(position + 1, len(rows) - 1)])
-        row_names = _filled(cells) == used - 1 and (short or not cells[0].strip())
-        if len(cells) <= width and (_filled(cells) >= used or row_names):
-            regular = 1 + sum(len(later) == width for later in rows[position + 1 :])
-            return _Layout((_filled(cells) > 1, regular / (len(rows) - position)), separator, lines[position])
-    return _Layout((False, 0.0), separator, lines[0] if lines else 0)
+def _spreadsheet(file: Path, options: _Options) -> pd.DataFrame:
+    """A sheet goes the way of text, because it has the same titles, gaps and stray cells."""
+    from python_calamine import CalamineWorkbook
 
-
-def _converted(column: pd.Series, separator: str) -> pd.Series:
-    """Give a column that pandas left as text its type."""
-    cells = column.str.strip().replace({"": None, "NA": None})
-    distinct = pd.Series(cells.dropna().unique(), dtype=object)
-    if distinct.str.fullmatch("(?i)true|false").all() and len(distinct):
-        return cells.str.upper().map({"TRUE": True, "FALSE": False}).astype("boolean")
-    if pd.to_numeric(distinct.replace({"NaN": "0", "nan": "0"}), errors="coerce").notna().all():
-        return cells.astype(float)
-    if distinct.str.fullmatch(_COMMA_NUMBER).all():
-        if separator != ";" and distinct.str.fullmatch(_GROUPED_THOUSANDS).all():
-            raise DataError(
-                f"In column {column.name!r}, {distinct[distinct.str.contains(',')].iloc[0]!r} could have a decimal "
-                "comma or a thousands separator. Save the numbers with a decimal point and no separator."
-            )
-        return cells.str.replace(",", ".").astype(float)
-    if (blank := column.eq("")).any():
-        warn(
-            f"Column {column.name!r} is empty in {blank.sum()} rows. As in R's read.csv, an empty text is a level "
-            "of its own; write NA for a missing value.",
-            DataWarning,
+    with CalamineWorkbook.from_path(file) as book:
+        if options.table is not None and options.table not in book.sheet_names:
+            raise DataError(f"{file} has no sheet {options.table!r}. {suggest(str(options.table), book.sheet_names)}")
+        sheets = {name: book.get_sheet_by_name(name) for name in book.sheet_names if options.table in (None, name)}
+    filled = [name for name, sheet in sheets.items() if sheet.height > 1] or list(sheets)[:1]
+    if len(filled) > 1:
+        raise DataError(
+            f"{file} has more than one sheet with data: {', '.join(filled)}. Choose with table= or --table."
         )
-    return column
+
+    text = io.StringIO()
+    rows = (map(_written, row) for row in sheets[filled[0]].to_python())
+    csv.writer(text, lineterminator="\n").writerows(rows)
+    return parse_table(text.getvalue(), options.day_first, from_sheet=True)
 
 
-def _parse(text: str) -> pd.DataFrame:
-    layout = max((_layout(text, separator) for separator in _SEPARATORS), key=lambda layout: layout.score)
-    separator = layout.separator if layout.score[0] else ","
-    body = text.split("\n", layout.header_line)[-1]
-    body = re.sub(rf'\n(?:[ \t{separator}]|"")*(?=\n|\Z)', "", body)
-    names = [
-        name.strip() for name in next(csv.reader(io.StringIO(body), delimiter=separator, skipinitialspace=True), [])
-    ]
-    if repeated := [name for name, count in Counter(names).items() if name and count > 1]:
-        raise DataError(f"More than one column is named {repeated[0]!r}. Rename all but one.")
-    options = {"keep_default_na": False, "na_values": ["NA"], "skipinitialspace": True, "low_memory": False}
-    frame = pd.read_csv(io.StringIO(body), sep=separator, **options)
-    frame.columns = [name or f"X{i or ''}" for i, name in enumerate(names)]
-    frame = frame.reset_index(drop=True)
-    for name in frame.columns:
-        if pd.api.types.infer_dtype(frame[name]) == "string":
-            frame[name] = _converted(frame[name], separator)
-    unnamed = [column for column, name in zip(frame.columns, names, strict=True) if not name]
-    return frame.drop(columns=[name for name in unnamed if name == "X" or frame[name].isna().all()])
+def _parquet(file: Path, _: _Options) -> pd.DataFrame:
+    frame = pd.read_parquet(file)
+    return frame.reset_index(drop=not any(frame.index.names))
 
 
-def read(path: str | os.PathLike[str], *, encoding: str = "utf-8") -> pd.DataFrame:
-    """Read a delimited text file.
+def _statistical(reader: str) -> Callable[[Path, _Options], pd.DataFrame]:
+    def read_labelled(file: Path, options: _Options) -> pd.DataFrame:
+        import pyreadstat
 
-    The separator, decimal commas, a title above the header, empty rows and R's column of row names are
-    recognised. As in R's `read.csv`, only `NA` and an empty numeric cell are missing.
+        frame, about = getattr(pyreadstat, reader)(file, encoding=options.encoding)
+        labels = about.variable_value_labels
+        if reader == "read_sas7bdat":  # SAS keeps its labels in a catalogue, usually beside the data.
+            catalogues = [file.with_suffix(".sas7bcat"), file.with_name("formats.sas7bcat")]
+            for catalogue in [path for path in catalogues if path.exists()][:1]:
+                formats = pyreadstat.read_sas7bcat(catalogue, encoding=options.encoding)[1].value_labels
+                labels = {name: formats[own] for name, own in about.variable_to_label.items() if own in formats}
+        return labelled_frame(frame.replace("", None).infer_objects(), labels)  # They have no other missing text.
+
+    return read_labelled
+
+
+def _r_file(file: Path, options: _Options) -> pd.DataFrame:
+    return read_r_frame(file, options.table, options.encoding or "utf-8")
+
+
+_READERS: dict[str, Callable[[Path, _Options], pd.DataFrame]] = {
+    **dict.fromkeys((".csv", ".tsv", ".txt", ".tab", ".dat"), _text),
+    **dict.fromkeys((".xlsx", ".xlsm", ".xls", ".ods"), _spreadsheet),
+    ".parquet": _parquet,
+    ".dta": _statistical("read_dta"),
+    **dict.fromkeys((".sav", ".zsav"), _statistical("read_sav")),
+    ".por": _statistical("read_por"),
+    ".sas7bdat": _statistical("read_sas7bdat"),
+    ".xpt": _statistical("read_xport"),
+    **dict.fromkeys((".rds", ".rdata", ".rda"), _r_file),
+}
+
+
+def _point_out_slips(frame: pd.DataFrame) -> None:
+    for name, column in frame.items():
+        if isinstance(column.dtype, pd.CategoricalDtype):
+            warn_of_lookalikes(str(name), list(map(str, column.cat.categories)))
+        elif pd.api.types.infer_dtype(column) == "string":
+            codes, distinct = pd.factorize(column)
+            warn_of_lookalikes(str(name), labels := distinct.tolist())
+            if (stray := stray_cell(labels, codes)) and stray[1]:
+                warn(
+                    f"Column {name!r} holds numbers, but is read as text because data row {stray[0] + 1} holds "
+                    f"{labels[codes[stray[0]]]!r}.",
+                    DataWarning,
+                )
+
+
+def read(
+    path: str | os.PathLike[str],
+    *,
+    encoding: str | None = None,
+    table: str | None = None,
+    day_first: bool | None = None,
+) -> pd.DataFrame:
+    """Read delimited text, or an Excel, Parquet, Stata, SPSS, SAS, RDS or RData file, as its name says.
+
+    In text and sheets, the separator, decimal commas, a title above the header, empty rows and R's column of row
+    names are recognised. As in R's `read.csv`, only `NA` and an empty numeric cell are missing.
+
+    Args:
+        encoding: By default UTF-8, or that which a binary file declares.
+        table: The sheet of a workbook, or the data frame of an RData file, if there are several.
+        day_first: Whether a date such as 01/02/2024 starts with the day, if the column leaves that open.
     """
     file = Path(path)
-    if file.suffix.lower() not in SUFFIXES:
-        raise DataError(f"Cannot read {file}: its name must end in one of {', '.join(SUFFIXES)}.")
+    if (reader := _READERS.get(file.suffix.lower())) is None:
+        raise DataError(f"Cannot read {file}: its name must end in one of {', '.join(_READERS)}.")
+    if table is not None and reader not in (_spreadsheet, _r_file):
+        raise DataError(f"{file} holds a single table, so it takes no table=.")
     try:
-        return _parse(file.read_text(encoding=encoding).removeprefix("\ufeff"))
-    except OSError as error:
-        raise DataError(f"Cannot read {file}: {error.strerror}.") from None
-    except (UnicodeError, LookupError) as error:
-        raise DataError(
-            f"Cannot read {file} as {encoding} ({error}). Name its encoding with encoding= or --encoding, "
-            "such as cp1252 or utf-16."
-        ) from None
-    except (csv.Error, pd.errors.ParserError, pd.errors.EmptyDataError) as error:
+        file.open("rb").close()
+        frame = reader(file, _Options(encoding, table, day_first))
+    except (PyportError, Warning):
+        raise
+    except ImportError:
+        raise DataError(f"Reading {file} needs pyarrow: pip install pyarrow.") from None
+    except Exception as error:  # The readers' errors share no base class.
+        if isinstance(error, UnicodeError) or "encoding" in str(error):
+            raise DataError(
+                f"Cannot read {file} as {encoding or 'UTF-8'} ({error}). Name its encoding with encoding= or "
+                "--encoding, such as cp1252 or utf-16."
+            ) from None
+        if isinstance(error, OSError) and error.strerror:
+            raise DataError(f"Cannot read {file}: {error.strerror}.") from None
         raise DataError(f"Cannot read {file} as a table: {str(error).strip()}") from None
+    _point_out_slips(frame)
+    return frame

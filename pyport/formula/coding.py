@@ -16,7 +16,6 @@ from pyport.formula.terms import Terms
 from pyport.formula.values import Factor, Value, as_factor, conformed
 from pyport.numerics.arrays import Floats
 
-_FEWEST_NUMBERS = 5
 MAX_COLUMNS = 5_000
 MAX_CELLS = 1_000_000_000
 INTERCEPT = "(Intercept)"
@@ -95,20 +94,6 @@ def frame_name(variable: Node) -> str:
     return variable.name if isinstance(variable, Name) else variable.text
 
 
-def _refuse_stray_cells(name: str, text: Factor, index: pd.Index) -> None:
-    """One cell such as `<0.1` turns a column of numbers into text, which must not become a factor unnoticed."""
-    if text.kind != "text" or len(text.levels) <= _FEWEST_NUMBERS:
-        return
-    stray = np.isnan(pd.to_numeric(np.array(text.levels, dtype=object), errors="coerce").astype(float))
-    if stray.any() and (~stray).sum() >= max(_FEWEST_NUMBERS, 2 * stray.sum()):
-        rows = np.flatnonzero(stray[text.codes])
-        if len(rows):
-            raise DataError(
-                f"Column {name} holds numbers, but row {index[rows[0]]} holds {text.levels[text.codes[rows[0]]]!r}, "
-                f"which makes it text. Correct that cell or mark it as missing; or, for a factor, write factor({name})."
-            )
-
-
 def _as_predictor(value: Value) -> Factor | None:
     if isinstance(value, Factor):
         return as_factor(value).without_unused_levels()
@@ -159,8 +144,6 @@ def learn_coding(
     coded, rows = dict(variables), len(index)
     for position in sorted({position for term in terms.terms for position in term}):
         node = terms.variables[position]
-        if isinstance(node, Name) and isinstance(column := variables[node.text], Factor):
-            _refuse_stray_cells(node.text, column, index)
         if (factor := _as_predictor(variables[node.text])) is None:
             continue
         if len(factor.levels) < 2:

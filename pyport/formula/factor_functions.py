@@ -6,6 +6,7 @@ from dataclasses import replace
 from itertools import pairwise, product
 
 import numpy as np
+import pandas as pd
 
 from pyport.errors import DataError, FormulaError, LimitError, suggest
 from pyport.formula.arguments import Learnt, flag, one_text, r_function, single_column, vector, whole_number
@@ -89,6 +90,19 @@ def _as_numeric(learnt: Learnt, x: Value) -> Numeric:
 @r_function("as.integer")
 def _as_integer(learnt: Learnt, x: Value) -> Value:
     return Numeric(np.trunc(_as_numeric(learnt, x).floats), "integer")
+
+
+@r_function("as.Date")
+def _as_date(x: Value) -> Value:
+    if x.kind == "date":
+        return Numeric(np.floor(vector(x)), "date")
+    if not isinstance(x, Factor):
+        raise FormulaError("it needs dates, or text such as 2024-01-31.")
+    x = x.without_unused_levels()
+    days = pd.to_datetime([label[:10] for label in x.levels], format="%Y-%m-%d", errors="coerce")
+    if days.hasnans:
+        raise DataError(f"{x.levels[days.isna().argmax()]!r} is not a date such as 2024-01-31.")
+    return Numeric(np.append((days - pd.Timestamp(0)).days, np.nan)[x.codes], "date")
 
 
 @r_function("relevel")

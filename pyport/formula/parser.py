@@ -22,7 +22,7 @@ _TOKEN = re.compile(
     re.VERBOSE | re.DOTALL,
 )
 _COMPARISON, _SUM = 5, 6
-_BINARY = {
+BINARY = {
     "~": 1,
     **dict.fromkeys(("|", "||"), 2),
     **dict.fromkeys(("&", "&&"), 3),
@@ -33,7 +33,7 @@ _BINARY = {
     ":": 9,
     "^": 11,
 }
-_UNARY = {"~": 1, "!": 4, "+": 10, "-": 10}
+UNARY = {"~": 1, "!": 4, "+": 10, "-": 10}
 _CONSTANTS = {
     "TRUE": Literal(1.0, "logical", "TRUE"),
     "FALSE": Literal(0.0, "logical", "FALSE"),
@@ -81,7 +81,7 @@ class _Parser:
         """Read operators that bind more tightly than `above`."""
         require_depth(depth)
         left = self.operand(depth)
-        while (power := _BINARY.get(self.next.text, 0)) > above:
+        while (power := BINARY.get(self.next.text, 0)) > above:
             if power == _SUM:
                 signs, operands = ["+"], [left]
                 while self.next.text in ("+", "-"):
@@ -92,14 +92,14 @@ class _Parser:
             operator = self.tokens.pop().text
             right_associative = operator == "^"
             left = Operation(operator, (left, self.expression(power - right_associative, depth + 1)))
-            if power == _COMPARISON == _BINARY.get(self.next.text):
+            if power == _COMPARISON == BINARY.get(self.next.text):
                 self.fail(self.next, "Join comparisons with &.")
         return left
 
     def operand(self, depth: int) -> Node:
         token = self.tokens.pop()
-        if token.text in _UNARY:
-            return Operation(token.text, (self.expression(_UNARY[token.text], depth + 1),))
+        if token.text in UNARY:
+            return Operation(token.text, (self.expression(UNARY[token.text], depth + 1),))
         if token.text == "(":
             inner = self.expression(0, depth + 1)
             if not self.accept(")"):

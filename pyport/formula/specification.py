@@ -10,9 +10,11 @@ from pyport.formula.parser import parse
 from pyport.formula.syntax import Name, Node, names_in
 from pyport.formula.table import Origin, Source, Table, read_vector
 from pyport.formula.terms import Terms
+from pyport.formula.text_columns import check_text_columns
 from pyport.formula.values import Value
 
 NA_ACTIONS = ("omit", "exclude", "fail")
+_UNIT_OPTIONS = ("cluster", "id", "pair", "strata", "psu")
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -32,6 +34,12 @@ def predictor_variables(fixed: Terms, random: tuple[RandomTerm, ...]) -> Iterato
     for term in random:
         yield from term.effects.variables
         yield from term.group_variables
+
+
+def unit_variables(formula: ModelFormula, options: Mapping[str, Node]) -> list[Node]:
+    """Return the variables that say which subject or cluster a row belongs to."""
+    groups = [node for term in formula.random for node in term.group_variables]
+    return groups + [options[option] for option in _UNIT_OPTIONS if option in options]
 
 
 def vector_name(option: str) -> str:
@@ -73,4 +81,6 @@ def specify(
     table = source.read((name for node in nodes for name in names_in(node)), vectors)
     if not len(table):
         raise DataError("The data have no rows.")
+    labels = {node.text for node in (*unit_variables(model, options), options.get("zygosity")) if node}
+    check_text_columns(table, [*(node for node in nodes if node.text not in labels), *model.fixed.variables])
     return Specification(model, table, source.origin, options, dict(contrasts or {}), na_action)

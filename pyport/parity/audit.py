@@ -1,17 +1,29 @@
 """Refit a model in R and compare the two, number by number."""
 
 import os
+import platform
+import time
+from datetime import UTC, datetime
 from pathlib import Path
 
-from pyport._version import __version__
-from pyport.errors import ModelError
+from pyport.errors import ModelError, silenced
 from pyport.parity.comparison import compare
+from pyport.parity.export.script import Request
 from pyport.parity.models import declare
+from pyport.parity.provenance import chosen_options, own_versions, summarise_data
 from pyport.parity.recording import read_recording, require_replaceable, write_recording
 from pyport.parity.report import Report
 from pyport.parity.session import DEFAULT_TIMEOUT, call_r
 from pyport.parity.transfer import data_hash, describe_call, describe_data
 from pyport.results.fit import Fit
+
+
+def _seconds(fit: Fit) -> float:
+    """Time the fit again with its statistics, as R's are timed. The first time may have included compiling."""
+    started = time.perf_counter()
+    with silenced():
+        declare(fit.update())
+    return time.perf_counter() - started
 
 
 def audit(
@@ -31,20 +43,30 @@ def audit(
     fit.design.require_original("An audit")
     call, data = describe_call(fit.design) | declaration.options, describe_data(fit.design)
     identity = call | {"model": declaration.model, "formula": fit.formula}
-    replaying = recording is not None and not record
+    digest, replaying = data_hash(data), recording is not None and not record
     if recording is not None and replaying:
-        answers = read_recording(Path(recording), identity, data_hash(data))
+        answers = read_recording(Path(recording), identity, digest)
     else:
         if recording is not None:
             require_replaceable(Path(recording))
         answers = call_r(f"{declaration.model}.R", "audit", timeout=timeout, model=call | data | declaration.hints)
         if recording is not None:
-            write_recording(Path(recording), identity, data_hash(data), answers)
+            write_recording(Path(recording), identity, digest, answers)
+    runs = {"default R": answers["default"], "converged R": answers["tight"]}
+    seconds = {} if replaying else {"pyport": _seconds(fit)} | {side: run["seconds"][0] for side, run in runs.items()}
+    request = Request(declaration.model, call, declaration.hints, fit.design.specification)
     return Report(
-        "lm" if declaration.options.get("linear") else declaration.model,
-        fit.formula,
-        compare(declaration.model, declaration.quantities, answers),
-        {"pyport": __version__} | {name: version for name, (version,) in answers["versions"].items()},
-        {"pyport": fit.notes(), "default R": answers["default"]["said"], "converged R": answers["tight"]["said"]},
-        replaying,
+        model="lm" if declaration.options.get("linear") else declaration.model,
+        formula=fit.formula,
+        options=chosen_options(call),
+        rows=compare(declaration.model, declaration.quantities, answers),
+        data=summarise_data(fit.design, declaration.equations, digest),
+        versions=own_versions() | {name: version for name, (version,) in answers["versions"].items()},
+        messages={"pyport": fit.notes()} | {side: run["said"] for side, run in runs.items()},
+        seconds=seconds,
+        recorded=replaying,
+        created=datetime.now(UTC).isoformat(timespec="seconds"),
+        platform=f"{platform.system()} {platform.machine()}",
+        script=request.script(),
+        request=request,
     )

@@ -25,6 +25,16 @@ class Row(NamedTuple):
     verdict: str
     note: str
 
+    def texts(self) -> list[str]:
+        """Return the cells as tables show them."""
+        values = [f"{value:.9g}" for value in (self.pyport, self.r_default, self.r_converged)]
+        gaps = [f"{value:.1e}" if value else "0" for value in (self.difference, self.tolerance)]
+        numbers = [text.replace("nan", "-") for text in values + gaps]
+        return [self.quantity, self.term, *numbers, self.verdict, self.note]
+
+
+HEADINGS = ("quantity", "term", "pyport", "default R", "converged R", "difference", "tolerance", "verdict", "cause")
+
 
 def _keys(terms: list[str] | None, count: int) -> list[tuple[str, int]]:
     """Number repeated terms, so that each is matched once."""
@@ -54,6 +64,13 @@ class _Side(NamedTuple):
         position = {key: i for i, key in enumerate(self.keys)}
         found = np.array([position.get(key, -1) for key in keys], dtype=np.int64)
         return np.append(self.values, np.nan)[found], np.append(self.scale, np.nan)[found], found >= 0
+
+
+def _usual_cause(answers: dict[str, Any]) -> str:
+    default, tight = (_Side.of((answers[run]["value"] or {}).get("loglik")).values for run in ("default", "tight"))
+    if len(default) and len(tight) and tight[0] - default[0] > 0.01:
+        return f"it stopped at a log-likelihood lower by {tight[0] - default[0]:.3g}"
+    return "its defaults stop short of full precision"
 
 
 def _compare(name: str, ours: Quantity, answers: dict[str, Any], rule: Rule) -> Iterator[Row]:
@@ -88,12 +105,13 @@ def _compare(name: str, ours: Quantity, answers: dict[str, Any], rule: Rule) -> 
             return ""
         if not in_default[i]:
             return "default R failed"
-        cause = (answers.get("causes") or {}).get(name)
-        return f"default R is off by {gaps[i]:.3g} tolerances" + (f": {cause[0]}" if cause else "")
+        [cause] = (answers.get("causes") or {}).get(name) or [_usual_cause(answers)]
+        return f"default R is off by {gaps[i]:.3g} tolerances: {cause}"
 
     worst = np.lexsort([np.nan_to_num(gaps, nan=0.0), verdicts])[-1:]
     for i in worst.tolist() if rule.long else range(len(keys)):
-        term = f"worst of {len(keys)}: {keys[i][0] or f'element {i + 1}'}" if rule.long else keys[i][0]
+        label = f"element {i + 1}" if rule.personal or not keys[i][0] else keys[i][0]
+        term = f"worst of {len(keys)}: {label}" if rule.long else keys[i][0]
         numbers = (float(column[i]) for column in (values, default_values, tight_values, differences, tolerances))
         yield Row(name, term, *numbers, VERDICTS[verdicts[i]], note(i))  # type: ignore[arg-type, call-arg]
 

@@ -2,19 +2,28 @@
 
 import asyncio
 import hashlib
+import json
 import os
 import shutil
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from filelock import FileLock
 from platformdirs import user_cache_path
 
 from pyport.errors import RError, RNotFoundError
+from pyport.storage import write_whole
 
 OWN_PYTHON = "PYPORT_R_PYTHON"
 CACHE_FOLDER = "PYPORT_CACHE"
 _COMPLETE = "pyport-complete"
+# Packages saved for another machine ask no more of it than this.
+_ASSUMED_SYSTEMS = {
+    "linux": {"__unix": "0", "__linux": "4.18", "__glibc": "2.28"},
+    "osx": {"__unix": "0", "__osx": "13"},
+    "win": {"__win": "10"},
+}
 _PACKAGE = Path(__file__).parents[1]
 # A wheel carries the scripts inside the package; a checkout has them beside it.
 SCRIPTS = _PACKAGE / "reference_r" if (_PACKAGE / "reference_r").is_dir() else _PACKAGE.with_name("reference_r")
@@ -68,11 +77,70 @@ def find_installation() -> Installation:
     return managed
 
 
+async def _solve(channel: str, platform: str | None = None) -> list[Any]:
+    import rattler
+
+    if platform is None:
+        return await rattler.solve([channel], pinned_packages(), virtual_packages=rattler.VirtualPackage.detect())
+    assumed = [
+        rattler.GenericVirtualPackage(rattler.PackageName(name), rattler.Version(version), rattler.BuildString("0"))
+        for name, version in _ASSUMED_SYSTEMS.get(platform.partition("-")[0], {}).items()
+    ]
+    subdirs: list[Any] = [platform, "noarch"]
+    return await rattler.solve([channel], pinned_packages(), platforms=subdirs, virtual_packages=assumed)
+
+
 async def _download(prefix: Path, channel: str) -> None:
     import rattler
 
-    records = await rattler.solve([channel], pinned_packages(), virtual_packages=rattler.VirtualPackage.detect())
-    await rattler.install(records, prefix, show_progress=False, execute_link_scripts=False)
+    await rattler.install(await _solve(channel), prefix, show_progress=False, execute_link_scripts=False)
+
+
+async def _save(folder: Path, channel: str, platform: str) -> None:
+    from rattler import Client
+    from rattler.package_streaming import download_to_path
+
+    client, slots = Client(), asyncio.Semaphore(8)
+    indexes: dict[str, Any] = {subdir: {"packages": {}, "packages.conda": {}} for subdir in ("noarch", platform)}
+
+    def is_whole(path: Path, record: Any) -> bool:
+        return path.exists() and hashlib.sha256(path.read_bytes()).digest() == record.sha256
+
+    async def fetch(record: Any) -> None:
+        path = folder / record.subdir / record.file_name
+        path.parent.mkdir(parents=True, exist_ok=True)
+        async with slots:
+            if not is_whole(path, record):
+                await download_to_path(client, record.url, path)
+                if not is_whole(path, record):
+                    raise RError(f"{record.file_name} does not match its checksum.")
+        entry = {
+            key: value for key, value in json.loads(record.to_json()).items() if key not in ("fn", "url", "channel")
+        }
+        indexes[record.subdir]["packages.conda" if path.suffix == ".conda" else "packages"][path.name] = entry
+
+    await asyncio.gather(*map(fetch, await _solve(channel, platform)))
+    for subdir, index in indexes.items():  # Written last, so that an interrupted folder is no channel.
+        if (path := folder / subdir / "repodata.json").exists():  # Several platforms can share a folder.
+            earlier = json.loads(path.read_bytes())
+            index = {kind: earlier.get(kind, {}) | entries for kind, entries in index.items()}
+        write_whole(path, json.dumps({"info": {"subdir": subdir}} | index))
+
+
+def save_packages(folder: Path, channel: str = "conda-forge", platform: str | None = None) -> None:
+    """Download the pinned packages into a folder, as a conda channel from which `install` needs no network."""
+    from rattler import Subdir
+
+    try:
+        asyncio.run(_save(folder, channel, platform or str(Subdir.current())))
+    except Exception as error:  # rattler's errors share no base class.
+        raise RError(f"Could not save R's packages from {channel} into {folder}: {error}") from error
+
+
+def folder_channel(folder: Path) -> str:
+    if not (folder / "noarch" / "repodata.json").is_file():
+        raise RError(f"{folder} holds no complete set of packages. Make one with `pyport r install --save FOLDER`.")
+    return folder.resolve().as_uri()
 
 
 def install(channel: str = "conda-forge", force: bool = False) -> Installation:

@@ -3,6 +3,7 @@
 The numbers are read through the fit's public methods, so the audit sees what the user sees.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import singledispatch
 from typing import Any
@@ -11,6 +12,7 @@ import numpy as np
 import pandas as pd
 
 from pyport.errors import ModelError
+from pyport.formula.design import Design
 from pyport.numerics.arrays import Floats
 from pyport.results.fit import Fit
 
@@ -31,6 +33,7 @@ class Declaration:
     options: dict[str, Any]  # What defines the model, beyond the formula and the rows.
     quantities: dict[str, Quantity]
     hints: dict[str, Any] = field(default_factory=dict)  # Tell R where to check its objective, and what is disputed.
+    equations: Sequence[Design] = ()  # Those beside the main formula's.
 
 
 @singledispatch

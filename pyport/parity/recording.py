@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from pyport.errors import RecordingError
-from pyport.storage import write_whole
+from pyport.storage import read_versioned, write_whole
 
 FORMAT, VERSION = "pyport-r-answers", 1
 _DIGITS = 13  # Far finer than any tolerance, and it keeps R's last bits out of diffs.
@@ -45,17 +45,8 @@ def write_recording(path: Path, call: dict[str, Any], data_hash: str, answers: d
 
 
 def _load(path: Path) -> dict[str, Any]:
-    try:
-        content = json.loads(path.read_bytes())
-    except OSError as error:
-        raise RecordingError(f"Cannot read the recording {path}: {error.strerror}. Make it with record=True.") from None
-    except ValueError:
-        content = None
-    if not isinstance(content, dict) or content.get("format") != FORMAT:
-        raise RecordingError(
-            f"{path} is not a recording of R's answers, or is damaged. Choose another path or delete it."
-        )
-    return content
+    remedy = "Choose another path or delete it." if path.exists() else "Make it with record=True."
+    return read_versioned(path, FORMAT, VERSION, (), "a recording of R's answers", RecordingError, remedy)
 
 
 def require_replaceable(path: Path) -> None:
@@ -67,10 +58,6 @@ def require_replaceable(path: Path) -> None:
 def read_recording(path: Path, call: dict[str, Any], data_hash: str) -> dict[str, Any]:
     """Return the recorded answers, if they are for this call on these data."""
     content = _load(path)
-    if content.get("version") != VERSION:
-        raise RecordingError(
-            f"{path} has format version {content.get('version')}; this pyport reads {VERSION}. Upgrade it."
-        )
     try:
         recorded, answers = content["call"], content["answers"]
         whole = (

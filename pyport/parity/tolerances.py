@@ -6,6 +6,7 @@ from typing import NamedTuple
 class Rule(NamedTuple):
     tolerance: float  # In units that R's script supplies with each number, such as its standard error.
     long: bool = False  # Reported by its worst element.
+    personal: bool = False  # Its terms name subjects, so a report gives their position instead.
 
 
 RULES = {
@@ -32,8 +33,8 @@ RULES = {
     "alpha": Rule(1e-5),
     "qic": Rule(1e-4),
     "offsets": Rule(1e-4, long=True),
-    "ranef": Rule(1e-4, long=True),
-    "condvar": Rule(1e-4, long=True),
+    "ranef": Rule(1e-4, long=True, personal=True),
+    "condvar": Rule(1e-4, long=True, personal=True),
     "fitted": Rule(1e-4, long=True),
     "edf": Rule(1e-2),
     "centiles": Rule(1e-4, long=True),

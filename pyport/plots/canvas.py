@@ -7,6 +7,8 @@ from typing import Any
 import matplotlib.pyplot as plt
 from matplotlib.figure import Figure
 
+from pyport.errors import DataError
+
 INK, GUIDE, ACCENT = "#1f4e79", "#8c8c8c", "#c0392b"
 
 
@@ -30,5 +32,10 @@ def panels(
 
 
 def save(figure: Figure, path: Path) -> None:
-    figure.savefig(path, dpi=150)
-    plt.close(figure)
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        figure.savefig(path, dpi=150)
+    except OSError as error:
+        raise DataError(f"Cannot write {path}: {error.strerror}.") from None
+    finally:
+        plt.close(figure)

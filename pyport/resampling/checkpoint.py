@@ -13,7 +13,7 @@ from filelock import FileLock, Timeout
 from pyport.errors import CheckpointError
 from pyport.resampling.replicates import run_quietly
 from pyport.resampling.study_design import Record, StudyDesign
-from pyport.storage import write_whole
+from pyport.storage import read_versioned, write_whole
 
 FORMAT, VERSION = "pyport-study", 1
 _REMEDY = "Use another folder, or delete this one to start again."
@@ -51,19 +51,8 @@ class Checkpoint:
             lock.release()
 
     def _read(self, path: Path, *keys: str) -> dict[str, Any]:
-        try:
-            content = json.loads(path.read_bytes())
-        except (OSError, ValueError):
-            content = None
-        ours = isinstance(content, dict) and content.get("format") == FORMAT
-        if ours and content.get("version") != VERSION:
-            raise CheckpointError(
-                f"{path} has format version {content.get('version')}; this pyport reads {VERSION}. Upgrade it."
-            )
-        if not ours or not content.keys() >= set(keys):
-            remedy = _REMEDY if path == self.manifest else "Delete that file, and its replicates will be run again."
-            raise CheckpointError(f"{path} is damaged, or is not part of a study's checkpoint. {remedy}")
-        return content
+        remedy = _REMEDY if path == self.manifest else "Delete that file, and its replicates will be run again."
+        return read_versioned(path, FORMAT, VERSION, keys, "part of a study's checkpoint", CheckpointError, remedy)
 
     def _write(self, path: Path, content: dict[str, Any]) -> None:
         try:

@@ -1,6 +1,5 @@
 """Run numbered replicates on any number of workers, with the same results."""
 
-import warnings
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass
@@ -10,7 +9,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from pyport.errors import ModelError, PyportWarning
+from pyport.errors import ModelError, silenced
 from pyport.numerics.threads import single_threaded
 
 # Given a replicate's number and random stream, returns its result. Made once per batch, so it may hold a workspace.
@@ -40,8 +39,7 @@ def reason_for(error: Exception) -> str:
 
 
 def run_quietly(task: Callable[[Sequence[_Item]], _Result], batch: Sequence[_Item]) -> _Result:
-    with single_threaded(), warnings.catch_warnings():  # Sums must not depend on how threads divide them.
-        warnings.simplefilter("ignore", PyportWarning)
+    with single_threaded(), silenced():  # Sums must not depend on how threads divide them.
         return task(batch)
 
 

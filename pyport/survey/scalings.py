@@ -1,13 +1,12 @@
 """Carle's (2009) advice: fit without weights and with both scalings, and see whether the conclusions agree."""
 
-import warnings
 from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from pyport.errors import ModelError, PyportWarning, require_choice
+from pyport.errors import ModelError, require_choice, silenced
 from pyport.results.side_by_side import SideBySide
 from pyport.results.wald import tail_probabilities
 from pyport.survey.fit import SurveyFit, estimate
@@ -107,8 +106,7 @@ def compare_scalings(
     tail_probabilities(level)
     if weights is None or "scale" in options:
         raise ModelError("compare_scalings needs weights=, and chooses scale= itself.")
-    with warnings.catch_warnings():  # They come again below, under their method's name.
-        warnings.simplefilter("ignore", PyportWarning)
+    with silenced():  # They come again below, under their method's name.
         first = svymix(formula, data, weights=weights, **options)
     second = read_sample(first.design.specification, "B", first.family.kind == "binomial")
     fits = {

@@ -40,4 +40,5 @@ def _gamlss(fit: GamlssFit) -> Declaration:
         "deviance": fit.deviance(),
         "fitted": {name: own.to_numpy() for name, own in fit.predict().dropna().items()},
     }
-    return Declaration("gamlss", options, quantities, hints | {"lambdas": [own.lambdas for own in fit.equations]})
+    hints["lambdas"] = [own.lambdas for own in fit.equations]
+    return Declaration("gamlss", options, quantities, hints, [own.design for own in fit.equations[1:]])

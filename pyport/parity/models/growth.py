@@ -35,4 +35,4 @@ def _growth_outcome(fit: GrowthOutcomeFit) -> Declaration:
             hints["estimates"] = lme4_parameters(fit._term_covariances()[0], fit.residual_sd)
     outcome = describe_call(fit.cohort.outcome)
     options = {"method": fit.method, "outcome": outcome["formula"], "outcome_contrasts": outcome["contrasts"]}
-    return Declaration("growth_outcome", options, quantities, hints)
+    return Declaration("growth_outcome", options, quantities, hints, [fit.cohort.outcome])

@@ -43,4 +43,4 @@ def _sor(fit: SorFit) -> Declaration:
         "sigma_known": fit.settings.sigma_known,
     }
     options |= {"aux": aux["formula"], "aux_contrasts": aux["contrasts"]}
-    return Declaration("sor", options, quantities, {"jumps": list(tilted.support.jumps) if tilted else []})
+    return Declaration("sor", options, quantities, {"jumps": list(tilted.support.jumps) if tilted else []}, [fit.aux])

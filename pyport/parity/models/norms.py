@@ -24,9 +24,10 @@ def _growth_norms(fit: GrowthNormsFit) -> Declaration:
     }
     if choices.boxcox == "ml":
         quantities["boxcox"] = Quantity.of(fit.boxcox)
-    equations = [describe_call(own.source) for own in (*sample.scores, sample.weights) if own]
+    designs = [own.source for own in (*sample.scores, sample.weights) if own]
+    equations = list(map(describe_call, designs))
     options = {name: getattr(choices, name) for name in ("zero_skew", "missingness", "corrected", "boxcox")}
     options |= {"families": list(choices.families), "estimates_weights": sample.estimates_weights}
     options |= {"equations": [own["formula"] for own in equations]}
     options |= {"equation_contrasts": [own["contrasts"] for own in equations]}
-    return Declaration("growth_norms", options, quantities, {"power": fit.boxcox})
+    return Declaration("growth_norms", options, quantities, {"power": fit.boxcox}, designs)

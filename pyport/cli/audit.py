@@ -1,0 +1,82 @@
+"""`pyport audit` and `pyport validate`."""
+
+import sys
+from pathlib import Path
+from typing import Any
+
+import click
+
+import pyport
+from pyport.cli.models import MODELS, model_command
+from pyport.cli.output import FORMAT, file_option, print_table, require_distinct
+
+_EXPORTS = (
+    FORMAT,
+    file_option("--html", "Save the report as one page."),
+    file_option("--json", "Save the whole report as JSON."),
+    file_option("--junit", "Save the verdicts as JUnit XML."),
+)
+_RUNNING = (
+    click.Option(["--record"], is_flag=True, help="Run R, and save its answers as the recording."),
+    click.Option(
+        ["--timeout"],
+        type=click.FloatRange(0, 1e6),
+        default=1800,
+        show_default=True,
+        help="Seconds after which R is stopped.",
+    ),
+)
+_ONE_MODEL = (
+    file_option("--r-script", "Save a script that repeats the R side without Python."),
+    file_option("--recording", "Compare with this file of R's answers, without R."),
+)
+
+
+def _finish(report: Any, format: str, html: Path | None, json: Path | None, junit: Path | None) -> None:
+    for path, export in ((html, report.to_html), (json, report.to_json), (junit, report.to_junit)):
+        if path:
+            export(path)
+    if format == "text":
+        print(report)
+    else:
+        print_table(report.table(), format)
+    sys.exit(2 if getattr(report, "errors", None) else 0 if report.passed else 1)
+
+
+def _audit_fit(
+    fit: "pyport.Fit", recording: Path | None, record: bool, timeout: float, r_script: Path | None, **exports: Any
+) -> None:
+    report = pyport.audit(fit, recording=recording, record=record, timeout=timeout)
+    report.r_script(r_script)
+    _finish(report, **exports)
+
+
+@click.command(params=[click.Argument(["file"]), *_EXPORTS, *_RUNNING], hidden=True)
+def plan(file: str, record: bool, timeout: float, **exports: Any) -> None:
+    """Audit every model that a TOML file lists, into one report."""
+    require_distinct([file], exports)
+    _finish(pyport.audit_plan(file, record=record, timeout=timeout), **exports)
+
+
+class _ModelOrPlan(click.Group):
+    def parse_args(self, context: click.Context, arguments: list[str]) -> list[str]:
+        is_plan = not {*arguments[:1]} & {*self.commands} and any(word.lower().endswith(".toml") for word in arguments)
+        return super().parse_args(context, ["plan"] * is_plan + arguments)
+
+
+audit = _ModelOrPlan(
+    "audit",
+    [plan, *(model_command(model, (*_EXPORTS, *_ONE_MODEL, *_RUNNING), _audit_fit) for model in MODELS)],
+    help="Fit one model, or all in a plan, refit in R, and compare.\n\nThe exit status is 1 if anything differs, and 2 "
+    "if a model could not be audited. `pyport audit MODEL --help` and `pyport audit plan.toml --help` list the "
+    "options.",
+    subcommand_metavar="(MODEL FORMULA FILE | PLAN.toml) [OPTIONS]",
+)
+
+
+@click.command(params=list(_EXPORTS))
+@click.option("--live", is_flag=True, help="Run R on this machine, instead of using its shipped answers.")
+def validate(live: bool, **exports: Any) -> None:
+    """Fit every model here and compare with R, as evidence that this installation works."""
+    require_distinct([], exports)
+    _finish(pyport.validate(live=live), **exports)

@@ -1,0 +1,130 @@
+"""Delimited text, as people really save it."""
+
+import csv
+import io
+import re
+from collections import Counter
+from itertools import islice
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from pyport.data.dates import iso_dates
+from pyport.errors import DataError, DataWarning, warn
+
+_SEPARATORS = ("\t", ";", ",", "|", " ")
+_SAMPLE_ROWS, _SAMPLE_CHARACTERS = 500, 2_000_000
+_TITLE_ROWS = 30
+_COMMA_NUMBER = re.compile(r"[-+]?\d*,?\d+(?:[eE][-+]?\d+)?")
+_GROUPED_THOUSANDS = re.compile(r"[-+]?[1-9]\d{0,2},\d{3}|[-+]?\d{1,3}")
+_LOGICAL = {"TRUE": True, "FALSE": False}
+
+
+class _Layout(NamedTuple):
+    score: tuple[bool, float]
+    separator: str
+    header_line: int
+
+
+def _filled(cells: list[str]) -> int:
+    return sum(bool(cell.strip()) for cell in cells)
+
+
+def _has_number(cells: list[str]) -> bool:
+    return any(re.fullmatch(r"NA|[-+]?[\d.,]*\d(?:[eE][-+]?\d+)?", cell.strip()) for cell in cells)
+
+
+def _cells(text: str, separator: str) -> Any:
+    return csv.reader(io.StringIO(text[:_SAMPLE_CHARACTERS]), delimiter=separator, skipinitialspace=True)
+
+
+def _layout(text: str, separator: str) -> _Layout:
+    """Find the header, the first row as full as the table is wide, and score how well the separator fits."""
+    reader = _cells(text, separator)
+    lines, rows, line = [], [], 0
+    for cells in islice(reader, _SAMPLE_ROWS):
+        if _filled(cells):
+            lines.append(line)
+            rows.append(cells)
+        line = reader.line_num
+    width = Counter(map(len, rows[::-1])).most_common(1)[0][0] if rows else 0
+    used = len({i for cells in rows if len(cells) == width for i, cell in enumerate(cells) if cell.strip()})
+    for position, cells in enumerate(rows[:_TITLE_ROWS]):
+        # R's row names have an empty cell in the header, or none at all. A title can look like the latter.
+        short = len(cells) == width - 1 > 1 and _has_number(rows[min(position + 1, len(rows) - 1)])
+        row_names = _filled(cells) == used - 1 and (short or not cells[0].strip())
+        if len(cells) <= width and (_filled(cells) >= used or row_names):
+            regular = 1 + sum(len(later) == width for later in rows[position + 1 :])
+            return _Layout((_filled(cells) > 1, regular / (len(rows) - position)), separator, lines[position])
+    return _Layout((False, 0.0), separator, lines[0] if lines else 0)
+
+
+def _as_numbers(name: str, labels: list[str], separator: str) -> list[float] | None:
+    try:
+        return None if any("_" in label for label in labels) else [float(label.replace("−", "-")) for label in labels]
+    except ValueError:
+        if not all(map(_COMMA_NUMBER.fullmatch, labels)):
+            return None
+    if separator != ";" and all(map(_GROUPED_THOUSANDS.fullmatch, labels)):
+        raise DataError(
+            f"In column {name!r}, {next(label for label in labels if ',' in label)!r} could have a decimal comma or "
+            "a thousands separator. Save the numbers with a decimal point and no separator."
+        )
+    return [float(label.replace(",", ".")) for label in labels]
+
+
+def _converted(column: pd.Series, separator: str, day_first: bool | None) -> Any:
+    """Give a column that pandas left as text its type, working on its distinct cells."""
+    codes, distinct = pd.factorize(column)
+    name, raw = str(column.name), list(map(str, distinct))
+    stripped = [label.strip() for label in raw]
+    labels = [label for label in stripped if label not in ("", "NA")]
+
+    def spread(values: Any, dtype: Any = None) -> Any:
+        meaning = dict(zip(labels, values, strict=True))
+        return pd.Series([*map(meaning.get, stripped), None], dtype=dtype).array.take(codes)
+
+    if labels and all(label.upper() in _LOGICAL for label in labels):
+        return spread([_LOGICAL[label.upper()] for label in labels], "boolean")
+    if (numbers := _as_numbers(name, labels, separator)) is not None:
+        return spread(numbers, np.float64)
+    if dates := iso_dates(name, labels, day_first):
+        return spread(dates)
+    if "" in stripped:
+        warn(
+            f"Column {name!r} is empty in {column.str.strip().eq('').sum()} rows. As in R's read.csv, an empty text "
+            "is a level of its own; write NA for a missing value.",
+            DataWarning,
+        )
+    if len(set(stripped)) < len(raw):  # Dropping the padding would merge levels that R keeps apart.
+        return column
+    return pd.Series([*(None if label == "NA" else label for label in stripped), None]).array.take(codes)
+
+
+def parse_table(text: str, day_first: bool | None = None, from_sheet: bool = False) -> pd.DataFrame:
+    """Find the table in a text, and give its columns their types. A sheet's empty cells are all missing."""
+    separators = (",",) if from_sheet else _SEPARATORS
+    layout = max((_layout(text, separator) for separator in separators), key=lambda layout: layout.score)
+    separator = layout.separator if layout.score[0] else ","
+    body = text.split("\n", layout.header_line)[-1]
+    body = re.sub(rf'\n(?:[ \t{separator}]|"")*(?=\n|\Z)', "", body)
+    names = [name.strip() for name in next(_cells(body, separator), [])]
+    if repeated := [name for name, count in Counter(names).items() if name and count > 1]:
+        raise DataError(f"More than one column is named {repeated[0]!r}. Rename all but one.")
+    spaced = (
+        separator == " " or f'{separator} "' in body[:_SAMPLE_CHARACTERS] or f"{separator} " in body.partition("\n")[0]
+    )
+    options: dict[str, Any] = {
+        "na_values": ["NA", *[""] * from_sheet],
+        "float_precision": "round_trip" if from_sheet else None,
+    }
+    options |= {"keep_default_na": False, "skipinitialspace": spaced and not from_sheet, "low_memory": False}
+    frame = pd.read_csv(io.StringIO(body), sep=separator, **options)
+    frame.columns = [name or f"X{i or ''}" for i, name in enumerate(names)]
+    frame = frame.reset_index(drop=True)
+    for name in frame.columns:
+        if pd.api.types.infer_dtype(frame[name]) == "string":
+            frame[name] = _converted(frame[name], separator, day_first)
+    unnamed = [column for column, name in zip(frame.columns, names, strict=True) if not name]
+    return frame.drop(columns=[name for name in unnamed if name == "X" or frame[name].isna().all()])

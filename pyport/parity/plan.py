@@ -1,0 +1,115 @@
+"""Many models, listed in a TOML file, audited into one report."""
+
+import inspect
+import os
+import tomllib
+import typing
+from collections.abc import Callable, Iterable
+from functools import cache, partial
+from pathlib import Path
+from types import UnionType
+from typing import Any
+
+import pandas as pd
+
+import pyport
+from pyport.data.examples import open_data
+from pyport.errors import DataError, ModelError, PyportError, RNotFoundError, require_choice, suggest
+from pyport.options import without_none
+from pyport.parity.audit import audit
+from pyport.parity.report import Entry, Report, Reports
+from pyport.parity.session import DEFAULT_TIMEOUT
+
+_READING = {"data": str, "encoding": str, "table": str, "day_first": bool}
+_OWN = _READING | {"name": str, "model": str, "formula": str, "recording": str}
+_RENAMED = {"components": "model"}  # A plan's `model` names the function.
+
+
+def audit_each(title: str, audits: Iterable[tuple[str, Callable[[], Report]]]) -> Reports:
+    """Go on past a model that cannot be audited."""
+    entries = []
+    for name, run in audits:
+        try:
+            entries.append(Entry(name, run()))
+        except RNotFoundError:
+            raise
+        except PyportError as error:
+            entries.append(Entry(name, None, str(error)))
+    return Reports(title, entries)
+
+
+def _suits(value: Any, annotation: Any) -> bool:
+    kinds = typing.get_args(annotation) if isinstance(annotation, UnionType) else (annotation,)
+    classes = [int | float if kind is float else typing.get_origin(kind) or kind for kind in kinds]
+    return any(kind is Any or isinstance(value, kind) for kind in classes)
+
+
+def _checked(where: str, table: dict[str, Any], kinds: dict[str, Any]) -> None:
+    for key, value in table.items():
+        if key not in kinds:
+            raise ModelError(f"{where} has the unknown key {key!r}. {suggest(key, kinds)}")
+        if not _suits(value, kinds[key]):
+            raise ModelError(f"{where}: {key} cannot be {value!r}.")
+
+
+def _options(where: str, entry: dict[str, Any]) -> dict[str, Any]:
+    """Return the fitting function's keyword arguments, checked against its signature."""
+    if lacking := [key for key in ("model", "formula", "data") if key not in entry]:
+        raise ModelError(f'{where} needs {lacking[0]} = "...".')
+    require_choice(f"{where}: model", entry["model"], pyport.MODELS)
+    parameters = list(inspect.signature(getattr(pyport, entry["model"])).parameters.values())[2:]
+    names = {
+        own.name: next((key for key, name in _RENAMED.items() if name == own.name), own.name) for own in parameters
+    }
+    _checked(where, entry, _OWN | {names[own.name]: own.annotation for own in parameters})
+    if lacking := [own.name for own in parameters if own.default is own.empty and own.name not in entry]:
+        raise ModelError(f'{where} needs {lacking[0]} = "...".')
+    return {name: without_none(name, entry[key]) for name, key in names.items() if key in entry}
+
+
+def _read_plan(file: Path) -> dict[str, Any]:
+    try:
+        plan = tomllib.loads(file.read_text(encoding="utf-8-sig"))
+    except OSError as error:
+        raise DataError(f"Cannot read {file}: {error.strerror}.") from None
+    except ValueError as error:
+        raise DataError(f"Cannot read {file} as UTF-8 TOML: {error}") from None
+    _checked(str(file), plan, _READING | {"title": str, "audit": list})
+    if not plan.get("audit") or not all(isinstance(entry, dict) for entry in plan["audit"]):
+        raise ModelError(f"{file} lists no models. Start each with a line [[audit]].")
+    return plan
+
+
+def audit_plan(path: str | os.PathLike[str], *, record: bool = False, timeout: float = DEFAULT_TIMEOUT) -> Reports:
+    """Audit each `[[audit]]` of a plan. The whole plan is checked before anything is fitted.
+
+    Args:
+        record: Run R, and save its answers wherever the plan names a `recording`.
+        timeout: Seconds after which R is stopped, for each model.
+    """
+    file = Path(path)
+    plan = _read_plan(file)
+
+    @cache
+    def load(data: str, **reading: Any) -> pd.DataFrame:
+        return open_data(data, file.parent, **reading)
+
+    def run(entry: dict[str, Any], options: dict[str, Any]) -> Report:
+        data = load(**{key: entry[key] for key in _READING if key in entry})
+        fit = getattr(pyport, entry["model"])(entry["formula"], data, **options)
+        recording = file.parent / entry["recording"] if "recording" in entry else None
+        return audit(fit, recording=recording, record=record and recording is not None, timeout=timeout)
+
+    audits: dict[str, Callable[[], Report]] = {}
+    for number, own in enumerate(plan["audit"], start=1):
+        entry = {key: plan[key] for key in _READING if key in plan and not (key == "table" and "data" in own)} | own
+        options = _options(f"Audit {number} of {file}", entry)
+        if (name := entry.get("name", f"{number}. {entry['model']}")) in audits:
+            raise ModelError(f"{file} names two audits {name!r}. Rename one.")
+        audits[name] = partial(run, entry, options)
+    recordings = [(file.parent / own["recording"]).resolve() for own in plan["audit"] if "recording" in own]
+    if len(set(recordings)) < len(recordings):
+        raise ModelError(f"Two audits of {file} share a recording. Give each its own.")
+    if record and not recordings:
+        raise ModelError(f'Nothing would be recorded: give the audits of {file} a recording = "file.json".')
+    return audit_each(plan.get("title", file.name), audits.items())

@@ -1,0 +1,1 @@
+"""Fits that R saved, fitted again natively. R is not needed."""

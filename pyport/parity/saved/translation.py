@@ -1,0 +1,195 @@
+"""`from_r`."""
+
+import os
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+import pyport
+from pyport.centiles.fit import GamlssFit
+from pyport.centiles.smoother import FUNCTIONS as SMOOTHERS
+from pyport.data.r_frames import choose_object, to_frame
+from pyport.data.serialised import read_objects
+from pyport.errors import DataError, DataWarning, FormulaError, ModelError, PyportError, warn
+from pyport.formula.arguments import FUNCTIONS
+from pyport.formula.design import subset_rows
+from pyport.formula.evaluation import Evaluator
+from pyport.formula.model_formula import STRUCTURES
+from pyport.formula.specification import specify
+from pyport.formula.syntax import Call, Literal, Name, Node
+from pyport.parity.saved.objects import READERS, SavedFit, read_fit
+from pyport.parity.saved.sources import Inputs, from_columns, from_model_frame, require_same_rows
+from pyport.results.text import align
+
+# In units of each number, such as its standard error. The first is an audit's; the second is where R's defaults stop.
+_VERDICTS = {"match": 1e-4, "close": 0.05}
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Translation:
+    fit: pyport.Fit
+    call: str
+    table: pd.DataFrame
+    notes: list[str]
+
+    @property
+    def passed(self) -> bool:
+        return bool((self.table.verdict != "differs").all())
+
+    def __str__(self) -> str:
+        cells = [
+            [row.quantity, row.term, f"{row.pyport:.9g}", f"{row.saved:.9g}", f"{row.difference:.1e}", row.verdict]
+            for row in self.table.itertuples()
+        ]
+        return "\n".join([self.call, "", *align([list(self.table), *cells], left=(0, 1, 5)), *self.notes])
+
+
+def _require_known_functions(node: Node, known: set[str]) -> None:
+    if isinstance(node, Call) and node.function not in known:
+        raise ModelError(f"its formula calls {node.function}(), which pyport does not have")
+    for part in () if isinstance(node, Literal | Name) else node.operands:
+        _require_known_functions(part, known)
+
+
+def _inputs(saved: SavedFit, data: Any) -> Inputs:
+    if data is not None:
+        return from_columns(saved, data)
+    if saved.data:
+        frame = to_frame(saved.data)
+        try:  # R also finds variables outside the data, and takes subsets by row number.
+            inputs = from_columns(saved, frame)
+            specification = specify(inputs.formula, frame, **inputs.row_options)
+            subset_rows(specification, Evaluator(specification.table))
+            return inputs
+        except PyportError:
+            if not saved.frame:
+                raise
+    if not saved.frame:
+        raise DataError(f"A saved {saved.model} fit like this holds no data. Pass them with data= or --data.")
+    return from_model_frame(saved)
+
+
+def _own_numbers(fit: Any, quantity: str) -> pd.Series:
+    fixed = fit.tidy().query("effect == 'fixed'").set_index("term")
+    if quantity in ("estimate", "std_error"):
+        return fixed[quantity]
+    if quantity == "variance":
+        terms = fit.term_covariances()
+        return pd.concat(
+            [pd.Series(own.covariance.diagonal(), [f"{own.group}, {name}" for name in own.names]) for own in terms]
+        )
+    if isinstance(fit, GamlssFit) and quantity in fit.parameters:
+        return fit.predict()[quantity].dropna().reset_index(drop=True)
+    value = {"edf": lambda: fit.parameter_count, "subjects": lambda: fit.glance().subjects[0]}.get(quantity) or getattr(
+        fit, quantity
+    )
+    values = np.atleast_1d(value() if callable(value) else value)
+    return pd.Series(values, [""] if len(values) == 1 else None)
+
+
+def _compare(fit: Any, saved: SavedFit) -> pd.DataFrame:
+    rows = []
+    for quantity, (theirs, unit) in saved.numbers.items():
+        ours = _own_numbers(fit, quantity)
+        if quantity in ("estimate", "std_error"):  # Stand-ins for expressions are in backticks.
+            ours, theirs = (
+                side.rename(lambda name: "".join(str(name).replace("`", "").split())) for side in (ours, theirs)
+            )
+            if odd := sorted(set(ours.index) ^ set(theirs.index)):
+                raise ModelError(f"only {'pyport' if odd[0] in ours else 'R'} has the coefficient {odd[0]}")
+            ours = ours[theirs.index].set_axis(saved.numbers[quantity].values.index)
+        if quantity == "subjects" and ours.iloc[0] != theirs.iloc[0]:
+            raise ModelError(
+                f"geepack took {theirs.iloc[0]:g} runs of rows for subjects, where id has {ours.iloc[0]:g} values. "
+                "R's fit "
+                "is wrong unless rows are sorted by a numeric id; pp.geeglm needs neither"
+            )
+        differences = ours.to_numpy(dtype=float) - theirs.to_numpy(dtype=float)
+        gaps = np.abs(differences) / np.maximum(unit, 1e-300)
+        long = isinstance(fit, GamlssFit) and quantity in fit.parameters
+        for i in [int(gaps.argmax())] if long else range(len(gaps)):
+            verdict = next((name for name, limit in _VERDICTS.items() if gaps[i] <= limit), "differs")
+            term = f"worst of {len(gaps)}" if long else str(ours.index[i])
+            rows.append((quantity, term, ours.iloc[i], theirs.iloc[i], differences[i], verdict))
+    return pd.DataFrame(rows, columns=["quantity", "term", "pyport", "saved", "difference", "verdict"])
+
+
+def _code(value: Any) -> str:
+    if isinstance(value, dict):
+        return "{" + ", ".join(f"{_code(key)}: {_code(item)}" for key, item in value.items()) + "}"
+    if isinstance(value, pd.DataFrame):
+        return f"pd.DataFrame({value.to_dict('list')!r})"
+    return f'"{repr(value)[1:-1]}"' if isinstance(value, str) and not {"'", '"'} & set(value) else repr(value)
+
+
+def _call(saved: SavedFit, inputs: Inputs, options: dict[str, Any]) -> str:
+    """The call on the user's own data."""
+    try:
+        given = {name: node.text for name, node in saved.row_options().items()}
+    except ModelError:  # A vector from outside the data.
+        given = inputs.row_options
+    arguments = [
+        _code(saved.formula.text),
+        "data",
+        *(f"{name}={_code(value)}" for name, value in (options | given).items()),
+    ]
+    lines = [
+        f"data[{_code(name)}] = pd.Categorical(data[{_code(name)}], "
+        f"{order!r}{', ordered=True' * (name in saved.ordered)})"
+        for name, order in inputs.categories.items()
+    ]
+    return "\n".join([*lines, f"fit = pp.{saved.model}({', '.join(arguments)})"])
+
+
+def _refit(saved: SavedFit, data: Any) -> Translation:
+    known = {*FUNCTIONS, "cbind", *(SMOOTHERS if saved.model == "gamlss" else STRUCTURES)}
+    for formula in (saved.formula, *saved.equations.values()):
+        _require_known_functions(formula, known)
+    inputs, options = _inputs(saved, data), saved.options | {name: node.text for name, node in saved.equations.items()}
+    fit = getattr(pyport, saved.model)(inputs.formula, inputs.data, **options, **inputs.row_options)
+    equations = zip(fit.parameters, fit.equations, strict=True) if isinstance(fit, GamlssFit) else ()
+    require_same_rows(saved, {name: own.design for name, own in equations} or {"": fit.design})
+    notes = []
+    if inputs.stand_ins:
+        notes.append(
+            f"The fit used R's stored values of {', '.join(inputs.stand_ins)}. To predict from raw columns, pass data=."
+        )
+    return Translation(fit, _call(saved, inputs, options), _compare(fit, saved), notes)
+
+
+def translate(path: str | os.PathLike[str], data: Any = None, name: str | None = None) -> Translation:
+    file = Path(path)
+    objects = read_objects(file)
+    fits = {key: item for key, item in objects.items() if {*READERS} & {*item.classes[:1]}}
+    chosen = choose_object(file, objects if name or not fits else fits, name, "fit", "name")
+    try:
+        translation = _refit(read_fit(chosen), data)
+    except (ModelError, FormulaError) as error:
+        raise type(error)(f"Cannot translate {file}: {str(error).rstrip('.')}.") from None
+    except KeyError as error:
+        raise ModelError(f"Cannot translate {file}: the saved fit lacks its part {error}.") from None
+    if not translation.passed:
+        differing = ", ".join(dict.fromkeys(translation.table.query("verdict == 'differs'").quantity))
+        warn(
+            f"The refit differs from the saved fit in {differing}. R may have stopped short of its optimum; "
+            "pp.audit(fit) settles that by running R to convergence.",
+            DataWarning,
+        )
+    return translation
+
+
+def from_r(path: str | os.PathLike[str], data: Any = None, *, name: str | None = None) -> pyport.Fit:
+    """Refit a saved `lm`, `glm`, `lmer`, `glmer`, `geeglm` or `gamlss` fit, and print its Python call and both
+    sides' numbers.
+
+    Args:
+        path: A file from `saveRDS` or `save`.
+        data: The data that R had. Only gamlss fits, and those saved without their model frame, need them.
+        name: The fit to take from a workspace that holds several.
+    """
+    translation = translate(path, data, name)
+    print(translation)
+    return translation.fit

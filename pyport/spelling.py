@@ -1,0 +1,45 @@
+"""Slips in a column of text: stray cells among numbers, and labels that are nearly the same."""
+
+import re
+from collections.abc import Sequence
+
+import numpy as np
+from numpy.typing import NDArray
+
+from pyport.errors import DataWarning, warn
+
+_NUMBER = re.compile(r"\s*[-+]?(?:\d[\d.,]*|[.,]\d+)(?:[eE][-+]?\d+)?\s*")
+_NO_VALUE = re.compile(r"\W*|\.[a-z]|#.*|n[./]?[ad]\.?|nan|null|missing", re.IGNORECASE)
+_MANY_NUMBERS, _FEW_ROWS, _FEW_SHARE = 5, 2, 0.02
+
+
+def stray_cell(labels: Sequence[str], codes: NDArray[np.int64]) -> tuple[int, bool] | None:
+    """If a column is mostly numbers, return the position of its first other cell, and whether that must be a slip.
+
+    It need not be in a column such as "0", "1", "2+". `codes` index `labels`, with -1 for missing.
+    """
+    numeric = np.array([_NUMBER.fullmatch(label) is not None for label in labels], dtype=bool)
+    if not numeric.any():
+        return None
+    counts = np.bincount(codes + 1, minlength=len(labels) + 1)[1:]
+    stray = ~numeric & (counts > 0)
+    markers = all(_NO_VALUE.fullmatch(labels[i].strip()) for i in np.flatnonzero(stray).tolist())
+    measured = numeric.sum() >= max(_MANY_NUMBERS, 2 * stray.sum())
+    if not stray.any() or not (markers or measured or counts[stray].sum() < counts[numeric].sum()):
+        return None
+    rare = counts[stray].sum() <= max(_FEW_ROWS, _FEW_SHARE * len(codes))
+    return int(np.append(stray, False)[codes].argmax()), bool(markers or measured or rare)
+
+
+def warn_of_lookalikes(name: str, labels: Sequence[str]) -> None:
+    """Point out distinct labels that differ only by case or spaces."""
+    seen: dict[str, str] = {}
+    for label in labels:
+        if (first := seen.setdefault("".join(label.split()).casefold(), label)) != label:
+            first, second = sorted([first, label])
+            warn(
+                f"Column {name!r} has the labels {first!r} and {second!r}, which differ only by case or spaces. "
+                "They count as different levels, as in R.",
+                DataWarning,
+            )
+            return

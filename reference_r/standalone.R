@@ -1,0 +1,46 @@
+# The end of an exported script: read the data, run the audit's R side and print its answers.
+
+read_data <- function(path, layout) {
+  if (!file.exists(path)) stop("There is no file ", path, ". Run: Rscript audit.R data.csv", call. = FALSE)
+  data <- if (grepl("[.]rds$", path, ignore.case = TRUE)) readRDS(path) else {
+    # An apostrophe keeps a spreadsheet from running a cell as a formula.
+    plain <- function(text) sub(paste0("^'(?=", layout$guard, ")"), "", text, perl = TRUE)
+    cells <- read.csv(path, colClasses = "character", check.names = FALSE, na.strings = as.character(layout$missing), encoding = "UTF-8")
+    setNames(list2DF(lapply(cells, plain)), plain(names(cells)))
+  }
+  if (length(absent <- setdiff(names(layout$columns), names(data)))) stop(path, " has no column ", absent[1], ".", call. = FALSE)
+  if (nrow(data) != layout$rows) stop(path, " has ", nrow(data), " rows, but the audit had ", layout$rows, ".", call. = FALSE)
+  columns <- Map(function(column, name) {
+    x <- data[[match(name, names(data))]]
+    levels <- if (column$kind == "text") unique(na.omit(as.character(x))) else column$levels
+    values <- if (length(levels)) match(as.character(x), levels) else switch(column$kind,
+      logical = ifelse(is.na(as.logical(x)), suppressWarnings(as.numeric(x)), as.logical(x)),
+      date = as.numeric(as.POSIXct(sub("^(.{10})$", "\\1 00:00:00", as.character(x)), "UTC", "%Y-%m-%d %H:%M:%OS")) / 86400,
+      suppressWarnings(as.numeric(x)))
+    if (any(bad <- is.na(values) & !is.na(x) & !x %in% c("NA", ""))) stop("Column ", name, " holds ", x[bad][1], ", which the audit's data did not.", call. = FALSE)
+    list(kind = column$kind, values = as.numeric(values), levels = levels)
+  }, layout$columns, names(layout$columns))
+  given <- names(columns) %in% layout$vectors
+  list(columns = columns[!given], vectors = columns[given])
+}
+
+print_answers <- function(found, longest = 60) {
+  cat(paste(names(found$versions), found$versions, collapse = ", "), "\n")
+  for (name in names(Filter(length, found$tight$value))) {
+    tight <- found$tight$value[[name]]
+    if (!length(tight$values)) next
+    cat("\n", name, "\n", sep = "")
+    if (length(tight$values) > longest) {
+      cat(sprintf("%d values; see found$tight$value$%s\n", length(tight$values), name))
+      next
+    }
+    column <- function(own) if (is.null(own)) NA else own$values[if (is.null(tight$terms)) seq_along(tight$values) else match(make.unique(tight$terms), make.unique(own$terms))]
+    table <- cbind(`default R` = column(found$default$value[[name]]), `converged R` = tight$values,
+                   independent = if (length(found$independent[[name]])) column(found$independent[[name]]))
+    print(`rownames<-`(table, tight$terms), digits = 9, width = 1000)
+  }
+  cat("\n", paste0("default R: ", found$default$said, "\n", recycle0 = TRUE), paste0("converged R: ", found$tight$said, "\n", recycle0 = TRUE), sep = "")
+}
+
+found <- reference$audit(c(model, read_data(c(commandArgs(TRUE), "data.csv")[1], data_layout), claims))
+print_answers(found)
