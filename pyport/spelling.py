@@ -25,10 +25,17 @@ def stray_cell(labels: Sequence[str], codes: NDArray[np.int64]) -> tuple[int, bo
     stray = ~numeric & (counts > 0)
     markers = all(_NO_VALUE.fullmatch(labels[i].strip()) for i in np.flatnonzero(stray).tolist())
     measured = numeric.sum() >= max(_MANY_NUMBERS, 2 * stray.sum())
-    if not stray.any() or not (markers or measured or counts[stray].sum() < counts[numeric].sum()):
+    suspect = markers or numeric.sum() >= _MANY_NUMBERS or counts[stray].sum() < counts[numeric].sum()
+    if not stray.any() or not suspect:
         return None
     rare = counts[stray].sum() <= max(_FEW_ROWS, _FEW_SHARE * len(codes))
     return int(np.append(stray, False)[codes].argmax()), bool(markers or measured or rare)
+
+
+def are_measurements(labels: Sequence[str]) -> bool:
+    """Whether text is nothing but many numbers, with decimals, a currency or a per cent sign."""
+    numbers = len(labels) > _MANY_NUMBERS and all(_NUMBER.fullmatch(label.strip(" $€£¥%")) for label in labels)
+    return numbers and not all(map(str.isdigit, labels))
 
 
 def warn_of_lookalikes(name: str, labels: Sequence[str]) -> None:

@@ -23,6 +23,7 @@ EXPECTED = pd.DataFrame({"y": [1.5, np.nan, -2.25], "dose": [1, 2, np.nan], "sit
         '"","y","dose","site"\n"1",1.5,1,"None"\n"2",NA,2,"b c"\n"3",-2.25,NA,"null"\n',
         '"y" "dose" "site"\n"1" 1.5 1 "None"\n"2" NA 2 "b c"\n"3" -2.25 NA "null"\n',
         CLEAN.replace("\n", ",\n"),
+        CLEAN + "Total,3,\n",
     ],
 )
 def test_files_as_people_save_them(text, tmp_path):
@@ -35,6 +36,7 @@ def test_files_as_people_save_them(text, tmp_path):
     [
         ("y,site\n1,Köln\n".encode("cp1252"), "--encoding"),
         (b'y,x\n"1,234",1\n"12,500",2\n', "decimal comma or a thousands"),
+        (b"y;x\n1,5;1.234\n2,5;12\n", "decimal point or a thousands"),
         (b"y,y\n1,2\n", "More than one column"),
         (b"y,x\n1,2\n1,2,3,4\n3,4\n", "line 3"),
         (b"", "as a table"),
@@ -193,3 +195,16 @@ def test_lookalike_labels_are_pointed_out_and_kept(label, tmp_path):
     (path := tmp_path / "d.csv").write_text(f"y,sex\n1,male\n2,{label}\n3,female\n")
     with pytest.warns(pp.DataWarning, match="differ only by case or spaces"):
         assert pp.read(path).sex.nunique() == 3
+
+
+@pytest.mark.parametrize(
+    "cells", ['"1,234.5",12\n7.25,"1,000,000"', "1.234,5;12\n7,25;1.000.000", "1 234.5,12\n7.25,1'000'000"]
+)
+def test_thousands_separators(cells, tmp_path):
+    (path := tmp_path / "d.csv").write_text(f"a{';' if ';' in cells else ','}b\n{cells}\n")
+    assert pp.read(path).to_dict("list") == {"a": [1234.5, 7.25], "b": [12, 1e6]}
+
+
+def test_amounts_stored_as_text_are_no_factor():
+    with pytest.raises(pp.DataError, match="numbers stored as text"):
+        pp.lm("y ~ cost", {"y": np.arange(30.0), "cost": [f"${i % 9}.50" for i in range(30)]})

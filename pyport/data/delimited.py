@@ -16,8 +16,15 @@ from pyport.errors import DataError, DataWarning, warn
 _SEPARATORS = ("\t", ";", ",", "|", " ")
 _SAMPLE_ROWS, _SAMPLE_CHARACTERS = 500, 2_000_000
 _TITLE_ROWS = 30
-_COMMA_NUMBER = re.compile(r"[-+]?\d*,?\d+(?:[eE][-+]?\d+)?")
-_GROUPED_THOUSANDS = re.compile(r"[-+]?[1-9]\d{0,2},\d{3}|[-+]?\d{1,3}")
+# Each way to write numbers, by its decimal mark, with the marks that may group the thousands.
+_CONVENTIONS = {
+    decimal: re.compile(
+        rf"[-+]?(?:[1-9]\d{{0,2}}(?:[{group} '’\xa0\u202f]\d{{3}})+|\d*)(?:[{decimal}]\d+)?(?:[eE][-+]?\d+)?(?<=\d)"
+    )
+    for decimal, group in (".,", ",.")
+}
+_WHOLE = re.compile(r"[-+]?\d{1,18}")
+_TOTAL = re.compile(r"(?:grand )?totals?:?|sum:?", re.IGNORECASE)
 _LOGICAL = {"TRUE": True, "FALSE": False}
 
 
@@ -60,18 +67,44 @@ def _layout(text: str, separator: str) -> _Layout:
     return _Layout((False, 0.0), separator, lines[0] if lines else 0)
 
 
-def _as_numbers(name: str, labels: list[str], separator: str) -> list[float] | None:
-    try:
-        return None if any("_" in label for label in labels) else [float(label.replace("−", "-")) for label in labels]
+def _as_numbers(name: str, labels: list[str], decimal_commas: bool) -> list[float] | None:
+    """Read numbers by the one convention that fits them all. `decimal_commas` says that the file leans to those."""
+    labels = [label.replace("−", "-") for label in labels]
+    readings = {
+        decimal: [float(re.sub(rf"[^-+\deE{decimal}]", "", label).replace(",", ".")) for label in labels]
+        for decimal, pattern in _CONVENTIONS.items()
+        if all(map(pattern.fullmatch, labels))
+    }
+    if len(readings) == 2 and readings["."] != readings[","]:
+        example = next(label for label, *pair in zip(labels, *readings.values(), strict=True) if pair[0] != pair[1])
+        if ("," in example) != decimal_commas:
+            raise DataError(
+                f"In column {name!r}, {example!r} could have a decimal {'comma' if ',' in example else 'point'} or a "
+                "thousands separator. Save the numbers with a decimal point and no separator."
+            )
+        return readings["," if decimal_commas else "."]
+    if readings:
+        return next(iter(readings.values()))
+    try:  # Such as NaN and Inf.
+        return None if any("_" in label for label in labels) else list(map(float, labels))
     except ValueError:
-        if not all(map(_COMMA_NUMBER.fullmatch, labels)):
-            return None
-    if separator != ";" and all(map(_GROUPED_THOUSANDS.fullmatch, labels)):
-        raise DataError(
-            f"In column {name!r}, {next(label for label in labels if ',' in label)!r} could have a decimal comma or "
-            "a thousands separator. Save the numbers with a decimal point and no separator."
-        )
-    return [float(label.replace(",", ".")) for label in labels]
+        return None
+
+
+def _pointed_columns(sample: list[list[str]]) -> list[int]:
+    """In a file with decimal commas, the columns whose points pandas must not take for decimal ones."""
+    if not any(re.fullmatch(r"[-+]?[\d.]*,\d+", cell) for cells in sample for cell in cells):
+        return []
+    return sorted({i for cells in sample for i, cell in enumerate(cells) if re.fullmatch(r"[-+]?\d+\.\d{3}", cell)})
+
+
+def _without_totals(frame: pd.DataFrame) -> pd.DataFrame:
+    last = frame.iloc[-1:].dropna(axis=1)
+    for name in [name for name in last if str(last[name].iloc[0]).strip()][:1]:
+        if _TOTAL.fullmatch(label := str(last[name].iloc[0]).strip()) and frame[name].eq(last[name].iloc[0]).sum() == 1:
+            warn(f"The last row is headed {label!r}, so it was left out.", DataWarning)
+            return frame.iloc[:-1].copy()
+    return frame
 
 
 def _converted(column: pd.Series, separator: str, day_first: bool | None) -> Any:
@@ -83,12 +116,13 @@ def _converted(column: pd.Series, separator: str, day_first: bool | None) -> Any
 
     def spread(values: Any, dtype: Any = None) -> Any:
         meaning = dict(zip(labels, values, strict=True))
-        return pd.Series([*map(meaning.get, stripped), None], dtype=dtype).array.take(codes)
+        return pd.Series(list(map(meaning.get, stripped)), dtype=dtype).array.take(codes, allow_fill=True)
 
     if labels and all(label.upper() in _LOGICAL for label in labels):
         return spread([_LOGICAL[label.upper()] for label in labels], "boolean")
-    if (numbers := _as_numbers(name, labels, separator)) is not None:
-        return spread(numbers, np.float64)
+    if (numbers := _as_numbers(name, labels, separator == ";")) is not None:
+        whole = len(labels) == len(raw) and codes.min(initial=0) >= 0 and all(map(_WHOLE.fullmatch, labels))
+        return spread(map(int, labels), np.int64) if whole else spread(numbers, np.float64)
     if dates := iso_dates(name, labels, day_first):
         return spread(dates)
     if "" in stripped:
@@ -99,7 +133,7 @@ def _converted(column: pd.Series, separator: str, day_first: bool | None) -> Any
         )
     if len(set(stripped)) < len(raw):  # Dropping the padding would merge levels that R keeps apart.
         return column
-    return pd.Series([*(None if label == "NA" else label for label in stripped), None]).array.take(codes)
+    return pd.Series([None if label == "NA" else label for label in stripped]).array.take(codes, allow_fill=True)
 
 
 def parse_table(text: str, day_first: bool | None = None, from_sheet: bool = False) -> pd.DataFrame:
@@ -120,9 +154,11 @@ def parse_table(text: str, day_first: bool | None = None, from_sheet: bool = Fal
         "float_precision": "round_trip" if from_sheet else None,
     }
     options |= {"keep_default_na": False, "skipinitialspace": spaced and not from_sheet, "low_memory": False}
+    if separator == ";":
+        options["dtype"] = dict.fromkeys(_pointed_columns(list(islice(_cells(body, separator), _SAMPLE_ROWS))), str)
     frame = pd.read_csv(io.StringIO(body), sep=separator, **options)
     frame.columns = [name or f"X{i or ''}" for i, name in enumerate(names)]
-    frame = frame.reset_index(drop=True)
+    frame = _without_totals(frame.reset_index(drop=True))
     for name in frame.columns:
         if pd.api.types.infer_dtype(frame[name]) == "string":
             frame[name] = _converted(frame[name], separator, day_first)

@@ -6,7 +6,7 @@ from pyport.errors import DataError, DataWarning, warn
 from pyport.formula.syntax import Call, Literal, Name, Node
 from pyport.formula.table import Table
 from pyport.formula.values import Factor
-from pyport.spelling import stray_cell, warn_of_lookalikes
+from pyport.spelling import are_measurements, stray_cell, warn_of_lookalikes
 
 # What these are given is text on purpose.
 _TAKE_LABELS = {"factor", "as.factor", "ordered", "as.ordered", "as.character", "as.numeric", "as.double", "as.integer"}
@@ -43,3 +43,8 @@ def check_text_columns(table: Table, nodes: Iterable[Node]) -> None:
             if stray[1]:
                 raise DataError(message)
             warn(message, DataWarning)
+        elif are_measurements(column.levels):
+            raise DataError(
+                f"Column {name} holds numbers stored as text, such as {column.levels[0]!r}. Convert them; or, for a "
+                f"factor, write factor({Name(name).text})."
+            )

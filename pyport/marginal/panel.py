@@ -1,5 +1,6 @@
 """Subjects' rows, put together and in order of time."""
 
+import re
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -12,6 +13,8 @@ from pyport.formula.values import Factor, Numeric, as_factor
 from pyport.numerics.arrays import Floats, Ints, starts_of
 from pyport.numerics.families import Response
 from pyport.numerics.working_correlation import WorkingCorrelation
+
+_ISO_DATE = re.compile(r"\d{4}-\d\d-\d\d(?: \d\d:\d\d:\d\d)?")  # As `read` spells dates, which then sort in time.
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -59,7 +62,7 @@ def read_subjects(design: Design) -> Grouping:
 def _ranks(name: str, value: Numeric | Factor) -> Ints:
     if isinstance(value, Numeric):
         return np.unique(value.values, return_inverse=True)[1].ravel()
-    if value.kind == "text":
+    if value.kind == "text" and not all(_ISO_DATE.fullmatch(label) for label in value.levels):
         raise DataError(
             f"waves={name} is text, which has no order in time. Give numbers, dates or an ordered categorical."
         )
