@@ -110,6 +110,8 @@ def require_choice(option: str, value: object, choices: Iterable[str]) -> None:
         raise ModelError(f"{option}={value!r} is not valid. Use one of {', '.join(map(repr, choices))}.")
 
 
-def require_count(option: str, value: object) -> None:
+def require_count(option: str, value: object, limit: int | None = None) -> None:
     if not isinstance(value, numbers.Integral) or int(value) < 1:
         raise ModelError(f"{option} must be a positive whole number, not {value!r}.")
+    if limit is not None and int(value) > limit:
+        raise LimitError(f"{option}={value:,} is past the limit, which here is {limit:,}.")

@@ -84,7 +84,13 @@ twin_model <- function(model, twins) {
     c(beta, variances, setNames(variances / sum(variances), SHARES[letters]),
       if (liability) setNames(cuts, paste(head(twins$categories, -1), twins$categories[-1], sep = "|")))
   }
-  list(model = mxModel("twins", top, lapply(kinds, zygosity_model, model = model, twins = twins, start = start), mxFitFunctionMultigroup(kinds)), read = read)
+  write <- function(estimates) { # For a liability.
+    fixed <- seq_len(ncol(twins$x))
+    beta <- solve(apply(diag(length(fixed)), 2, twins$beta), estimates[fixed], tol = 0)
+    cuts <- tail(estimates, length(start$cuts)) + estimates[1]
+    c(setNames(beta, paste0("b", fixed)), setNames(estimates[length(fixed) + which(free)]^(1 / power), letters[free]), setNames(cuts, paste0("cut", seq_along(cuts)))[-1])
+  }
+  list(model = mxModel("twins", top, lapply(kinds, zygosity_model, model = model, twins = twins, start = start), mxFitFunctionMultigroup(kinds)), read = read, write = write)
 }
 
 quantities <- function(model, twins, fit, read) {
@@ -107,17 +113,23 @@ fit_tightly <- function(model, twins) {
   standard <- in_units(twins, TRUE)
   built <- twin_model(model, standard)
   fit <- polish(run(built$model, mxComputeGradientDescent(tolerance = 1e-13)))
+  if (length(twins$categories)) { # OpenMx's search can stall on its integral's noise, or end with a negative E.
+    claimed <- built$write(model$estimates)
+    if (!isTRUE(exact_deviance(model, twins, built$read(fit$x)) < exact_deviance(model, twins, built$read(claimed)) + 1e-4)) {
+      message("R's own deviance is lower at pyport's estimates, so R was restarted there.")
+      fit <- polish(omxSetParameters(built$model, names(claimed), values = claimed))
+    }
+  }
   # Back in the data's units, each modelled value adds the logarithm of its own. A shared one counts once per pair.
   fit$deviance <- fit$deviance + 2 * sum(!is.na(twins$y)) * log(standard$unit) + sum(vapply(twins$modelled, function(own) {
     counts <- rowSums(!is.na(matrix(twins$x[twins$places, own$columns], ncol = 2)))
     sum(ifelse(own$shared[twins$dz + 1], counts > 0, counts)) * log(var(twins$x[, own$columns], na.rm = TRUE) / var(standard$x[, own$columns], na.rm = TRUE))
   }, 0))
-  quantities(model, twins, fit, built$read)
+  structure(quantities(model, twins, fit, built$read), fit = fit, read = built$read)
 }
 
-# The liability model's likelihood at OpenMx's estimates, by mvtnorm's exact bivariate integral.
-exact_liability <- function(model, twins, tight) {
-  estimates <- setNames(tight$estimate$values, tight$estimate$terms)
+# The liability model's deviance, by mvtnorm's exact bivariate integral.
+exact_deviance <- function(model, twins, estimates) {
   letters <- strsplit(model$components, "")[[1]]
   cuts <- c(-Inf, tail(estimates, length(twins$categories) - 1) + estimates[1], Inf)
   limit <- function(shift, open) {
@@ -125,11 +137,28 @@ exact_liability <- function(model, twins, tight) {
     matrix(replace(limits, is.na(limits), open), ncol = 2)
   }
   rho <- (RESEMBLANCE[, letters, drop = FALSE] %*% estimates[ncol(twins$x) + seq_along(letters)])[twins$dz + 1]
+  if (max(rho) > 1) return(Inf)
   probabilities <- apply(cbind(limit(0, -Inf), limit(1, Inf), rho), 1, function(pair) {
     mvtnorm::pmvnorm(pair[1:2], pair[3:4], corr = matrix(c(1, pair[5], pair[5], 1), 2))
   })
-  count <- tight$aic$values / 2 + tight$loglik$values
-  lapply(likelihood_quantities(sum(log(probabilities)), count, length(twins$dz)), c, fault = "openmx-ordinal-integral")
+  -2 * sum(log(probabilities))
+}
+
+# That deviance at OpenMx's estimates. If the errors are in dispute, Newton steps on it follow, which are slow.
+exact_liability <- function(model, twins, tight) {
+  fit <- attr(tight, "fit")
+  read <- attr(tight, "read")
+  for (iteration in seq_len(8 * disagree(na.omit(tight$std_error$values), na.omit(model$errors), 5e-5))) {
+    root <- with(eigen(fit$covariance, TRUE), vectors %*% diag(sqrt(abs(values)), length(values)))
+    deviance_at <- function(move) exact_deviance(model, twins, read(fit$x + c(root %*% move)))
+    derive <- function(kind) kind(deviance_at, 0 * fit$x, method.args = list(eps = 0.01, r = 2))
+    inverse <- MASS::ginv(derive(numDeriv::hessian))
+    step <- c(inverse %*% derive(numDeriv::grad))
+    fit <- list(x = fit$x - c(root %*% step), covariance = 2 * root %*% inverse %*% t(root))
+    if (max(abs(step)) < 1e-5) break
+  }
+  fit$deviance <- exact_deviance(model, twins, read(fit$x))
+  lapply(quantities(model, twins, fit, read), c, fault = "openmx-ordinal-integral")
 }
 
 audit <- function(model) {
@@ -137,7 +166,7 @@ audit <- function(model) {
   default <- observe(with(list(built = twin_model(model, in_units(twins, FALSE))), quantities(model, twins, run_by_default(built$model), built$read)))
   tight <- observe(fit_tightly(model, twins))
   answers("OpenMx", default, tight, causes = list(std_error = HESSIAN_NOISE),
-          independent = if (length(twins$categories) && length(tight$value)) exact_liability(model, twins, tight$value))
+          independent = if (length(twins$categories) && length(tight$value)) observe(exact_liability(model, twins, tight$value))$value)
 }
 
 benchmark <- function(model) {

@@ -96,6 +96,20 @@ quantity <- function(values, scale = 1, terms = names(values)) {
   list(terms = terms, values = as.numeric(values), scale = as.numeric(scale))
 }
 
+# Marks the elements that these data give no value, so that whatever either side reports is arbitrary.
+without <- function(quantity, which, reason) {
+  if (length(quantity$values) && any(which, na.rm = TRUE)) quantity$absent <- list(positions = which(which), reason = reason)
+  quantity
+}
+
+# Does so for all that is said of some coefficients, chosen by a logical vector over those of `estimate`.
+without_terms <- function(found, chosen, reason, names = c("estimate", "std_error", "naive_error", "p_value")) {
+  terms <- found$estimate$terms[chosen]
+  for (name in intersect(names, names(found))) found[[name]] <- without(found[[name]], found[[name]]$terms %in% terms, reason)
+  if ("std_error" %in% names && length(found$correlation)) found$correlation <- without(found$correlation, outer(chosen, chosen, `|`)[lower.tri(diag(length(chosen)))], reason)
+  found
+}
+
 # A log-likelihood's last digits are rounding, so a very large one gets a larger unit.
 likelihood_quantities <- function(loglik, count, rows) {
   unit <- max(1, abs(loglik) / 1e5)
@@ -122,8 +136,8 @@ row_quantities <- function(fit) {
 }
 
 # Independent calculations are slow, so they run only for numbers that are in dispute.
-disagree <- function(values, claimed) {
-  length(values) != length(claimed) || !isTRUE(all(abs(values / claimed - 1) < 1e-5))
+disagree <- function(values, claimed, within = 1e-5) {
+  length(values) != length(claimed) || !isTRUE(all(abs(values / claimed - 1) < within))
 }
 
 answers <- function(packages, default, tight, ...) {

@@ -77,12 +77,26 @@ quantities <- function(model, read, fit, covariance) {
   estimates <- setNames(unlist(lapply(fit$parameters, function(name) coef(fit, name))), labels)
   errors <- setNames(sqrt(diag(covariance)), labels)
   spread <- centiles[, 4] - centiles[, 2]
+  unbounded <- startsWith(labels, "tau: ") & startsWith(model$family, "BCT") & min(values$tau, Inf) > 1e4
+  reason <- "tau has no finite estimate"
   list(nobs = quantity(nrow(read$data)), rows = quantity(read$used), deviance = quantity(deviance(fit)), aic = quantity(GAIC(fit)),
        edf = quantity(sapply(fit$parameters, function(name) fit[[paste0(name, ".df")]])),
-       estimate = quantity(estimates[ordinary], errors[ordinary], labels[ordinary]), std_error = quantity(errors, errors),
+       estimate = without(quantity(estimates[ordinary], errors[ordinary], labels[ordinary]), unbounded[ordinary], reason),
+       std_error = without(quantity(errors, errors), unbounded, reason),
        centiles = quantity(centiles, if (model$family == "NO") spread else pmin(centiles, 10 * spread)),
        zscores = quantity(unname(residuals(fit)[read$first])))
 }
+
+# Z-scores with the upper tail taken directly, from the kernel's own survival function.
+upper_zscores <- function(model, fit) with(fitted_values(fit), {
+  if (model$family == "NO") return((fit$y - mu) / sigma)
+  above <- switch(sub("o$", "", model$family), BCCG = function(z) pnorm(-z), BCT = function(z) pt(-z, tau), BCPE = function(z) {
+    pgamma((abs(z) * sqrt(gamma(3 / tau) / gamma(1 / tau)))^tau, 1 / tau, lower.tail = FALSE) / 2
+  })
+  z <- ifelse(nu == 0, log(fit$y / mu), expm1(nu * log(fit$y / mu)) / nu) / sigma
+  cut <- above(1 / (sigma * abs(nu)))
+  ifelse(residuals(fit) > 5, -qnorm(pmax(above(z) - cut * (nu < 0), 0) / (1 - cut)), residuals(fit))
+})
 
 # R never moves a lambda that has reached a limit, so it is restarted from its own answer until nothing changes.
 converge <- function(model, read, values, starts) {
@@ -113,7 +127,9 @@ audit <- function(model) {
     }
     quantities(model, read, fit, coefficient_covariance(model, read, fit))
   })
-  answers(c("gamlss", "gamlss.dist"), default, tight)
+  far <- any(tight$value$zscores$values > 5)
+  answers(c("gamlss", "gamlss.dist"), default, tight,
+          independent = if (far) list(zscores = c(quantity(unname(suppressWarnings(upper_zscores(model, fit)))[read$first]), fault = "gamlss-upper-tail")))
 }
 
 benchmark <- function(model) {

@@ -20,15 +20,23 @@ read_panel <- function(model) {
 }
 
 # geepack's own unstructured correlation breaks when waves have gaps, so its design is spelled out.
-fit_geepack <- function(model, data, corstr = model$corstr, ...) {
+# With `from`, the equations take one step from those values, which shows whether they are a root.
+fit_geepack <- function(model, data, corstr = model$corstr, ..., from = NULL) {
   zcor <- NULL
   if (corstr == "unstructured") {
     pairs <- function(waves) if (length(waves) > 1) combn(waves, 2, paste, collapse = ":")
     zcor <- 1 * outer(unlist(lapply(split(data$wave, data$id), pairs)), pairs(seq_len(max(data$wave))), `==`)
     data$wave <- ave(data$id, data$id, FUN = seq_along)
+    corstr <- "userdefined"
   }
-  geeglm(y ~ 0 + x + offset(o), as_family(model), data, weights = w, id = id, waves = wave, zcor = zcor,
-         corstr = if (is.null(zcor)) corstr else "userdefined", ...)
+  if (is.null(from)) return(geeglm(y ~ 0 + x + offset(o), as_family(model), data, weights = w, id = id, waves = wave, zcor = zcor, corstr = corstr, ...))
+  plain <- function(start) observe(glm(y ~ 0 + x + offset(o), as_family(model), data, weights = w / mean(w), start = start, control = list(epsilon = 1e-12, maxit = 100)))$value
+  fits <- Filter(length, list(plain(NULL), plain(from$beta)))
+  fit <- fits[[which.min(sapply(fits, deviance))]]
+  if (corstr == "independence") from <- list(beta = unname(coef(fit)), scale = mean(residuals(fit, "pearson")^2))
+  fit$geese <- geese.fit(data$x, data$y, data$id, data$o, weights = data$w, waves = data$wave, zcor = zcor, control = geese.control(maxit = 1),
+                         b = from$beta, alpha = from$alpha, gm = from$scale, family = as_family(model), corstr = corstr)
+  modifyList(fit, list(coefficients = fit$geese$beta, weights = fit$weights * mean(data$w), geese = list(error = 0)))
 }
 
 criteria <- function(fit, independent, quasi) {
@@ -48,20 +56,28 @@ quantities <- function(model, data, ...) {
   quasi <- with(data, w * switch(model$family, gaussian = -(y - mu)^2 / 2, poisson = y * log(mu) - mu,
                                  binomial = y * log(mu) + (1 - y) * log1p(-mu), gamma = -y / mu - log(mu)))
   own <- criteria(fit, fit_geepack(model, data, "independence", ...), sum(quasi))
-  theirs <- replace(own, 1:2, own[1:2] + 2 * (sum(quasi) - QIC(fit, env = environment())[["Quasi Lik"]]))
+  theirs <- if (!inherits(fit, "geeglm")) own else replace(own, 1:2, own[1:2] + 2 * (sum(quasi) - QIC(fit, env = environment())[["Quasi Lik"]]))
   scale <- unname(fit$geese$gamma)
-  structure(c(coefficient_quantities(beta, covariance),
+  found <- c(coefficient_quantities(beta, covariance),
     list(nobs = quantity(nrow(data)), rows = quantity(sort(data$row)), groups = quantity(c(subjects = max(data$id))),
          p_value = p_quantity(2 * pnorm(-abs(beta) / sqrt(diag(covariance)))), dispersion = quantity(scale, scale),
          naive_error = quantity(sqrt(diag(fit$geese$vbeta.naiv)), sqrt(diag(fit$geese$vbeta.naiv)), names(beta)),
          alpha = quantity(unname(fit$geese$alpha)), qic = qic_quantity(theirs),
-         fitted = quantity(mu[order(data$row)], mean_unit(fit, eta, sqrt(scale / sum(fit$weights)))[order(data$row)]))),
-    qic = qic_quantity(own))
+         fitted = quantity(mu[order(data$row)], mean_unit(fit, eta, sqrt(scale / sum(fit$weights)))[order(data$row)])))
+  sorted <- data[order(data$row), ]
+  found <- without_separated(model, found, sorted$x, sorted$y, found$fitted$values)
+  found$qic <- without(found$qic, c(TRUE, FALSE, TRUE) & !is.null(found$estimate$absent), found$estimate$absent$reason)
+  structure(found, qic = qic_quantity(own),
+            solved = !fit$geese$error && max(abs(eta)) < if (family(fit)$link %in% c("identity", "inverse")) Inf else 1e3)
 }
 
 audit <- function(model) {
   data <- read_panel(model)
   tight <- observe(quantities(model, data, control = geese.control(epsilon = 1e-10, maxit = 500)))
+  if (!isTRUE(attr(tight$value, "solved"))) tight <- observe({
+    message("geepack did not converge from its own start, so it took one step from pyport's estimates to see if they are a root.")
+    quantities(model, data, from = model[c("beta", "alpha", "scale")])
+  })
   faulty <- model$family == "gamma" || any(data$w != 1)
   answers("geepack", observe(quantities(model, data)), tight,
           independent = if (faulty) list(qic = c(attr(tight$value, "qic"), fault = "geepack-quasi-likelihood")))

@@ -96,6 +96,16 @@ fit_tightly <- function(model, default_fit) {
   upper <- c(problem$upper, free)
   claimed <- function() as_start(model$estimates, model$beta, if (length(theta)) model$theta)
   x <- best_minimum(deviance_at, starts, claimed(), lower, upper, 1e-8)
+  if (length(fixed)) { # The full Hessian, with the dispersion and any parameter on a bound held fixed.
+    moving <- c(own, fixed)
+    local <- local_derivatives(x[moving], lower[moving], upper[moving], step = 0.02)
+    partial <- function(part) deviance_at(replace(x, moving, part))
+    inverse <- MASS::ginv(local$hessian(partial))
+    # A search without derivatives ends in the deviance's noise, which one Newton step sees past.
+    slope <- local$gradient(partial)
+    step <- c(inverse %*% slope)
+    if (abs(sum(step * slope)) < 1e-6) x[moving[local$free]] <- x[moving[local$free]] - step
+  }
 
   if (length(theta)) theta <- tail(x, 1)^-2
   par <- c(problem$to_par(x[own]), if (length(fixed)) problem$to_beta %*% x[fixed])
@@ -104,16 +114,27 @@ fit_tightly <- function(model, default_fit) {
                             nAGQ0initStep = !model$nagq, check.scaleX = "ignore", check.conv.singular = "ignore")
     fitter(model)(family = as_family(model, theta), nAGQ = min(model$nagq, 1), control = control)
   }
-  fit <- tryCatch(fit_at(1e-12), error = function(e) fit_at(1e-9)) # Rounding can keep lme4 from the first.
-  covariance <- as.matrix(vcov(fit, use.hessian = FALSE))
-  if (length(fixed)) { # The full Hessian, with the dispersion and any parameter on a bound held fixed.
-    moving <- c(own, fixed)
-    local <- local_derivatives(x[moving], lower[moving], upper[moving], step = 0.02)
-    hessian <- local$hessian(function(part) deviance_at(replace(x, moving, part)))
-    betas <- tail(seq_len(nrow(hessian)), length(fixed))
-    covariance <- problem$to_beta %*% (2 * MASS::ginv(hessian))[betas, betas] %*% t(problem$to_beta)
+  from_mode <- function(..., start) {
+    state <- environment(deviance_at)$state
+    laplace <- mkGlmerDevfun(..., control = glmerControl(tolPwrss = 1e-10, nAGQ0initStep = FALSE), nAGQ = 1L)
+    laplace <- updateGlmerDevfun(laplace, list(...)$reTrms)
+    environment(laplace)$lp0 <- state$resp$eta - environment(deviance_at)$base_offset
+    laplace
   }
-  structure(quantities(fit, covariance, -deviance_at(x) / 2, theta), x = x)
+  # Rounding can keep lme4 from the first tolerance, and a huge scale from both.
+  fit <- tryCatch(fit_at(1e-12), error = function(e) tryCatch(fit_at(1e-9), error = function(e) {
+    deviance_at(x)
+    parts <- mixed_caller(model)(lme4::glFormula, list(family = as_family(model, theta)))
+    fit <- assembled(replace(parts, "X", problem$parts["X"]), c(par[own], x[fixed]), from_mode)
+    fit@beta <- par[fixed]
+    fit
+  }))
+  covariance <- if (!length(fixed)) as.matrix(vcov(fit, use.hessian = FALSE)) else {
+    betas <- tail(seq_len(nrow(inverse)), length(fixed))
+    problem$to_beta %*% (2 * inverse)[betas, betas] %*% t(problem$to_beta)
+  }
+  found <- quantities(fit, covariance, -deviance_at(x) / 2, theta)
+  structure(without_separated(model, found, problem$parts$X %*% solve(problem$to_beta, tol = 0), getME(fit, "y"), fitted(fit)), x = x)
 }
 
 quantities <- function(fit, covariance, loglik, theta) {

@@ -131,7 +131,9 @@ fit_children <- function(d, power, start = NULL, tight = FALSE) {
   if (is.null(x)) x <- nlminb(numeric(attr(read, "size")), f, gradient, control = list(rel.tol = 1e-12, sing.tol = 1e-16, iter.max = 300))$par
   hessian <- second_differences(f, x)
   for (step in seq_len(20 * tight)) {
-    x <- x - (move <- solve(hessian, gradient(x)))
+    move <- solve(hessian, gradient(x))
+    while (f(x - move) > f(x) + 1e-9) move <- move / 2
+    x <- x - move
     if (max(abs(move)) > 1e-4) hessian <- second_differences(f, x)
     if (max(abs(move)) < 1e-5) break
   }

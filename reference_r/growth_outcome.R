@@ -94,7 +94,7 @@ fit_tightly <- function(cohort, claimed) {
     joint_model(scaled, phi, beta, error)
   }
   fit <- run(model_at(diag(size), 0 * start$beta, 1), mxComputeGradientDescent(tolerance = 1e-13))
-  root <- t(chol(solve(to_effects, t(solve(to_effects, claimed$phi))) + diag(1e-13, size)))
+  root <- t(chol(solve(to_effects, t(solve(to_effects, claimed$phi, tol = 0)), tol = 0) + diag(1e-13, size)))
   theirs <- model_at(root, solve(to_beta, claimed$beta - start$beta, tol = 0), claimed$error / units[1]^2)
   if ((gain <- fit$output$fit - run(theirs, mxComputeOnce("fitfunction", "fit"))$output$fit) > 1e-4) {
     message(sprintf("R's own deviance is lower by %.3g at pyport's estimates, so R was restarted there.", gain))
@@ -114,14 +114,30 @@ outcome_slopes <- function(phi, z, error) {
   own <- seq_len(ncol(z))
   root <- qr.R(qr(z, tol = 0)) / sqrt(nrow(z) * error)
   separate <- min(eigen(root %*% phi[own, own] %*% t(root), TRUE)$values) > 1e-8
-  c(if (phi[1, 1] > 1e-8 * sum(solve(root)[1, ]^2)) phi[1, -own] / phi[1, 1] else NA,
+  c(if (phi[1, 1] > 1e-8 * sum(solve(root, tol = 0)[1, ]^2)) phi[1, -own] / phi[1, 1] else NA,
     if (separate) solve(phi[own, own], phi[own, -own], tol = 0) else NA * own)
 }
 
-reinflate <- function(effects, covariance) {
-  centred <- scale(effects, scale = FALSE)
-  centred %*% solve(chol(crossprod(centred) / nrow(centred)), chol(covariance), tol = 0)
+# The upper Cholesky factor, with a row of zeros for each effect that those before it determine.
+semidefinite_root <- function(covariance, floors) {
+  root <- 0 * covariance
+  for (i in seq_len(nrow(root))) {
+    rest <- (covariance - crossprod(root))[i, ]
+    if (rest[i] > floors[i] + 1e-9 * covariance[i, i]) root[i, i:nrow(root)] <- rest[i:nrow(root)] / sqrt(rest[i])
+  }
+  root
 }
+
+reinflate <- function(effects, covariance, floors) {
+  centred <- scale(effects, scale = FALSE)
+  root <- semidefinite_root(covariance, floors)
+  varies <- diag(root) > 0 & diag(semidefinite_root(crossprod(centred), 0 * floors)) > 0
+  if (!any(varies)) return(0 * centred)
+  own <- centred[, varies, drop = FALSE]
+  `dimnames<-`(own %*% backsolve(chol(crossprod(own) / nrow(own)), root[varies, , drop = FALSE]), dimnames(effects))
+}
+
+negligible_variances <- function(z, error) 1e-10 * error / colMeans(z^2)
 
 # Rows: the total effect of the level, the effects given each other, the covariates. Columns: estimate, error, df.
 second_stage <- function(summaries, x, y) {
@@ -155,7 +171,9 @@ descriptive <- function(model, cohort) {
 multilevel <- function(model, cohort, fit) {
   omega <- matrix(lme4::VarCorr(fit)[[1]], ncol(cohort$z))
   effects <- as.matrix(lme4::ranef(fit)[[1]])
-  if (model$method == "mlm_inflated") effects <- reinflate(effects, omega)
+  floors <- negligible_variances(cohort$z, sigma(fit)^2)
+  effects[, diag(omega) < floors] <- 0
+  if (model$method == "mlm_inflated") effects <- reinflate(effects, omega, floors)
   list(beta = lme4::fixef(fit), covariance = as.matrix(vcov(fit)), omega = omega, error = sigma(fit)^2,
        summaries = effects[match(cohort$subjects, rownames(effects)), ])
 }
@@ -169,6 +187,7 @@ joint <- function(model, cohort, fit) {
   covariance <- delta_method(fit, reported)
   first <- seq_len(1 + length(own) + length(later))
   table <- cbind(reported(fit$x), sqrt(diag(covariance)), Inf)[first, ]
+  units <- table[, 2]
   residuals <- with(cohort$growth, y - x %*% found$beta[fixed])
   deviations <- with(cohort$outcome, y - x %*% found$beta[later])[match(seq_along(cohort$subjects), cohort$assessed)]
   effects <- t(mapply(function(rows, deviation) {
@@ -177,13 +196,16 @@ joint <- function(model, cohort, fit) {
     found$phi %*% t(z) %*% solve(z %*% found$phi %*% t(z) + noise, na.omit(c(residuals[rows], deviation)), tol = 0)
   }, split(seq_along(cohort$measured), cohort$measured), deviations))
   if (model$method == "bivariate") {
-    inflated <- reinflate(effects[intersect(cohort$assessed, as.integer(cohort$measured)), ], found$phi)
-    table[c(1, own + 1), ] <- second_stage(inflated[, own], matrix(1, nrow(inflated)), inflated[, -own])$table[c(1, own + 1), ]
+    floors <- c(negligible_variances(cohort$z, found$error), 1e-8 * var(cohort$outcome$y))
+    inflated <- reinflate(effects[intersect(cohort$assessed, as.integer(cohort$measured)), ], found$phi, floors)
+    plain <- suppressWarnings(second_stage(inflated[, own], matrix(1, nrow(inflated)), inflated[, -own]))$table[c(1, own + 1), ]
+    plain[which(plain[, 2] < 1e-4 * units[c(1, own + 1)]), 2] <- NA # A regression that fits exactly has no errors.
+    table[c(1, own + 1), ] <- plain
   }
   variance <- max(found$phi[-own, -own] - sum(table[own + 1, 1] * found$phi[own, -own]), 0)
   list(beta = setNames(found$beta[fixed], colnames(cohort$growth$x)), covariance = covariance[-first, -first, drop = FALSE],
        omega = found$phi[own, own], error = found$error, summaries = effects[, own], deviance = fit$deviance, count = length(fit$x),
-       equation = list(table = table, variance = variance, subjects = length(cohort$assessed)))
+       equation = list(table = table, units = units, variance = variance, subjects = length(cohort$assessed)))
 }
 
 quantities <- function(cohort, found) {
@@ -203,7 +225,7 @@ quantities <- function(cohort, found) {
   }
   c(list(nobs = quantity(length(cohort$rows)), rows = quantity(cohort$rows),
          groups = quantity(c(subjects = length(cohort$subjects), outcomes = equation$subjects)),
-         estimate = quantity(table[, 1], table[, 2], terms), std_error = quantity(table[, 2], table[, 2], terms),
+         estimate = quantity(table[, 1], ifelse(is.na(table[, 2]), c(found$beta, equation$units), table[, 2]), terms), std_error = quantity(table[, 2], table[, 2], terms),
          p_value = p_quantity(2 * pt(-abs(table[, 1] / table[, 2]), table[, 3]), terms),
          correlation = coefficient_quantities(found$beta, found$covariance)$correlation, variance = variances,
          ranef = quantity(found$summaries, rep(sqrt(units), each = length(cohort$subjects)),

@@ -18,18 +18,20 @@ quantities <- function(fit) {
   c(mixed_quantities(fit),
     list(df = quantity(tests[, 3], tests[, 3], terms),
          p_value = p_quantity(tests[, 5], terms),
-         fitted = quantity(unname(fitted(fit)), sigma(fit))))
+         fitted = quantity(unname(fitted(fit)), sigma(fit) / sqrt(mean(weights(fit))))))
 }
 
 fit_tightly <- function(model, default_fit) {
-  problem <- standardised(mixed_caller(model)(lme4::lFormula, list(REML = model$reml, control = do.call(lmerControl, as.list(model$checks)))))
+  parts <- mixed_caller(model)(lme4::lFormula, list(REML = model$reml, control = do.call(lmerControl, as.list(model$checks))))
+  problem <- standardised(parts, mean(c(model.weights(parts$fr), if (is.null(model.weights(parts$fr))) 1)))
   deviance_at <- do.call(mkLmerDevfun, problem$parts)
   starts <- list(problem$start, if (!is.null(default_fit)) problem$from_par(getME(default_fit, "par")))
-  x <- best_minimum(deviance_at, starts, problem$from_par(model$estimates), problem$lower, problem$upper, 1e-10)
+  x <- best_minimum(deviance_at, starts, problem$from_par(model$estimates), problem$lower, problem$upper, 1e-10, model$flat)
   control <- list(optimizer = stay_at(problem$to_par(x)), calc.derivs = FALSE, restart_edge = FALSE,
                   boundary.tol = 0, check.scaleX = "ignore", check.conv.singular = "ignore")
   control <- do.call(lmerControl, c(control, model$checks))
-  list(fit = fitter(model)(control = control), problem = problem, deviance_at = deviance_at, x = x)
+  fit <- tryCatch(fitter(model)(control = control), error = function(e) assembled(parts, problem$to_par(x), mkLmerDevfun))
+  list(fit = fit, problem = problem, deviance_at = deviance_at, x = x)
 }
 
 # Satterthwaite's degrees of freedom from the standardised deviance. About its profile, log sigma^2 is
@@ -53,7 +55,10 @@ independent_tests <- function(model, fit, problem, deviance_at, x) {
 audit <- function(model) {
   default_fit <- optimum <- NULL
   default <- observe(quantities(default_fit <- fitter(model)()))
-  tight <- observe(quantities((optimum <- fit_tightly(model, default_fit))$fit))
+  tight <- observe({
+    found <- quantities((optimum <- fit_tightly(model, default_fit))$fit)
+    without_terms(found, isTRUE(attr(optimum$x, "flat")) & !is.na(found$df$terms), "the variances are not identified", c("df", "p_value"))
+  })
   disputed <- length(tight$value$df$values) && disagree(tight$value$df$values, model$df)
   answers(c("lme4", "lmerTest"), default, tight,
           independent = if (disputed) observe(do.call(independent_tests, c(list(model), optimum)))$value)

@@ -22,9 +22,10 @@ mixed_caller <- function(model) {
 }
 
 # A term in standardised columns, with the maps between its parameters there and in the user's columns.
-standardised_term <- function(covariance, zt) {
+standardised_term <- function(covariance, zt, weight) {
   k <- covariance@nc
   z <- sapply(seq_len(k), function(i) Matrix::colSums(zt[seq(i, nrow(zt), by = k), , drop = FALSE]))
+  z <- z * sqrt(weight)
   size <- sqrt(colMeans(z^2))
   if (is(covariance, "Covariance.us")) {
     basis <- if (qr(z)$rank == k) qr.R(qr(z)) / sqrt(nrow(z)) else diag(size, k)
@@ -49,9 +50,9 @@ standardised_term <- function(covariance, zt) {
 }
 
 # The result of lFormula or glFormula on orthonormal columns. It is the same model, but in the user's columns a
-# year or an income costs lme4's deviance its precision and defeats the optimiser.
-standardised <- function(parts) {
-  terms <- Map(standardised_term, parts$reTrms$reCovs, parts$reTrms$Ztlist)
+# year or an income costs lme4's deviance its precision and defeats the optimiser. `weight` is a typical precision.
+standardised <- function(parts, weight = 1) {
+  terms <- Map(standardised_term, parts$reTrms$reCovs, parts$reTrms$Ztlist, weight)
   field <- function(name) unname(lapply(terms, `[[`, name))
   piecewise <- function(name) function(x) {
     unlist(Map(function(map, own) map(own), field(name), split(x, rep(seq_along(terms), lengths(field("lower"))))))
@@ -64,7 +65,7 @@ standardised <- function(parts) {
 }
 
 # Keeps the best of R's own searches. Only if the objective is lower still at pyport's estimates does R restart there.
-best_minimum <- function(objective, starts, candidate, lower, upper, precision) {
+best_minimum <- function(objective, starts, candidate, lower, upper, precision, flat = FALSE) {
   search <- function(start) {
     found <- minqa::bobyqa(start, objective, lower, upper, list(rhobeg = 2e-2, rhoend = precision, maxfun = 1e5))
     if (objective(start) < found$fval) start else found$par # bobyqa first moves away from a nearby bound.
@@ -73,6 +74,10 @@ best_minimum <- function(objective, starts, candidate, lower, upper, precision) 
   minima <- lapply(Filter(length, starts), function(start) observe(search(start))$value)
   best <- minima[[which.min(sapply(minima, value))]]
   gain <- value(best) - value(observe(candidate)$value)
+  if (isTRUE(flat) && isTRUE(abs(gain) <= 1e-9)) {
+    message("The variances are not identified: R's own deviance is the same at pyport's estimates, so R reports there.")
+    return(structure(candidate, flat = TRUE))
+  }
   if (!isTRUE(gain > 1e-9)) return(if (is.null(best)) stop("no search ended.") else best)
   message(sprintf("R's own deviance is lower by %.3g at pyport's estimates, so R was restarted there.", gain))
   search(candidate)
@@ -80,6 +85,17 @@ best_minimum <- function(objective, starts, candidate, lower, upper, precision) 
 
 # An lme4 optimiser that only evaluates `optimum`.
 stay_at <- function(optimum) function(par, fn, lower, upper, control) list(par = optimum, fval = fn(optimum), conv = 0)
+
+# lmer and glmer first evaluate their own start, which fails for a slope on a huge scale. This builds their result
+# from its modules, starting at `par`.
+assembled <- function(parts, par, make_deviance) {
+  terms <- parts$reTrms
+  mkTheta <- getFromNamespace("mkMkTheta", "lme4")(terms$reCovs)
+  parts$reTrms$theta <- mkTheta(par[seq_along(terms$lower)])
+  parts$reTrms$Lambdat@x <- parts$reTrms$theta[terms$Lind]
+  deviance_at <- do.call(make_deviance, c(parts, list(start = par)))
+  mkMerMod(environment(deviance_at), list(par = par, fval = deviance_at(par), conv = 0), parts$reTrms, parts$fr, quote(assembled()))
+}
 
 # The Jacobian and Hessian of functions of `x`, in the elements that are not on a bound.
 local_derivatives <- function(x, lower, upper, step) {
@@ -90,6 +106,7 @@ local_derivatives <- function(x, lower, upper, step) {
     derivative(function(move) f(replace(x, free, x[free] + move * unit)), 0 * unit, method.args = list(eps = 1))
   }
   list(free = free,
+       gradient = function(f) derive(numDeriv::grad, f) / unit,
        jacobian = function(f) t(t(derive(numDeriv::jacobian, f)) / unit),
        hessian = function(f) derive(numDeriv::hessian, f) / tcrossprod(unit))
 }

@@ -178,6 +178,7 @@ audit <- function(model) {
   reference$value$estimate$scale <- tight$value$estimate$scale # WeMix's errors may be NaN.
   faults <- c(variance_error = if (anyNA(own$errors)) "wemix-boundary" else if (length(survey$groups) > 1) "wemix-level-by-level")
   tests <- c("std_error", "correlation", "p_value", "variance_error")
+  if (any(grepl("instability|different scales", default$said))) faults[setdiff(tests, names(faults))] <- "wemix-instability"
   if (model$family != "gaussian") faults[tests] <- "wemix-hessian"
   if (own$units > wemix$units) faults[c(tests, "groups")] <- "wemix-empty-clusters"
   answers("WeMix", default, reference, independent = Map(function(name, fault) c(tight$value[[name]], fault = fault), names(faults), faults))

@@ -33,6 +33,10 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 
+def _has_normal_tails(family: Family, predictors: Floats) -> bool:
+    return family.name.startswith("BCT") and predictors[3].min() > math.log(1e6)
+
+
 @dataclass(frozen=True, eq=False, repr=False)
 class GamlssFit(ReferenceFit):
     family: Family
@@ -68,6 +72,8 @@ class GamlssFit(ReferenceFit):
             Equation.of(own, predictor, weights * np.clip(family.working(i, values, y)[1], 1e-10, 1e10))
             for i, (own, predictor) in enumerate(zip(designs, predictors, strict=True))
         ]
+        if _has_normal_tails(family, values):  # The information in an infinite tau is rounding noise.
+            covariance[-len(equations[3].kept) :] = covariance[:, -len(equations[3].kept) :] = np.nan
         first = equations[0]
         own_covariance = covariance[: len(first.kept), : len(first.kept)]
         return cls(

@@ -113,7 +113,7 @@ class Student(Kernel):
         information = (_trigamma(tau / 2) - _trigamma((tau + 1) / 2)) / 4 - (tau + 5) / (
             2 * tau * (tau + 1) * (tau + 3)
         )
-        information = np.where(large, (3.5 - (13 - 39.5 / tau) / tau) / tau**4, information)
+        information = np.where(large, (3.5 - (13 - 39.5 / tau) / tau) * (1 / tau) ** 4, information)
         return 0.5 * (self.pull(z) * z / tau - np.log1p(z * z / tau) + constant), information
 
 

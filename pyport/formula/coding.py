@@ -42,6 +42,15 @@ class Coding:
 
         Those in `constant` count as ones, which leaves each column's factor from the others.
         """
+        try:
+            return self._matrix(variables, rows, constant)
+        except MemoryError:
+            raise LimitError(
+                f"A model matrix of {len(self.names):,} columns on {rows:,} rows does not fit in this machine's memory. "
+                "A factor with many levels belongs after a bar."
+            ) from None
+
+    def _matrix(self, variables: Mapping[str, Value], rows: int, constant: Container[str]) -> Floats:
         columns = np.empty((len(self.names), rows))
         filled = int(self.terms.intercept)
         columns[:filled] = 1.0

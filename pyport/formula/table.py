@@ -40,6 +40,7 @@ def as_frame(data: Any) -> pd.DataFrame:
     """Return a pandas view of a pandas, polars or Arrow frame, or of a dict of columns."""
     if isinstance(data, pd.DataFrame):
         return data
+    data = data.collect() if type(data).__name__ == "LazyFrame" else data
     if hasattr(data, "to_pandas") and isinstance(converted := data.to_pandas(), pd.DataFrame):
         return converted
     if isinstance(data, dict):

@@ -151,4 +151,5 @@ def _with_plain_errors(equation: OutcomeEquation, covariance: Floats, subjects: 
         errors[0] = math.sqrt(max(covariance[-1, -1] / covariance[0, 0] - total**2, 0.0) / df[0])
     if np.isfinite(equation.sigma):
         errors[1:size] = equation.sigma * np.sqrt(invert(covariance[:-1, :-1]).diagonal() / df[1])
+    errors[errors < 1e-4 * equation.errors] = np.nan  # On the boundary the regression fits exactly.
     return equation._replace(errors=errors, df=df)

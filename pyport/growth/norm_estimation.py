@@ -105,7 +105,10 @@ class _Problem:
         self.joint = joint = JointDeviance(deviance, plain, self.children, self.scores)
         self.parameters, self.point, self.convergence = joint.start, joint(joint.start), plain.convergence
         while self.scores:
-            self.parameters, self.point, self.convergence = minimise(joint, self.parameters)
+            found = minimise(joint, self.parameters)
+            if not found[2].converged and joint.fineness == 1:
+                found = min(found, minimise(joint, joint.mirrored_start()), key=lambda own: own[1].value)
+            self.parameters, self.point, self.convergence = found
             joint.fineness *= 2
             exact = abs(joint(self.parameters).value - self.point.value) < 2e-7 + 1e-12 * abs(self.point.value)
             if exact or joint.fineness > 4:

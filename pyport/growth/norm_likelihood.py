@@ -18,6 +18,7 @@ from pyport.numerics.arrays import Floats
 from pyport.numerics.optimiser import REJECTED, Point
 
 _NODES = (15, 61)  # Measurements leave little doubt about a level; the unmeasured need more, but share integrals.
+_FAINT = 0.1  # A variance of the level, relative to the residual's.
 
 
 class JointDeviance:
@@ -42,6 +43,10 @@ class JointDeviance:
         random, level = self.deviance.random, self.deviance.random.terms[0].basis[0]
         if level @ covariance @ level < 1e-8 * (level @ level):
             raise ModelError("The children's levels at age zero do not vary, so no score can depend on them.")
+        if level @ covariance @ level < _FAINT * (level @ level):  # From there the scores' slopes run off to infinity.
+            covariance = covariance + 2 * _FAINT * np.eye(len(covariance))
+            self.growth.chart, self.start[: self.growth.chart.count] = self.growth.chart.near(covariance)
+            self.growth(self.start[self.own])
         self.level_unit = math.sqrt(self.growth.unit * level @ covariance @ level)
         self.level = level / self.level_unit
         self.products = np.array([random.collect(column) for column in self.deviance.dense[:-1]])
@@ -57,6 +62,13 @@ class JointDeviance:
         self.roots = [
             place.stop - 1 for own, place in zip(self.scores, self.places, strict=True) if own.family.kind == "negbin"
         ]
+
+    def mirrored_start(self) -> Floats:
+        """Where levels hardly vary, a score's slope can run off towards infinity with the wrong sign."""
+        start = self.start.copy()
+        for score, place in zip(self.scores, self.places, strict=True):
+            start[place.start + len(score.terms)] *= -1
+        return start
 
     def _conditional(self) -> tuple[Floats, Floats]:
         """Return s and h for the measured children, then for each pattern of the others."""

@@ -116,13 +116,17 @@ class MixedFit(RefittingFit):
                 "effects are perfectly correlated."
             )
             problems.append((message, SingularFitWarning))
-        elif self.converged and not self.convergence.identified:
+        if self.converged and not self.convergence.identified and not self._has_idle_correlation():
             message = (
                 "The variances are not identified: other values fit equally well. A random term may repeat "
                 "another, or a fixed effect."
             )
             problems.append((message, ConvergenceWarning))
         return problems
+
+    def _has_idle_correlation(self) -> bool:
+        """A zero variance leaves a structured term's correlation free, which the singular fit already says."""
+        return any(text.startswith(("cs(", "ar1(")) for text in self._singular_terms)
 
     def _variance_parts(self) -> VarianceParts:
         return variance_parts(self)

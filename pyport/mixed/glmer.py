@@ -9,7 +9,7 @@ from typing import Any, Self
 import numpy as np
 import pandas as pd
 
-from pyport.errors import ModelError, require_choice
+from pyport.errors import ModelError, SeparationWarning, require_choice
 from pyport.formula.design import Design, build_design
 from pyport.formula.response import read_response
 from pyport.formula.specification import specify
@@ -31,6 +31,7 @@ from pyport.results.generalised import GeneralisedFit
 from pyport.results.text import Summary
 
 _LINKS = {"binomial": ("logit", "probit", "cloglog"), "poisson": ("log",), "negbin": ("log",)}
+_SEPARATING_SPREAD = 20.0
 
 
 def _arranged(design: Design) -> RandomStructure:
@@ -147,6 +148,16 @@ class GlmerFit(MixedFit, GeneralisedFit, RegressionFit):
         terms = self._chosen_terms(re_form)
         rows = self._rows(newdata, offset, [term.design for term in terms], allow_new_levels)
         return rows.by_row(self._on_scale(self._linear_predictor(rows, terms), type))
+
+    def _problems(self) -> list[tuple[str, Any]]:
+        problems = super()._problems()
+        if self.family.kind == "binomial" and (spread := self.covariance.diagonal().max() ** 0.5) > _SEPARATING_SPREAD:
+            message = (
+                f"Separation: random effects with a deviation of {spread:.0f} on the link scale predict the responses "
+                "almost perfectly. The approximate likelihood does not hold there, so simplify the model."
+            )
+            problems.append((message, SeparationWarning))
+        return problems
 
     def notes(self) -> list[str]:
         whole = self.design.weights is None or (self.design.weights == self.design.weights.round()).all()

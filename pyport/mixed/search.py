@@ -73,7 +73,7 @@ def _scattered_starts(size: int) -> list[Floats]:
     roots = generator.standard_normal((len(_START_SCALES), size, size + 1)) / np.sqrt(size + 1)
     spread = np.exp(generator.standard_normal((len(_START_SCALES) // 2, size, 1)))
     roots *= np.concatenate([spread, 1 / spread]) * np.reshape(_START_SCALES, (-1, 1, 1))
-    return [root @ root.T for root in roots]
+    return [*(root @ root.T for root in roots), 1e-4 * identity(size), 1e4 * identity(size)]
 
 
 def moment_step(random: RandomStructure, covariance: Floats, expected: Floats, observed: Floats, lost: int) -> Floats:

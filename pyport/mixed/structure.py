@@ -15,7 +15,7 @@ from pyport.numerics.blocks.pattern import Pattern, find_pattern
 from pyport.numerics.covariance import BlockCovariance, Structure, make_structure
 from pyport.numerics.triangular import eigen, upper_inverse
 
-MAX_EFFECTS = 200
+MAX_EFFECTS, MAX_UNSTRUCTURED = 200, 60
 _FRAGILE_ROWS = 2_000
 
 
@@ -40,6 +40,7 @@ class RandomStructure:
     # Per factor, the weight on each level's log-likelihood, levels in the solver's order. A level's effects are then
     # carried times the root of its weight, and its `columns` divided by it, so the penalty stays as it is.
     multipliers: list[Floats] | None = None
+    has_extreme_weights: bool = False
 
     def level_count(self, factor: int) -> float:
         return self.pattern.counts[factor] if self.multipliers is None else float(self.multipliers[factor].sum())
@@ -64,13 +65,15 @@ class RandomStructure:
     def is_fragile(self) -> bool:
         """Whether the design is of a kind whose likelihood can have several peaks.
 
-        That takes few levels with slopes or unequal sizes, or separate variances for nearly collinear effects.
+        That takes few levels with slopes or unequal sizes, a few rows or one level that outweigh the rest, or
+        separate variances for nearly collinear effects.
         """
         for grouping, place in zip(self.groupings, self.pattern.effects, strict=True):
             columns = self.columns[place]
-            if grouping.count < 5 * (len(columns) + 1) and len(grouping.codes) <= _FRAGILE_ROWS:
-                sizes = np.bincount(grouping.codes)
-                if len(columns) > 1 or sizes.max() > 3 * sizes.min():
+            if (rows := len(grouping.codes)) <= _FRAGILE_ROWS:
+                sizes = np.bincount(grouping.codes).tolist()
+                few = grouping.count < 5 * (len(columns) + 1) and (len(columns) > 1 or max(sizes) > 3 * min(sizes))
+                if few or max(sizes) > rows * max(0.15, 5 / grouping.count) or self.has_extreme_weights:
                     return True
             free = any(term.effects == place and term.design.term.structure == "us" for term in self.terms)
             if len(columns) > 1 and not free:
@@ -146,6 +149,12 @@ def arrange(design: Design, weights: Floats | None, multipliers: list[Floats] | 
     total = sum(random.matrix.shape[1] for random in design.random)
     if total > MAX_EFFECTS:
         raise LimitError(f"The random terms have {total} effects per level in all; the limit is {MAX_EFFECTS}.")
+    for random in design.random:
+        if random.term.structure == "us" and random.matrix.shape[1] > MAX_UNSTRUCTURED:
+            raise LimitError(
+                f"{random.term.text} has {random.matrix.shape[1]} correlated effects; the limit is {MAX_UNSTRUCTURED}. "
+                "Use cs(), ar1() or diag(), or nest the factor after the bar."
+            )
     placed: dict[int, PlacedTerm] = {}
     structures: list[Structure] = []
     widths, start = [], 0
@@ -169,4 +178,7 @@ def arrange(design: Design, weights: Floats | None, multipliers: list[Floats] | 
     for place, own, by_row in zip(pattern.effects, by_level or (), multipliers or (), strict=False):
         columns[place] /= np.sqrt(by_row)
         own[pattern.levels[place.start]] = pattern.sort(by_row)
-    return RandomStructure(pattern, groupings, terms, pattern.sort(columns), covariance, leaf_parameters, by_level)
+    extreme = weights is not None and multipliers is None and weights.max() > 100 * weights.min()
+    return RandomStructure(
+        pattern, groupings, terms, pattern.sort(columns), covariance, leaf_parameters, by_level, extreme
+    )

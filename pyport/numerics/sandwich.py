@@ -22,4 +22,5 @@ def sandwich(bread: Floats, scores: Floats, clusters: Ints | None = None, strata
             sizes = np.bincount(strata)[strata].astype(np.float64)
             scores = scores - summed(scores, strata, int(strata.max()) + 1)[:, strata] / sizes
         scores = scores * np.sqrt(sizes / (sizes - 1))
-    return bread @ (scores @ scores.T) @ bread.T
+    influences = bread @ scores  # Squaring last keeps a variance from rounding below zero.
+    return influences @ influences.T

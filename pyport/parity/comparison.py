@@ -10,8 +10,8 @@ from pyport.numerics.arrays import Floats
 from pyport.parity.quantities import Quantity
 from pyport.parity.tolerances import KNOWN_FAULTS, RULES, Rule
 
-VERDICTS = ("match", "not-compared", "match-converged", "known-difference", "differs")  # From best to worst.
-_MATCH, _NOT_COMPARED, _CONVERGED, _KNOWN, _DIFFERS = range(5)
+VERDICTS = ("not-compared", "match", "match-converged", "known-difference", "differs")  # A vector shows its last.
+_NOT_COMPARED, _MATCH, _CONVERGED, _KNOWN, _DIFFERS = range(5)
 
 
 class Row(NamedTuple):
@@ -90,6 +90,10 @@ def _compare(name: str, ours: Quantity, answers: dict[str, Any], rule: Rule) -> 
     converged, known = agrees(tight_values, scale, in_tight), agrees(other_values, other_scale, in_other)
     matches = converged & agrees(default_values, scale, in_default)
     verdicts = np.select([matches, converged, known], [_MATCH, _CONVERGED, _KNOWN], _DIFFERS)
+    absent = ((answers["tight"]["value"] or {}).get(name) or {}).get("absent")
+    if absent:  # R has shown that these do not exist, as under separation.
+        positions = {tight.keys[int(number) - 1] for number in absent["positions"]}
+        verdicts[[key in positions for key in keys] & in_ours] = _NOT_COMPARED
     tolerances = rule.tolerance * np.where(verdicts == _KNOWN, other_scale, scale)
     with np.errstate(invalid="ignore", divide="ignore"):
         differences = values - np.where(verdicts == _KNOWN, other_values, tight_values)
@@ -98,6 +102,8 @@ def _compare(name: str, ours: Quantity, answers: dict[str, Any], rule: Rule) -> 
     def note(i: int) -> str:
         if not (in_ours[i] and in_tight[i]) and verdicts[i] == _DIFFERS:
             return "only pyport has this" if in_ours[i] else "only R has this"
+        if verdicts[i] == _NOT_COMPARED and absent:
+            return absent["reason"][0]
         if verdicts[i] == _KNOWN:
             assert independent
             return KNOWN_FAULTS[independent["fault"][0]]

@@ -95,7 +95,7 @@ class Report(Exportable):
     @property
     def tally(self) -> str:
         counts = Counter(row.verdict for row in self.rows)
-        return ", ".join(f"{counts[verdict]} {verdict}" for verdict in VERDICTS if counts[verdict])
+        return ", ".join(f"{counts[verdict]} {verdict}" for verdict in (*VERDICTS[1:], VERDICTS[0]) if counts[verdict])
 
     def table(self) -> pd.DataFrame:
         """Return one row per quantity and term; long vectors appear by their worst element."""

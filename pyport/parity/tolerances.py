@@ -56,11 +56,14 @@ RULES = {
 KNOWN_FAULTS = {
     "binomial-rounds-weights": "R's binomial log-likelihood rounds weights that are not whole",
     "geepack-quasi-likelihood": "geepack's quasi-likelihood ignores weights and trials, and is wrong for Gamma",
+    "gamlss-upper-tail": "gamlss takes z-scores from a probability that rounds to 1 far above the median",
+    "glm-clamps-probabilities": "glm rounds probabilities near 0 and 1, which misjudges a gross outlier",
     "lm-offset-r-squared": "summary.lm counts an offset as explained variation",
     "lmertest-derivatives": "lmerTest's numerical derivatives fail for badly scaled, singular or structured terms",
     "openmx-ordinal-integral": "OpenMx's bivariate normal probabilities can be off in the sixth digit",
     "wemix-boundary": "WeMix reports a standard error for a variance on its boundary",
     "wemix-empty-clusters": "WeMix does not count the clusters that a subpopulation leaves empty",
     "wemix-hessian": "WeMix's logistic and Poisson errors come from a Hessian taken off the optimum, or are NaN",
+    "wemix-instability": "WeMix's errors lose their digits on badly scaled data",
     "wemix-level-by-level": "WeMix takes each level's variance errors with the other level's held fixed",
 }

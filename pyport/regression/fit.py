@@ -229,6 +229,14 @@ class GlmFit(GeneralisedFit, RegressionFit):
             and self.solution.loss <= 1e-28 * self.response.weights @ self.response.values**2
         ):
             problems.append(("The fit is perfect to rounding, so its errors and tests mean nothing.", DataWarning))
+        elif self.robust and not self.separated:
+            plain = self.dispersion * ((self.solution.basis.inverse @ self.solution.root()) ** 2).sum(axis=1)
+            if (zero := self.beta_covariance.diagonal() < 1e-14 * plain).any():
+                message = (
+                    f"The robust error of {', '.join(self.names[zero][:20])} is zero to rounding, because it rests on "
+                    "a single row or cluster. Its test means nothing."
+                )
+                problems.append((message, DataWarning))
         return problems
 
     def _predictor_errors(self, rows: Design | NewRows) -> Floats:

@@ -19,6 +19,7 @@ from pyport.results.wald import interval_frame, tail_probabilities
 
 Statistic = Callable[[Any], Any]
 KINDS = ("parametric", "cluster", "residual")
+MAX_REPLICATES = 10_000_000
 _JACKKNIFE_BLOCKS = 500
 
 
@@ -138,7 +139,7 @@ def bootstrap(
         seed: The same seed gives the same numbers with any `n_jobs`.
         n_jobs: Workers, as in joblib; -1 uses every core.
     """
-    require_count("n", n)
+    require_count("n", n, MAX_REPLICATES)
     if not isinstance(fit, Fit) or not (statistic is None or callable(statistic)):
         raise ModelError("bootstrap takes a pyport fit, and a function of a fit such as lambda fit: fit.fixef().")
     require_choice("kind", kind := kind or ("cluster" if cluster else fit._default_bootstrap), KINDS)

@@ -11,6 +11,7 @@ import numpy as np
 import pandas as pd
 
 from pyport.errors import ConvergenceWarning, ModelError, RankWarning, require_choice, require_count, warn
+from pyport.formula.coding import MAX_CELLS
 from pyport.formula.design import Design, RandomDesign
 from pyport.formula.grouping import Grouping
 from pyport.formula.new_rows import NewRows, code_new_rows
@@ -137,7 +138,7 @@ class Fit(ABC):
         return self._simulations(nsim, seed, self._simulate)
 
     def _simulations(self, nsim: int, seed: Any, draw: Callable[[int, np.random.Generator], Floats]) -> pd.DataFrame:
-        require_count("nsim", nsim)
+        require_count("nsim", nsim, MAX_CELLS // max(self.nobs(), 100))
         responses = self._as_given(draw(nsim, np.random.default_rng(seed)))
         return self.design.by_row(responses.T, columns=[f"sim_{i + 1}" for i in range(nsim)])
 

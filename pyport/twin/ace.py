@@ -187,7 +187,7 @@ class AceFit(TwinFit, RefittingFit):
                     SingularFitWarning,
                 )
             )
-        if self._components[2, 2] < 1e-6:
+        if self._components[2, 2] < (1e-3 if self.twins.categories else 1e-6):
             problems.append(
                 (
                     "MZ twins are identical in this phenotype, so E is zero and no error or test holds.",

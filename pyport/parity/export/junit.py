@@ -29,7 +29,7 @@ def _suite(entry: Entry) -> Element:
         if differing := [row.texts() for row in rows if row.verdict == "differs"]:
             failure = SubElement(case, "failure", message=f"{len(differing)} of {len(rows)} differ from R")
             failure.text = "\n".join(align([HEADINGS, *differing], left=(0, 1, 7, 8)))
-        elif rows[0].verdict == "not-compared":
+        elif all(row.verdict == "not-compared" for row in rows):
             SubElement(case, "skipped", message=rows[0].note)
     return suite
 

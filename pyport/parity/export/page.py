@@ -31,7 +31,7 @@ def _place(difference: float, tolerance: float) -> float:
 def _lines(report: Report) -> dict[str, _Line]:
     lines: dict[str, _Line] = {}
     for row in report.rows:
-        if (differs := row.verdict == "differs") or not math.isnan(row.difference):
+        if (differs := row.verdict == "differs") or not (row.verdict == "not-compared" or math.isnan(row.difference)):
             line = lines.setdefault(row.quantity, _Line(set(), set()))
             line.reference.add((_place(row.difference, row.tolerance), differs))
             if not math.isnan(gap := row.pyport - row.r_default):

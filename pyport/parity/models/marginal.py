@@ -24,7 +24,8 @@ def _geeglm(fit: GeeFit) -> Declaration:
     own = {"dispersion": Quantity.of(fit.dispersion), "qic": Quantity.of(criteria, criteria.index)}
     own["naive_error"] = Quantity.of(np.sqrt(np.diag(fit.vcov("naive"))), fit.names)
     options = {"family": fit.family.name, "link": fit.family.link, "corstr": fit.corstr, "errors": fit.errors}
-    return Declaration("geeglm", options, _quantities(fit) | own)
+    hints = {"beta": fit.beta, "alpha": fit.alpha, "scale": fit.dispersion, "separated": bool(fit.separated)}
+    return Declaration("geeglm", options, _quantities(fit) | own, hints)
 
 
 @declare.register

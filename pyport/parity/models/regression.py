@@ -42,7 +42,7 @@ def _covariance_hint(fit: MixedFit) -> Floats:
 def _lmer(fit: LmerFit) -> Declaration:
     tests = fit.tidy().query("effect == 'fixed'")
     own = {"df": Quantity.of(tests.df, tests.term), "fitted": Quantity.of(fit.fitted().dropna())}
-    hints = {"estimates": _covariance_hint(fit), "df": own["df"].values}
+    hints = {"estimates": _covariance_hint(fit), "df": own["df"].values, "flat": not fit.convergence.identified}
     return Declaration("lmer", {"reml": fit.reml}, _mixed_quantities(fit) | own, hints)
 
 
@@ -54,6 +54,7 @@ def _family_quantities(fit: GeneralisedFit) -> dict[str, Quantity]:
 @declare.register
 def _glmer(fit: GlmerFit) -> Declaration:
     hints = {"estimates": _covariance_hint(fit), "beta": fit.beta, "theta": min(fit.theta or 1.0, 1e300)}
+    hints["separated"] = bool(fit.separated)
     quantities = _mixed_quantities(fit) | _family_quantities(fit)
     return Declaration("glmer", fit._family_options() | {"nagq": fit.nagq}, quantities, hints)
 
@@ -68,4 +69,5 @@ def _glm(fit: GlmFit) -> Declaration:
     else:
         quantities["null_deviance"] = Quantity.of(fit.null_deviance())
     options = fit._family_options() | {"variance": fit.family.variance_name, "linear": linear, "robust": fit.robust}
-    return Declaration("glm", options, quantities, {"beta": fit.padded_beta()})
+    hints = {"beta": fit.padded_beta(), "deviance": fit.deviance(), "separated": bool(fit.separated)}
+    return Declaration("glm", options, quantities, hints)

@@ -24,7 +24,8 @@ def _options(fit: TwinFit, *names: str) -> dict[str, Any]:
 @declare.register
 def _ace(fit: AceFit) -> Declaration:
     quantities = common_quantities(fit, fit.coef()) | _quantities(fit)
-    return Declaration("ace", _options(fit, "missing", "bounded", "liability"), quantities)
+    hints = {"errors": quantities["std_error"].values, "estimates": quantities["estimate"].values}
+    return Declaration("ace", _options(fit, "missing", "bounded", "liability"), quantities, hints)
 
 
 @declare.register
