@@ -2,6 +2,7 @@
 
 import argparse
 import json
+import math
 import os
 import re
 import statistics
@@ -15,7 +16,7 @@ from pyport.parity.models import declare
 from pyport.parity.session import call_r
 from pyport.parity.transfer import describe_call, describe_data
 
-_ONE_THREAD = dict.fromkeys(("OPENBLAS_NUM_THREADS", "OMP_NUM_THREADS", "RAYON_NUM_THREADS"), "1")
+ONE_THREAD = dict.fromkeys(("OPENBLAS_NUM_THREADS", "OMP_NUM_THREADS", "RAYON_NUM_THREADS"), "1")
 
 
 def median_seconds(run, seconds=2.0):
@@ -31,20 +32,22 @@ def median_seconds(run, seconds=2.0):
 def timed(run, check):
     """Time a Python contender. `check` reduces its result to one number that all contenders should share."""
     seconds, result = median_seconds(run)
-    return {"seconds": seconds, "check": float(check(result)), "megabytes": _peak_megabytes()}
+    return {"seconds": seconds, "check": float(check(result)), "megabytes": peak_megabytes()}
 
 
-def timed_in_r(fit, function="benchmark", **arguments):
+def timed_in_r(fit, function="benchmark", script=None, **arguments):
     """Time R's default call for the same model, through the script that audits use."""
     declaration = declare(fit)
     model = describe_call(fit.design) | describe_data(fit.design) | declaration.options
-    result = call_r(f"{declaration.model}.R", function, model=model, **arguments)
-    return {name: value[0] for name, value in result.items()}
+    result = call_r(script or f"{declaration.model}.R", function, model=model, **arguments)
+    return {name: math.nan if value[0] is None else value[0] for name, value in result.items()}
 
 
-def _peak_megabytes():
+def peak_megabytes(reset=False):
     """Of this process, where Linux tells; `getrusage` would include the parent's."""
     status = Path("/proc/self/status")
+    if reset and status.exists():
+        status.with_name("clear_refs").write_text("5")
     return int(re.search(r"VmHWM:\s*(\d+)", status.read_text())[1]) / 1024 if status.exists() else 0
 
 
@@ -56,7 +59,9 @@ def _cell(result, ours):
     gap = result["check"] - ours["check"]  # NaN where the two do different jobs.
     ratio = result["seconds"] / ours["seconds"]
     memory = f", {result['megabytes']:.0f} MB" if result.get("megabytes") else ""
-    return f"**{ratio:.{0 if ratio >= 10 else 1}f}×**{memory}" + (f", off by {gap:.2g}" if abs(gap) > 0.01 else "")
+    return f"**{ratio:.{0 if ratio >= 10 else 1 if ratio >= 0.1 else 2}f}×**{memory}" + (
+        f", off by {gap:.2g}" if abs(gap) > 0.01 else ""
+    )
 
 
 def main(workloads, contenders):
@@ -75,7 +80,7 @@ def main(workloads, contenders):
 
     def measure(workload, contender):
         command = [sys.executable, "-m", sys.modules["__main__"].__spec__.name, "--child", workload, contender]
-        environment = os.environ | ({} if options.threads else _ONE_THREAD)
+        environment = os.environ | ({} if options.threads else ONE_THREAD)
         with subprocess.Popen(command, stdout=subprocess.PIPE, env=environment, start_new_session=True) as child:
             try:
                 output = child.communicate(timeout=options.limit)[0]

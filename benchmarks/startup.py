@@ -17,12 +17,12 @@ SPARSE = (
 )
 HUGE = """
 import time, pyport as pp
-from benchmarks.harness import _peak_megabytes
+from benchmarks.harness import peak_megabytes
 from benchmarks.workloads import repeated_measures
 frame = repeated_measures(1_000_000, 10)[["y", "time", "arm", "subject"]].sample(frac=1, random_state=1)
 started = time.perf_counter()
 pp.lmer("y ~ time + arm + (time | subject)", frame)
-print(f"{time.perf_counter() - started:.1f} s, {_peak_megabytes():.0f} MB with the data")
+print(f"{time.perf_counter() - started:.1f} s, {peak_megabytes():.0f} MB with the data")
 """
 
 

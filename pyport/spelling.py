@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 from pyport.errors import DataWarning, warn
 
 _NUMBER = re.compile(r"\s*[-+]?(?:\d[\d.,]*|[.,]\d+)(?:[eE][-+]?\d+)?\s*")
+_MAY_HOLD_NUMBER = re.compile(r"\x00[-+.,\s\d]")
 _NO_VALUE = re.compile(r"\W*|\.[a-z]|#.*|n[./]?[ad]\.?|nan|null|missing", re.IGNORECASE)
 _MANY_NUMBERS, _FEW_ROWS, _FEW_SHARE = 5, 2, 0.02
 
@@ -18,6 +19,8 @@ def stray_cell(labels: Sequence[str], codes: NDArray[np.int64]) -> tuple[int, bo
 
     It need not be in a column such as "0", "1", "2+". `codes` index `labels`, with -1 for missing.
     """
+    if not _MAY_HOLD_NUMBER.search("\0" + "\0".join(labels)):
+        return None
     numeric = np.array([_NUMBER.fullmatch(label) is not None for label in labels], dtype=bool)
     if not numeric.any():
         return None
@@ -40,9 +43,10 @@ def are_measurements(labels: Sequence[str]) -> bool:
 
 def warn_of_lookalikes(name: str, labels: Sequence[str]) -> None:
     """Point out distinct labels that differ only by case or spaces."""
+    plain = "".join("\0".join(labels).split()).casefold().split("\0")
     seen: dict[str, str] = {}
-    for label in labels:
-        if (first := seen.setdefault("".join(label.split()).casefold(), label)) != label:
+    for key, label in zip(plain, labels, strict=False) if len(set(plain)) < len(labels) else ():
+        if (first := seen.setdefault(key, label)) != label:
             first, second = sorted([first, label])
             warn(
                 f"Column {name!r} has the labels {first!r} and {second!r}, which differ only by case or spaces. "

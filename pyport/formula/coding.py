@@ -46,7 +46,8 @@ class Coding:
             return self._matrix(variables, rows, constant)
         except MemoryError:
             raise LimitError(
-                f"A model matrix of {len(self.names):,} columns on {rows:,} rows does not fit in this machine's memory. "
+                f"A model matrix of {len(self.names):,} columns on {rows:,} rows does not fit in this machine's "
+                "memory. "
                 "A factor with many levels belongs after a bar."
             ) from None
 

@@ -125,12 +125,12 @@ def level_codes(value: Value) -> tuple[Ints, int]:
 
 def conformed(value: Value, levels: Sequence[str]) -> Factor:
     """Put new data on the levels of a fit, followed by any levels that the fit did not have."""
-    factor = as_factor(value).without_unused_levels()
+    factor = (value if isinstance(value, Factor) else as_factor(value)).without_unused_levels()
     known = set(levels)
 
     def respelled(label: str) -> str:
         # A column of 100000s is labelled 100000 or 1e+05 according to its type, which one NaN changes.
-        if label in known or not label.lstrip("-")[:1].isdigit() or not ("e+" in label or "000" in label):
+        if not label.lstrip("-")[:1].isdigit() or not ("e+" in label or "000" in label):
             return label
         try:
             number = float(label)
@@ -140,9 +140,9 @@ def conformed(value: Value, levels: Sequence[str]) -> Factor:
         other = {integer: double, double: integer}.get(label, label)
         return other if other in known and number.is_integer() else label
 
-    labels = [respelled(label) for label in factor.levels]
+    labels = [label if label in known else respelled(label) for label in factor.levels]
     unseen = [label for label in labels if label not in known]
-    return Factor(factor.codes, labels, factor.kind).recoded([*levels, *unseen])
+    return Factor(factor.codes, labels, "ordered" if factor.kind == "ordered" else "factor").recoded([*levels, *unseen])
 
 
 def same_values(first: Value, second: Value) -> bool:

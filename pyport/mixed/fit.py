@@ -256,7 +256,8 @@ class MixedFit(RefittingFit):
                 root = self.sigma() * term.basis @ pivoted_root(self.covariance[term.effects, term.effects])[0]
                 effects = generator.standard_normal((count, grouping.count, len(root))) @ root.T
                 for position, column in enumerate(term.design.matrix.T):
-                    predictors += column * effects[:, grouping.codes, position]
+                    for predictor, drawn in zip(predictors, effects[:, :, position], strict=True):
+                        predictor += column * drawn.take(grouping.codes)  # A row at a time stays in cache.
         return self._draw_responses(predictors, generator)
 
     def simulate(self, nsim: int = 1, seed: Any = None, *, re_form: Any = "NA", use_u: bool = False) -> pd.DataFrame:

@@ -63,7 +63,9 @@ def run_batches(
         n_jobs = n_jobs if client is None else -1
         size = min(len(items) // (_BATCHES_PER_WORKER * max(effective_n_jobs(n_jobs), 1)) + 1, _LARGEST_BATCH)
         calls = (delayed(run_quietly)(task, items[start : start + size]) for start in range(0, len(items), size))
-        with tqdm(total=len(items), desc=progress, disable=progress is None or None, leave=False) as bar:  # None: in a log.
+        with tqdm(
+            total=len(items), desc=progress, disable=progress is None or None, leave=False
+        ) as bar:  # None: in a log.
             for results in Parallel(n_jobs, return_as="generator_unordered", batch_size=1)(calls):
                 yield results
                 bar.update(len(results))
