@@ -33,7 +33,9 @@ def load(codes, counts, z, dense, weights, multipliers=None):
     if multipliers and pattern.leaf_position is not None:
         multipliers = [multipliers[0][np.argsort(pattern.leaf_position)], *multipliers[1:]]
     system = BlockSystem(pattern, len(dense), multipliers)
-    system.load(pattern.sort(np.vstack(z)), pattern.sort(dense), pattern.sort(weights), dense * weights @ dense.T)
+    system.load(
+        system.design(pattern.sort(np.vstack(z)), pattern.sort(dense)), pattern.sort(weights), dense * weights @ dense.T
+    )
     return pattern, system
 
 
@@ -75,9 +77,7 @@ def test_system_equals_dense_algebra(layout, widths, singular, seed):
                 pattern.by_original_level(factor, scores[pattern.effects[factor]]), levels @ projected @ y, **close
             )
 
-    leverages = system.leverages(
-        block_diag(*blocks), system.traces(True)[0], pattern.sort(np.vstack(z)), pattern.sort(dense[:-1])
-    )
+    leverages = system.leverages(block_diag(*blocks), pattern.sort(np.vstack(z)), pattern.sort(dense[:-1]))
     np.testing.assert_allclose(pattern.unsort(leverages), (1 - projected.diagonal() / weights) / weights, **close)
     gradient = np.zeros_like(scores)
     collect(pattern.sort(np.vstack(z)), pattern.levels, pattern.sort(weights * y), gradient)

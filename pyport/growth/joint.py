@@ -27,10 +27,8 @@ class _JointDeviance(LinearDeviance):
         self.error = np.zeros((self.chart.size, self.chart.size))
         self.error[-1, -1] = model.random.terms[0].basis[-1, -1] ** -2
 
-    def value(self, covariance: Floats) -> float:
-        value = super().value(covariance - self.error)
-        self.covariance = covariance
-        return value if math.isfinite(value) else math.nan
+    def _solver_covariance(self, covariance: Floats) -> Floats:
+        return covariance - self.error
 
 
 @dataclass(frozen=True, slots=True, eq=False)

@@ -162,7 +162,7 @@ class MixedFit(RefittingFit):
 
     def _leverages_of(self, system: BlockSystem, columns: Floats, weights: Floats) -> Floats:
         """From a system factored with the fixed `columns`, all in the solver's order of rows."""
-        variances = system.leverages(self.covariance, system.traces(restricted=True)[0], self.random.columns, columns)
+        variances = system.leverages(self.covariance, self.random.columns, columns)
         return self.random.pattern.unsort(variances * weights)
 
     def _plots(self) -> dict[str, Any]:

@@ -11,8 +11,9 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from pyport.mixed.search import MixedObjective, joint_curvature, moment_step
+from pyport.mixed.search import MixedObjective, moment_step
 from pyport.mixed.structure import RandomStructure
+from pyport.numerics import laplace
 from pyport.numerics.arrays import Floats
 from pyport.numerics.blocks.rows import add_quadratic
 from pyport.numerics.blocks.system import BlockSystem
@@ -20,12 +21,8 @@ from pyport.numerics.families import Family, Response
 from pyport.numerics.irls import alpha_derivatives
 from pyport.numerics.optimiser import REJECTED, Point
 from pyport.numerics.quadrature import Quadrature
-from pyport.numerics.rank import Basis, weighted_products
-from pyport.numerics.row_likelihood import EXPECTED, EXPECTED_SLOPE, MEAN, OBSERVED, SCORE
-
-_MODE_ITERATIONS = 100
-_MODE_TOLERANCE = 1e-15
-_RELATIVE_TOLERANCE = 1e-6  # Of the squared distance that the predictor has moved since the last mode.
+from pyport.numerics.rank import Basis
+from pyport.numerics.row_likelihood import EXPECTED, EXPECTED_SLOPE, MEAN, SCORE
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -70,140 +67,63 @@ class GeneralisedDeviance(MixedObjective):
         self.model, self.mode, self.quadrature, self.profiled = model, mode, quadrature, profiled
         self.family, self.columns = model.family, model.fixed.columns
         count, rows = len(self.columns) * (curved or profiled), len(model.base)
-        self.dense, self.dense_products = np.zeros((count + 1, rows)), np.zeros((count + 1, count + 1))
+        self.dense = np.zeros((count + 1, rows))
         self.dense[:count] = self.columns[:count]
         self.system = BlockSystem(model.random.pattern, count + 1, model.random.multipliers)
         # The response's column is unused. X gets a trace of a prior, so that separation cannot break the factor.
         self.system.prior[self.system.random_columns :] = 1e-9
         self.terms = np.empty((6, rows))
+        self.rows = laplace.Rows.of(self.system, model.random.columns, self.dense, self.columns, model.base, self.terms)
+        self.take_response(model.response)
+        self.loss = self.volume = math.nan  # The penalised loss and the log-determinant at the mode.
+
+    def take_response(self, response: Response) -> None:
+        self.model = replace(self.model, response=response) if response is not self.model.response else self.model
+        self.response = laplace.Observed(*self.family.codes, response.values, response.weights)
         self.factored = False  # Whether `terms` and `system` belong to `mode`.
-        self.loss = self.volume = math.nan  # The penalised loss and the log-determinant there.
-        self.leftover: tuple[Floats, Floats] | None = None  # The last Newton step, in β and b, left untaken.
-
-    def _factor(self, weights: Floats, covariance: Floats) -> float:
-        if len(self.dense) > 1:
-            self.dense_products[:-1, :-1] = weighted_products(self.columns, weights)
-        self.system.load(self.random.columns, self.dense, weights, self.dense_products)
-        return self.system.factor(covariance)
-
-    def _penalised_loss(self, predictor: Floats, scores: Floats, effects: Floats) -> float:
-        response = self.model.response
-        return self.family.evaluate(predictor, response.values, response.weights, self.terms) + float(
-            np.vdot(scores, effects)
-        )
-
-    def _newton_step(
-        self, covariance: Floats, by_row: Floats, by_level: Floats
-    ) -> tuple[Floats, Floats, Floats, Floats]:
-        """Solve for the gradient Z' by_row + by_level; return it, and the steps in β, the scores and the effects."""
-        gradient = self.random.collect(by_row)
-        gradient += by_level
-        fixed, step = self.system.newton_step(covariance, gradient, self.columns.dot(by_row) if self.profiled else None)
-        return gradient, fixed, step, covariance.dot(step)
-
-    def _predictor(self, coefficients: Floats, effects: Floats, base: Floats | float) -> Floats:
-        predictor = coefficients.dot(self.columns)
-        predictor += base
-        return self.random.add_predictor(effects, predictor)
-
-    def _predict_mode(self, covariance: Floats, coefficients: Floats) -> tuple[Floats, Floats]:
-        """Solve the last mode's quadratic approximation at the new parameters."""
-        last = self.mode
-        if not self.factored or (covariance is not self.covariance and math.isnan(self.system.factor(covariance))):
-            return coefficients, last.scores
-        shift = self._predictor(coefficients, covariance.dot(last.scores), self.model.base - last.predictor)
-        _, fixed, step, _ = self._newton_step(
-            covariance, self.terms[SCORE] - self.terms[OBSERVED] * shift, -last.scores
-        )
-        return coefficients + fixed if self.profiled else coefficients, last.scores + step
 
     def find_mode(self, covariance: Floats, coefficients: Floats, near: bool = False) -> bool:
         """Leave `mode`, `terms` and `system` at the mode, and the Laplace deviance's parts in attributes.
 
         `near` says that the parameters have moved so little that the predicted mode needs no check.
         """
-        coefficients, scores = self._predict_mode(covariance, coefficients)
-        self.factored, self.covariance, effects = False, covariance, covariance.dot(scores)
-        predictor = self._predictor(coefficients, effects, self.model.base)
-        loss = self._penalised_loss(predictor, scores, effects)
-        tolerance = math.nan
-        for iteration in range(_MODE_ITERATIONS):
-            if not loss < math.inf or math.isnan(volume := self._factor(self.terms[OBSERVED], covariance)):
-                if iteration or not scores.any():
-                    return False
-                self.mode = replace(self.mode, scores=0 * scores)  # The prediction overshot.
-                return self.find_mode(covariance, coefficients)
-            self.loss, self.volume, self.leftover = loss, volume, None
-            if near:
-                break
-            gradient, fixed, step, move = self._newton_step(covariance, self.terms[SCORE], -scores)
-            decrement = float(np.vdot(gradient, move))
-            if self.profiled:
-                decrement += float(self.columns.dot(self.terms[SCORE]).dot(fixed))
-            if not iteration:
-                moved = predictor - self.mode.predictor
-                tolerance = min(_RELATIVE_TOLERANCE * float(np.vdot(moved * moved, self.terms[OBSERVED])), 1e-4)
-            if decrement <= tolerance + _MODE_TOLERANCE:
-                self.leftover = fixed, move
-                break
-            for _ in range(50):
-                trial = (
-                    self._predictor(fixed, move, predictor)
-                    if self.profiled
-                    else self.random.add_predictor(move, predictor.copy())
-                )
-                if (reached := self._penalised_loss(trial, scores + step, effects + move)) <= loss + 1e-11 * abs(loss):
-                    break
-                fixed, step, move = fixed / 2, step / 2, move / 2
-            predictor, scores, effects, loss = trial, scores + step, effects + move, reached
-            coefficients = coefficients + fixed if self.profiled else coefficients
-        else:
-            return False
-        self.mode, self.factored = Mode(covariance, coefficients, scores, predictor), True
-        return True
+        system, last, moved = self.system, self.mode, covariance is not self.covariance
+        if moved:
+            system.prepare(covariance)
+        found = Mode(covariance, coefficients.copy(), last.scores.copy(), np.empty(len(last.predictor)))
+        self.loss, self.volume = laplace.find_mode(
+            system.blocks, system.coupling, self.rows, self.response, self.family.alpha, covariance, found.coefficients,
+            found.scores, found.predictor, last.predictor, self.factored, moved, near, self.profiled,
+        )  # fmt: skip
+        self.covariance, self.factored = covariance, not math.isnan(self.volume)
+        if self.factored:
+            self.mode = found
+        return self.factored
 
     def factor_expected(self) -> BlockSystem:
         """Refactor with the expected curvatures, which lme4 uses for conditional variances."""
         self.factored = False
-        self._factor(self.terms[EXPECTED], self.covariance)
+        laplace.factor(self.system.blocks, self.system.coupling, self.rows, self.terms[EXPECTED], self.covariance)
         return self.system
-
-    def _laplace(self) -> tuple[float, Floats, Floats]:
-        """Return log det, its slope in the covariance, and its slope in each row's expected curvature."""
-        volume = self.volume if self.family.is_canonical else self._factor(self.terms[EXPECTED], self.covariance)
-        traces = self.system.traces(restricted=False)
-        leverages = self.system.leverages(self.covariance, traces[0], self.random.columns, self.dense[:0])
-        if not self.family.is_canonical:
-            self._factor(self.terms[OBSERVED], self.covariance)
-        return volume, self.random.summed(traces), leverages
 
     def derivatives(self) -> tuple[float, Floats, Floats, float]:
         """Return the deviance at the mode, and its slopes in the covariance, the coefficients and α."""
-        terms, mode, response = self.terms, self.mode, self.model.response
-        if self.quadrature is None:
-            value, by_covariance, by_weight = self._laplace()
-            value, by_covariance = value + self.loss, by_covariance - mode.scores.dot(mode.scores.T)
-            by_row, by_mode = by_weight * terms[EXPECTED_SLOPE] - 2 * terms[SCORE], 2 * mode.scores
-        else:
+        terms, mode, system, rows = self.terms, self.mode, self.system, self.rows
+        value, by_covariance, by_coefficients = self.loss, np.empty(self.covariance.shape), np.empty(len(self.columns))
+        if self.quadrature:
             value, by_row, by_mode, by_covariance, matrices, by_alpha = self.quadrature(
                 self.family, self.covariance, mode.scores, mode.predictor, terms[EXPECTED]
             )
-            add_quadratic(self.random.columns, self.random.pattern.levels, matrices, by_weight := np.zeros(len(by_row)))
-            by_row += by_weight * terms[EXPECTED_SLOPE]
-        gradient, fixed, adjoint, move = self._newton_step(self.covariance, by_row, by_mode)
-        if self.leftover:
-            value += float(np.vdot(gradient, self.leftover[1]))
-            value += float(self.columns.dot(by_row).dot(self.leftover[0])) if self.profiled else 0.0
-        moved = (
-            self._predictor(fixed, move, 0.0)
-            if self.profiled
-            else self.random.add_predictor(move, np.zeros(len(by_row)))
-        )
-        through_modes = adjoint.dot(mode.scores.T)
-        by_covariance += 0.5 * (through_modes + through_modes.T)
-        by_coefficients = self.columns.dot(by_row - terms[OBSERVED] * moved)
+            rows.by_row[laplace.BY_WEIGHT], rows.by_level[laplace.GRADIENT] = 0.0, by_mode
+            add_quadratic(self.random.columns, self.random.pattern.levels, matrices, rows.by_row[laplace.BY_WEIGHT])
+            rows.by_row[laplace.PULL] = by_row + rows.by_row[laplace.BY_WEIGHT] * terms[EXPECTED_SLOPE]
+        value += laplace.slopes(
+            system.blocks, system.coupling, rows, self.covariance, mode.scores, self.volume, self.quadrature is None,
+            self.family.is_canonical, self.profiled, by_covariance, by_coefficients,
+        )  # fmt: skip
         if not self.model.has_alpha:
             return value, by_covariance, by_coefficients, 0.0
+        response, by_weight, moved = self.model.response, rows.by_row[laplace.BY_WEIGHT], rows.by_row[laplace.MOVED]
         constant, constant_slope = self.family.alpha_constant(response)
         direct = (
             by_alpha + constant_slope if self.quadrature else alpha_derivatives(self.family, response, terms[MEAN])[0]
@@ -232,7 +152,9 @@ class GeneralisedDeviance(MixedObjective):
             curvature = np.pad(products - lost[:-1].T.dot(lost[:-1]), (0, len(parameters) - count))
         else:
             gradient[count : count + len(self.columns)] = by_coefficients
-            curvature = joint_curvature(self.random, system, directions, self.mode.scores, len(parameters))
+            curvature = system.joint_curvature(
+                directions, self.random.leaf_parameters, self.mode.scores, len(parameters)
+            )
         curvature[:count, :count] += self.chart.bend(parameters, slope)
         if self.model.has_alpha:
             information = (self.terms[EXPECTED] / self.model.response.weights) @ self.terms[EXPECTED]

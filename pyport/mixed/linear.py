@@ -16,8 +16,11 @@ from pyport.errors import ModelError
 from pyport.formula.design import Design
 from pyport.mixed.search import MixedObjective, moment_step
 from pyport.mixed.structure import RandomStructure, arrange
+from pyport.numerics import blas
 from pyport.numerics.arrays import Floats
+from pyport.numerics.blocks import steps
 from pyport.numerics.blocks.system import BlockSystem
+from pyport.numerics.compiled import flat, kernel, view
 from pyport.numerics.covariance import BlockCovariance
 from pyport.numerics.optimiser import REJECTED, Convergence, Point
 from pyport.numerics.rank import Basis
@@ -26,6 +29,7 @@ from pyport.numerics.triangular import identity, pseudo_inverse
 # Shares of the response's variation that are left as residual.
 _RECOMPUTE_BELOW = 1e-6
 _NO_RESIDUAL_BELOW = 1e-13
+_NO_VECTOR, _NO_MATRIX, _NO_DIRECTIONS = np.empty(0), np.empty((0, 0)), np.empty((0, 0, 0))
 
 
 @dataclass(frozen=True, eq=False)
@@ -67,6 +71,50 @@ class LinearSolution:
     convergence: Convergence
 
 
+@kernel
+def _evaluate(
+    blocks: steps.Blocks, coupling: steps.Coupling | None, covariance: Floats, degrees: float, restricted: bool,
+    scores: Floats, by_leaf: Floats, moments: Floats, directions: Floats, leaf_count: int, products: Floats,
+    crossed: Floats, gradient: Floats, curvature: Floats,
+) -> float:  # fmt: skip
+    """Factor, and return the deviance less its constant. Each array that is not empty is filled too.
+
+    `moments` are the expected and observed squares of the scores, summed over levels, then the deviance's slope.
+    """
+    value, pivots, first = (
+        steps.factor(blocks, coupling, covariance),
+        blocks.by_column[steps.PIVOTS],
+        blocks.random_columns,
+    )
+    if not value < np.inf:
+        return np.nan
+    for i in range(first, len(pivots) - 1 if restricted else 0):
+        value += np.log(pivots[i])
+    precision, size = degrees / pivots[-1], len(covariance)
+    if len(scores):
+        steps.solve(blocks, coupling, scores)
+        steps.traces(blocks, coupling, restricted, by_leaf, moments[0])
+        blas.multiply_rows(moments[1], 0.0, 1.0, scores, scores)
+        for a in range(size):
+            for b in range(size):
+                moments[2, a, b] = moments[0, a, b] - precision * moments[1, a, b]
+    if len(directions):
+        count = len(directions)
+        blas.multiply(
+            view(gradient, 0, (count, 1)),
+            0.0,
+            1.0,
+            view(directions, 0, (count, size * size)),
+            view(moments[2], 0, (size * size, 1)),
+        )
+    if len(curvature):
+        steps.information(blocks, coupling, directions, leaf_count, scores, products, crossed)
+        lost = view(crossed, first * len(curvature), (len(pivots) - first, len(curvature)))
+        blas.copy(view(products, 0, (curvature.size,)), flat(curvature))
+        blas.multiply_columns(curvature, precision, -precision, lost, lost)
+    return value + degrees * np.log(pivots[-1])
+
+
 class LinearDeviance(MixedObjective):
     """A workspace: calling it leaves `system` factored at those parameters."""
 
@@ -83,6 +131,11 @@ class LinearDeviance(MixedObjective):
             self.constant -= np.log(model.weights).sum()
         if model.restricted:
             self.constant += 2 * np.log(np.abs(model.fixed.upper.diagonal())).sum()
+        self.rows, self.by_leaf = self.system.design(model.random.columns, self.dense), self.system.leaf_matrices()
+        self.moments, self.room = (
+            np.empty((3, *[len(model.random.columns)] * 2)),
+            self.system.information_room(self.chart.count),
+        )
         self.load(response)
 
     def _weighted(self, values: Floats) -> Floats:
@@ -97,38 +150,44 @@ class LinearDeviance(MixedObjective):
         if not self.scale > 1e-13 * math.sqrt(self.projection @ self.projection):
             raise ModelError("The response is constant, or the fixed effects fit it exactly: nothing is left to model.")
         residual /= self.scale
-        self.system.load(self.random.columns, self.dense, self.weights, self._weighted(self.dense) @ self.dense.T)
+        self.system.load(self.rows, self.weights, self._weighted(self.dense) @ self.dense.T)
+
+    def _solver_covariance(self, covariance: Floats) -> Floats:
+        return covariance
+
+    def _evaluate(
+        self,
+        covariance: Floats,
+        solving: bool,
+        directions: Floats = _NO_DIRECTIONS,
+        gradient: Floats = _NO_VECTOR,
+        curvature: Floats = _NO_MATRIX,
+    ) -> float:
+        system, model, own = self.system, self.model, self._solver_covariance(covariance)
+        system.prepare(own)
+        scores = np.empty(system.shape) if solving else _NO_MATRIX
+        value = _evaluate(
+            system.blocks, system.coupling, own, float(model.degrees), model.restricted, scores, self.by_leaf,
+            self.moments, directions, self.random.leaf_parameters, *self.room, gradient, curvature,
+        )  # fmt: skip
+        if not math.isfinite(value):
+            return math.nan
+        if solving:
+            self.coefficients, self.scores = -system.solution[system.random_columns : -1], scores
+        self.covariance = covariance
+        return value + 2 * model.degrees * math.log(self.scale) + self.constant
 
     def value(self, covariance: Floats) -> float:
         """Factor at this covariance and return the deviance, or NaN."""
-        system = self.system
-        value = system.factor(covariance)
-        if math.isnan(value):
-            return value
-        if self.model.restricted:
-            value += np.log(system.pivots[system.random_columns : -1]).sum()
-        self.covariance = covariance
-        return value + self.model.degrees * math.log(system.pivots[-1] * self.scale**2) + self.constant
-
-    def moments(self) -> tuple[Floats, Floats]:
-        """Return the expected and the observed squares of the scores, summed over levels, in each factor's block."""
-        self.coefficients, self.scores = self.system.solve()
-        return self.random.summed(self.system.traces(self.model.restricted)), self.scores.dot(self.scores.T)
-
-    def slope(self) -> Floats:
-        """Return the deviance's derivative in the covariance."""
-        expected, observed = self.moments()
-        return expected - self.model.degrees / self.system.pivots[-1] * observed
+        return self._evaluate(covariance, False)
 
     def __call__(self, parameters: Floats) -> Point:
         covariance, directions = self.chart.expand(parameters)
-        if math.isnan(value := self.value(covariance)):
+        gradient, curvature = np.empty(len(directions)), np.empty((len(directions), len(directions)))
+        if math.isnan(value := self._evaluate(covariance, True, directions, gradient, curvature)):
             return REJECTED
-        slope = self.slope()
-        products, lost = self.system.information(directions, self.random.leaf_parameters, self.scores)
-        information = self.model.degrees / self.system.pivots[-1] * (products - lost.T @ lost)
-        gradient = directions.reshape(len(directions), -1) @ slope.ravel()
-        return Point(value, gradient, information + self.chart.bend(parameters, slope))
+        curvature += self.chart.bend(parameters, self.moments[2])
+        return Point(value, gradient, curvature)
 
     def variance(self) -> float:
         """Return σ² at the last factor."""
@@ -149,8 +208,8 @@ class LinearDeviance(MixedObjective):
 
         def derivatives(parameters: Floats) -> tuple[Floats, Floats]:
             covariance, directions = self.chart.expand(parameters)
-            self.value(covariance)
-            return directions.reshape(len(directions), -1) @ self.slope().ravel(), measure()
+            self._evaluate(covariance, True, directions, gradient := np.full(len(directions), np.nan))
+            return gradient, measure()
 
         centre, hessian, jacobian = derivatives(estimates), [], []
         for size, step in zip(sizes := 0.01 * self.chart.steps(estimates), np.diag(sizes), strict=True):
@@ -162,9 +221,9 @@ class LinearDeviance(MixedObjective):
     def start(self) -> Floats:
         covariance = identity(self.chart.size).copy()
         for _ in range(8):  # Repeated only while the variances turn out far larger.
-            if math.isnan(self.value(covariance)):
+            if math.isnan(self._evaluate(covariance, True)):
                 raise _no_residual_error()
-            expected, observed = self.moments()
+            expected, observed = self.moments[0], self.moments[1]
             squares = self.system.pivots[-1] - np.vdot(covariance, observed)
             residual_df = self.model.degrees - np.vdot(covariance, expected)
             if not (squares > 0 and residual_df > 0):
@@ -181,7 +240,7 @@ class LinearDeviance(MixedObjective):
         """If y'Py is tiny, recompute it from the rows: loading subtracted nearly equal sums, leaving an error."""
         if self.system.pivots[-1] >= _RECOMPUTE_BELOW:
             return False
-        self.coefficients, self.scores = self.system.solve()
+        self._evaluate(self.covariance, True)
         modes = self.covariance @ self.scores
         residual = self.dense[-1] - self.random.add_predictor(modes, self.coefficients @ self.dense[:-1])
         exact = self._weighted(residual) @ residual + np.vdot(modes, self.scores)

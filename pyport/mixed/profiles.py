@@ -7,7 +7,6 @@ from dataclasses import replace
 import numpy as np
 
 from pyport.mixed.linear import LinearDeviance
-from pyport.mixed.search import joint_curvature
 from pyport.mixed.structure import PlacedTerm, RandomStructure
 from pyport.numerics.arrays import Floats
 from pyport.numerics.covariance import BlockCovariance, Patterned
@@ -39,7 +38,8 @@ class Unprofiled:
         self.traces = system.traces(restricted=False)
         slope = random.summed(self.traces) - observed
         flat, pull = self.directions.reshape(chart.count, -1), 2 * gap.dot(upper) / self.variance
-        curvature = joint_curvature(random, system, self.directions, self.scores, len(parameters)) / self.variance
+        curvature = system.joint_curvature(self.directions, random.leaf_parameters, self.scores, len(parameters))
+        curvature /= self.variance
         curvature[: chart.count, : chart.count] += chart.bend(parameters, slope)
         curvature[-1] = curvature[:, -1] = np.concatenate([flat.dot(observed.ravel()), pull, [squares]])
         gradient = np.concatenate([flat.dot(slope.ravel()), -pull, [self.rows - squares]])

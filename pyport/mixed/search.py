@@ -8,7 +8,6 @@ import numpy as np
 
 from pyport.mixed.structure import RandomStructure
 from pyport.numerics.arrays import Floats
-from pyport.numerics.blocks.system import BlockSystem
 from pyport.numerics.optimiser import Convergence, Point, minimise
 from pyport.numerics.triangular import eigen, identity, solve_positive
 
@@ -100,19 +99,3 @@ def moment_step(random: RandomStructure, covariance: Floats, expected: Floats, o
         values = np.minimum(np.maximum(values, floors), 1e3 * current.trace() ** 2 + 1e3)
         updated[place, place] = vectors * values @ vectors.T
     return updated
-
-
-def joint_curvature(
-    random: RandomStructure, system: BlockSystem, directions: Floats, scores: Floats, size: int
-) -> Floats:
-    """Return a linear model's approximate Hessian in the covariance's directions and β, padded to `size`.
-
-    It lacks the chart's own bend. Eliminating β from it leaves the average information.
-    """
-    products, lost = system.information(directions, random.leaf_parameters, scores)
-    upper, lost, count = system.fixed_factor(), lost[:-1], len(directions)
-    curvature, own = np.zeros((size, size)), np.s_[count : count + len(upper)]
-    curvature[:count, :count], curvature[own, own] = products + lost.T.dot(lost), 2 * upper.T.dot(upper)
-    curvature[own, :count] = 2 * upper.T.dot(lost)
-    curvature[:count, own] = curvature[own, :count].T
-    return curvature

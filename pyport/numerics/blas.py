@@ -150,3 +150,9 @@ def clear(flat: Floats, start: int, count: int) -> None:
     values = view(flat, start, (count,))
     for i in range(count):
         values[i] = 0.0
+
+
+@subroutine
+def copy(source: Floats, target: Floats) -> None:
+    for i in range(len(source)):
+        target[i] = source[i]

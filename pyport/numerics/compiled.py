@@ -59,6 +59,24 @@ def _view(_context: Any, flat: Any, start: Any, shape: Any) -> Any:
 view: Callable[[Any, Any, tuple[Any, ...]], Any] = intrinsic(_view)
 
 
+def _flat(_context: Any, array: Any) -> Any:
+    """`flat(array)`: a contiguous array as a vector."""
+    result = types.Array(array.dtype, 1, "C")
+
+    def generate(context: Any, builder: Any, _signature: Any, arguments: Any) -> Any:
+        source, vector = (
+            context.make_array(array)(context, builder, arguments[0]),
+            context.make_array(result)(context, builder),
+        )
+        populate_array(vector, source.data, [source.nitems], [source.itemsize], source.itemsize, None)
+        return vector._getvalue()
+
+    return result(array), generate
+
+
+flat: Callable[[Any], Any] = intrinsic(_flat)
+
+
 class _CompileNotice(event.Listener):  # type: ignore[misc]
     shown = False
 

@@ -97,10 +97,14 @@ class Family:
         """Whether a mean can approach a possible response only as the predictor grows without bound."""
         return self.kind in ("binomial", "poisson", "negbin") and self.link not in ("identity", "sqrt")
 
+    @property
+    def codes(self) -> tuple[int, int]:
+        """The distribution and the link, as kernels know them."""
+        return _KINDS[self.kind].distribution, _LINKS[self.link]
+
     def evaluate(self, predictor: Floats, values: Floats, weights: Floats, out: Floats) -> float:
         """Fill the (6, rows) `out` as `row_likelihood` describes, and return the total loss."""
-        distribution = _KINDS[self.kind].distribution
-        return rows.evaluate_rows(distribution, _LINKS[self.link], self.alpha, predictor, values, weights, out)
+        return rows.evaluate_rows(*self.codes, self.alpha, predictor, values, weights, out)
 
     def terms(self, predictor: Floats, response: Response) -> Floats:
         out = np.empty((6, len(predictor)))

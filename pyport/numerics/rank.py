@@ -12,6 +12,7 @@ from pyport.numerics.triangular import upper_inverse, upper_triangle
 
 RANK_TOLERANCE = 1e-7
 _CHUNK_CELLS = 32_768
+CHUNK_ROWS = 512
 
 
 def _upper_factor(matrix: Floats) -> Floats:
@@ -75,7 +76,7 @@ class Basis:
 
 
 @kernel
-def _add_weighted_products(columns: Floats, weights: Floats, out: Floats, work: Floats) -> None:
+def add_weighted_products(columns: Floats, weights: Floats, out: Floats, work: Floats) -> None:
     count, step = len(columns), work.shape[1]
     for start in range(0, len(weights), step):
         rows = min(step, len(weights) - start)
@@ -93,5 +94,5 @@ def _add_weighted_products(columns: Floats, weights: Floats, out: Floats, work: 
 def weighted_products(columns: Floats, weights: Floats) -> Floats:
     """Return A' diag(weights) A, given the transpose of A and weights that are not negative."""
     out = np.zeros((len(columns), len(columns)))
-    _add_weighted_products(np.ascontiguousarray(columns), weights, out, np.empty((len(columns) + 1, 512)))
+    add_weighted_products(np.ascontiguousarray(columns), weights, out, np.empty((len(columns) + 1, CHUNK_ROWS)))
     return out

@@ -101,20 +101,15 @@ def _by_quasi_likelihood(model: GeneralisedModel, method: str) -> Solution:
         mode, variances = deviance.mode, np.zeros(len(model.base))
         predictor = mode.predictor if method.startswith("p") else model.base + mode.coefficients @ model.fixed.columns
         if method == "pql2":
-            variances = deviance.system.leverages(
-                mode.covariance, deviance.system.traces(restricted=False)[0], random.columns, deviance.dense[:0]
-            )
+            variances = deviance.system.leverages(mode.covariance, random.columns, deviance.dense[:0])
         elif method == "mql2":
             variances = (mode.covariance @ (columns := scale * random.columns) * columns).sum(axis=0)
         previous, response = response, _working_response(model, predictor, variances)
         change = float(np.average((response.values - previous.values) ** 2, weights=response.weights))
         if (stable := change < _QUASI_TOLERANCE**2) or not math.isfinite(change):
             break
-        deviance.model, deviance.factored, evaluations = (
-            replace(deviance.model, response=response),
-            False,
-            evaluations + convergence.evaluations,
-        )
+        deviance.take_response(response)
+        evaluations += convergence.evaluations
         parameters, point, convergence = deviance.search(mode.covariance)
         if not math.isfinite(point.value):
             raise ModelError(

@@ -102,8 +102,7 @@ def rescale(core: Supernodes, band: Floats, values: Floats, out: Floats, work: F
 @kernel
 def factorise(core: Supernodes, values: Floats, prior: Floats, out: Floats, pivots: Floats, work: Floats) -> bool:
     """Put the Cholesky factor of `values + diag(prior)` in `out`, and its squared diagonal in `pivots`."""
-    for i in range(len(values)):
-        out[i] = values[i]
+    blas.copy(values, out)
     for node in range(len(core.first_column) - 1):
         square, under, below = _blocks(core, out, node)
         first = core.first_column[node]
@@ -127,8 +126,7 @@ def select_inverse(core: Supernodes, lower: Floats, weights: Floats, out: Floats
 
     This is the derivative of the weighted sum of log pivots, and for unit weights the inverse.
     """
-    for i in range(len(lower)):
-        out[i] = lower[i]
+    blas.copy(lower, out)
     for node in range(len(core.first_column) - 2, -1, -1):
         square, under, below = _blocks(core, out, node)
         height, width = under.shape

@@ -149,9 +149,7 @@ def eliminate(
                     for j in range(leaves):
                         variance[b, a, j] += spread[c, a, j] * own[c, b, j]
         source = view(values, start, ((k + size) * k * leaves,))
-        target = view(whitened, start, source.shape)
-        for i in range(len(source)):
-            target[i] = source[i]
+        blas.copy(source, view(whitened, start, source.shape))
         _reduce(variance, view(whitened, start, (k + size, k * leaves)), floors)
 
         weights = view(multipliers, panels.first_leaf[panel], (leaves,))

@@ -1,0 +1,232 @@
+"""Kernels for a generalised mixed model's modes, and for its deviance's slopes there.
+
+The modes are carried as scores ρ with b = Gρ, so a singular G needs no inverse. Each kernel runs a whole iteration,
+because on small data Python's calls between the steps would cost more than the steps.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from pyport.numerics import blas
+from pyport.numerics.arrays import Floats
+from pyport.numerics.blocks import steps
+from pyport.numerics.blocks.rows import add_effects, collect
+from pyport.numerics.blocks.steps import Blocks, Coupling
+from pyport.numerics.blocks.system import BlockSystem
+from pyport.numerics.compiled import NO, flat, kernel, subroutine, view
+from pyport.numerics.rank import CHUNK_ROWS, add_weighted_products
+from pyport.numerics.row_likelihood import EXPECTED, EXPECTED_SLOPE, OBSERVED, SCORE, evaluate_rows
+
+_MODE_ITERATIONS = 100
+_MODE_TOLERANCE = 1e-15
+_RELATIVE_TOLERANCE = 1e-6  # Of the squared distance that the predictor has moved since the last mode.
+PULL, MOVED, BY_WEIGHT = range(3)
+GRADIENT, _STEP, _MOVE, _EFFECTS, _LEFTOVER = range(5)  # The leftover is the last Newton step, left untaken.
+
+
+class Observed(NamedTuple):
+    distribution: int
+    link: int
+    values: Floats
+    weights: Floats
+
+
+class Rows(NamedTuple):
+    """Sorted rows, and the room in which the kernels work."""
+
+    design: steps.Design
+    fixed: Floats
+    base: Floats
+    terms: Floats
+    by_row: Floats  # `PULL`, `MOVED` and `BY_WEIGHT`
+    by_level: Floats  # `GRADIENT` to `_LEFTOVER`
+    by_coefficient: Floats  # A step, and the leftover.
+    by_leaf: Floats
+    products: Floats  # Of the loaded fixed columns.
+    chunk: Floats
+
+    @classmethod
+    def of(
+        cls, system: BlockSystem, random: Floats, dense: Floats, fixed: Floats, base: Floats, terms: Floats
+    ) -> "Rows":
+        room = (
+            np.empty((3, len(base))),
+            np.zeros((5, *system.shape)),
+            np.zeros((2, len(fixed))),
+            system.leaf_matrices(2),
+        )
+        products, chunk = np.empty((len(dense) - 1, len(dense) - 1)), np.empty((len(dense), CHUNK_ROWS))
+        return cls(system.design(random, dense), fixed, base, terms, *room, products, chunk)
+
+
+@subroutine
+def _dot(left: Floats, right: Floats) -> float:
+    total = 0.0
+    for i in range(len(left)):
+        total += left[i] * right[i]
+    return total
+
+
+@subroutine
+def _add(target: Floats, scale: float, addend: Floats) -> None:
+    for i in range(len(target)):
+        target[i] += scale * addend[i]
+
+
+@subroutine
+def _add_predictor(design: steps.Design, fixed: Floats, coefficients: Floats, effects: Floats, out: Floats) -> None:
+    for a in range(len(coefficients)):
+        _add(out, coefficients[a], fixed[a])
+    add_effects(design.random, design.levels, effects, out)
+
+
+@kernel
+def factor(blocks: Blocks, coupling: Coupling | None, rows: Rows, weights: Floats, covariance: Floats) -> float:
+    blas.clear(rows.products, 0, rows.products.size)
+    if len(rows.products):
+        add_weighted_products(rows.fixed, weights, rows.products, rows.chunk)
+    steps.load(blocks, rows.design, weights, rows.products)
+    return steps.factor(blocks, coupling, covariance)
+
+
+@kernel
+def _newton_step(
+    blocks: Blocks, coupling: Coupling | None, rows: Rows, covariance: Floats, pull: Floats, fixed: Floats
+) -> float:
+    """Add Z' pull to `GRADIENT`, and solve for `_STEP`, `_MOVE` and any `fixed` step. Return the decrement."""
+    gradient, step, move = rows.by_level[GRADIENT], rows.by_level[_STEP], rows.by_level[_MOVE]
+    collect(rows.design.random, rows.design.levels, pull, gradient)
+    slopes = view(rows.chunk, 0, fixed.shape)
+    for a in range(len(fixed)):
+        slopes[a] = fixed[a] = _dot(rows.fixed[a], pull)
+    steps.newton_step(blocks, coupling, covariance, gradient, fixed, move, step)
+    blas.multiply(move, 0.0, 1.0, covariance, step)
+    return _dot(flat(gradient), flat(move)) + _dot(slopes, fixed)
+
+
+@kernel
+def find_mode(
+    blocks: Blocks, coupling: Coupling | None, rows: Rows, response: Observed, alpha: float, covariance: Floats,
+    coefficients: Floats, scores: Floats, predictor: Floats, last_predictor: Floats,
+    factored: bool, moved: bool, near: bool, profiled: bool,
+) -> tuple[float, float]:  # fmt: skip
+    """From the last mode's `scores`, find the new one. Return the penalised loss and log det, or NaN.
+
+    If the system is still `factored` there, the first pass solves that mode's quadratic approximation, at the
+    covariance if it has `moved`. With `profiled` the coefficients move too.
+    """
+    terms, pull, shift, saved = rows.terms, rows.by_row[PULL], rows.by_row[MOVED], rows.by_row[BY_WEIGHT]
+    own, effects, gradient = flat(scores), rows.by_level[_EFFECTS], flat(rows.by_level[GRADIENT])
+    step, move = flat(rows.by_level[_STEP]), flat(rows.by_level[_MOVE])
+    fixed = view(rows.by_coefficient, 0, (len(coefficients) if profiled else 0,))
+    blas.clear(rows.by_level[_LEFTOVER], 0, len(own))
+    blas.clear(rows.by_coefficient[1], 0, len(coefficients))
+    predicting = factored and (not moved or steps.factor(blocks, coupling, covariance) < np.inf)
+    placing, length, loss, reached, tolerance = True, 0.0, np.inf, np.inf, np.nan
+    for _ in range(_MODE_ITERATIONS):
+        if placing:
+            blas.multiply(effects, 0.0, 1.0, covariance, scores)
+            blas.copy(rows.base, predictor)
+            _add_predictor(rows.design, rows.fixed, coefficients, effects, predictor)
+            length, loss, placing = 0.0, np.inf, predicting
+        if predicting:
+            for i in range(len(pull)):
+                pull[i] = terms[SCORE, i] - terms[OBSERVED, i] * (predictor[i] - last_predictor[i])
+        else:
+            for _ in range(50):  # Halve the step until the loss falls.
+                reached = evaluate_rows(
+                    response.distribution, response.link, alpha, predictor, response.values, response.weights, terms
+                )
+                reached += _dot(own, flat(effects))
+                if length:
+                    reached += length * (2.0 * _dot(own, move) + length * _dot(step, move))
+                if not length or reached <= loss + 1e-11 * abs(loss):
+                    break
+                length /= 2.0
+                blas.copy(saved, predictor)
+                _add(predictor, length, shift)
+            if length:
+                _add(own, length, step)
+                _add(flat(effects), length, move)
+                _add(view(coefficients, 0, fixed.shape), length, fixed)
+            loss = reached
+            volume = factor(blocks, coupling, rows, terms[OBSERVED], covariance) if loss < np.inf else np.nan
+            if not volume < np.inf:
+                if length or not _dot(own, own):
+                    break
+                blas.clear(own, 0, len(own))  # The prediction overshot.
+                placing = True
+                continue
+            if near:
+                return loss, volume
+            blas.copy(terms[SCORE], pull)
+        for i in range(len(own)):
+            gradient[i] = -own[i]
+        decrement = _newton_step(blocks, coupling, rows, covariance, pull, fixed)
+        if predicting:
+            _add(own, 1.0, step)
+            _add(view(coefficients, 0, fixed.shape), 1.0, fixed)
+            predicting = False
+            continue
+        if not length:
+            distance = 0.0
+            for i in range(len(predictor)):
+                distance += terms[OBSERVED, i] * (predictor[i] - last_predictor[i]) ** 2
+            tolerance = min(_RELATIVE_TOLERANCE * distance, 1e-4)
+        if decrement <= tolerance + _MODE_TOLERANCE:
+            blas.copy(move, flat(rows.by_level[_LEFTOVER]))
+            blas.copy(fixed, rows.by_coefficient[1])
+            return loss, volume
+        blas.clear(shift, 0, len(shift))
+        _add_predictor(rows.design, rows.fixed, fixed, rows.by_level[_MOVE], shift)
+        blas.copy(predictor, saved)
+        _add(predictor, 1.0, shift)
+        length = 1.0
+    return np.nan, np.nan
+
+
+@kernel
+def slopes(
+    blocks: Blocks, coupling: Coupling | None, rows: Rows, covariance: Floats, scores: Floats, volume: float,
+    by_laplace: bool, canonical: bool, profiled: bool, by_covariance: Floats, by_coefficients: Floats,
+) -> float:  # fmt: skip
+    """Complete the deviance's slopes with the share that comes from the modes' movement; return what its value gains.
+
+    The direct slopes are Laplace's, or else stand in `PULL`, `GRADIENT` and `by_covariance`.
+    """
+    terms, pull, moved, by_weight = rows.terms, rows.by_row[PULL], rows.by_row[MOVED], rows.by_row[BY_WEIGHT]
+    gradient, gain = flat(rows.by_level[GRADIENT]), 0.0
+    if by_laplace:
+        gain = volume if canonical else factor(blocks, coupling, rows, terms[EXPECTED], covariance)
+        steps.traces(blocks, coupling, NO, rows.by_leaf[0], by_covariance)
+        steps.leverages(
+            blocks,
+            rows.design,
+            view(rows.fixed, 0, (0, len(pull))),
+            covariance,
+            rows.by_leaf[0],
+            rows.by_leaf[1],
+            by_weight,
+        )
+        if not canonical:
+            factor(blocks, coupling, rows, terms[OBSERVED], covariance)
+        blas.multiply_rows(by_covariance, 1.0, -1.0, scores, scores)
+        for i in range(len(pull)):
+            pull[i] = by_weight[i] * terms[EXPECTED_SLOPE, i] - 2.0 * terms[SCORE, i]
+        blas.clear(gradient, 0, len(gradient))
+        _add(gradient, 2.0, flat(scores))
+    fixed = view(rows.by_coefficient, 0, (len(by_coefficients) if profiled else 0,))
+    _newton_step(blocks, coupling, rows, covariance, pull, fixed)
+    gain += _dot(gradient, flat(rows.by_level[_LEFTOVER])) + _dot(
+        view(rows.chunk, 0, fixed.shape), rows.by_coefficient[1]
+    )
+    blas.clear(moved, 0, len(moved))
+    _add_predictor(rows.design, rows.fixed, fixed, rows.by_level[_MOVE], moved)
+    blas.multiply_rows(by_covariance, 1.0, 0.5, rows.by_level[_STEP], scores)
+    blas.multiply_rows(by_covariance, 1.0, 0.5, scores, rows.by_level[_STEP])
+    for i in range(len(pull)):
+        pull[i] -= terms[OBSERVED, i] * moved[i]
+    for a in range(len(by_coefficients)):
+        by_coefficients[a] = _dot(rows.fixed[a], pull)
+    return gain
