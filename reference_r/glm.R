@@ -121,8 +121,11 @@ independent_quantities <- function(model, fit) {
   if (model$family == "binomial") {
     response <- model.response(model.frame(fit))
     trials <- if (is.matrix(response)) rowSums(response) else 1
-    if (any(pmin(fitted(fit), 1 - fitted(fit)) < 1e-8 & abs(fit$y - fitted(fit)) > 1e-6) && is.null(model$robust)) {
-      return(lapply(observe(unclamped(model, fit, trials))$value, c, fault = "glm-clamps-probabilities"))
+    margins <- pmin(fitted(fit), 1 - fitted(fit))
+    if (any(margins < ifelse(abs(fit$y - fitted(fit)) > 1e-6, 1e-8, 1e-13)) && !model$separated) {
+      exact <- observe(unclamped(model, fit, trials))$value
+      if (!is.null(model$robust)) exact[c("std_error", "correlation", "p_value")] <- NULL
+      return(lapply(exact, c, fault = "glm-clamps-probabilities"))
     }
     loglik <- sum(density_of("binomial", fit$y, fit$prior.weights, trials)(fitted(fit)))
     lapply(likelihood_quantities(loglik, fit$rank, nobs(fit)), c, fault = "binomial-rounds-weights")

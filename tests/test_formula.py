@@ -1,5 +1,7 @@
 """What the formula front end refuses."""
 
+import contextlib
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -103,3 +105,13 @@ def test_any_text_gives_a_design_or_our_error(right_side):
     except pp.PyportError:
         return
     assert np.isfinite(matrix).all()
+
+
+@settings(max_examples=1500)
+@given(
+    st.text(max_size=30)
+    | st.lists(st.sampled_from([*TOKENS, "y ~ ", '"', "\n", "\0", "²", "٣", "L", "e-"])).map("".join)
+)
+def test_any_characters_give_a_design_or_our_error(formula):
+    with contextlib.suppress(pp.PyportError):
+        assert np.isfinite(design(formula).matrix).all()

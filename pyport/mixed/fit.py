@@ -34,6 +34,8 @@ from pyport.resampling.fit import RefittingFit
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
+_CELLS_IN_CACHE = 100_000
+
 
 @dataclass(frozen=True, eq=False, repr=False)
 class MixedFit(RefittingFit):
@@ -247,17 +249,28 @@ class MixedFit(RefittingFit):
     def _fitted_predictor(self) -> Floats:
         return self._linear_predictor(self.design, list(self.random.terms))
 
+    @cached_property
+    def _effect_roots(self) -> list[Floats]:
+        """Of each term's covariance. Like `_population_predictor`, a bootstrap needs them for every replicate."""
+        terms = self.random.terms
+        return [self.sigma() * own.basis @ pivoted_root(self.covariance[own.effects, own.effects])[0] for own in terms]
+
+    @cached_property
+    def _population_predictor(self) -> Floats:
+        return self._fixed_predictor(self.design)
+
     def _simulate(self, count: int, generator: np.random.Generator, kept: Sequence[PlacedTerm] = ()) -> Floats:
         """Draw new random effects for the terms that are not kept."""
-        predictors = np.tile(self._linear_predictor(self.design, list(kept)), (count, 1))
-        for term in self.random.terms:
+        predictors = np.empty((count, self.nobs()))
+        predictors[:] = self._linear_predictor(self.design, list(kept)) if kept else self._population_predictor
+        for term, root in zip(self.random.terms, self._effect_roots, strict=True):
             if term not in kept:
                 grouping = term.design.grouping
-                root = self.sigma() * term.basis @ pivoted_root(self.covariance[term.effects, term.effects])[0]
-                effects = generator.standard_normal((count, grouping.count, len(root))) @ root.T
-                for position, column in enumerate(term.design.matrix.T):
-                    for predictor, drawn in zip(predictors, effects[:, :, position], strict=True):
-                        predictor += column * drawn.take(grouping.codes)  # A row at a time stays in cache.
+                effects = generator.standard_normal((count * grouping.count, len(root))).dot(root.T)
+                step = max(_CELLS_IN_CACHE // self.nobs(), 1)
+                for column, drawn in zip(term.design.matrix.T, effects.T.reshape(len(root), count, -1), strict=True):
+                    for first in range(0, count, step):
+                        predictors[first : first + step] += column * drawn[first : first + step].take(grouping.codes, 1)
         return self._draw_responses(predictors, generator)
 
     def simulate(self, nsim: int = 1, seed: Any = None, *, re_form: Any = "NA", use_u: bool = False) -> pd.DataFrame:

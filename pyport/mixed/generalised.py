@@ -91,9 +91,10 @@ class GeneralisedDeviance(MixedObjective):
         if moved:
             system.prepare(covariance)
         found = Mode(covariance, coefficients.copy(), last.scores.copy(), np.empty(len(last.predictor)))
-        self.loss, self.volume = laplace.find_mode(
-            system.blocks, system.coupling, self.rows, self.response, self.family.alpha, covariance, found.coefficients,
-            found.scores, found.predictor, last.predictor, self.factored, moved, near, self.profiled,
+        self.loss, self.volume = system.run(
+            laplace.find_mode, system.blocks, system.coupling, self.rows, self.response, self.family.alpha, covariance,
+            found.coefficients, found.scores, found.predictor, last.predictor, self.factored, moved, near,
+            self.profiled,
         )  # fmt: skip
         self.covariance, self.factored = covariance, not math.isnan(self.volume)
         if self.factored:
@@ -117,9 +118,10 @@ class GeneralisedDeviance(MixedObjective):
             rows.by_row[laplace.BY_WEIGHT], rows.by_level[laplace.GRADIENT] = 0.0, by_mode
             add_quadratic(self.random.columns, self.random.pattern.levels, matrices, rows.by_row[laplace.BY_WEIGHT])
             rows.by_row[laplace.PULL] = by_row + rows.by_row[laplace.BY_WEIGHT] * terms[EXPECTED_SLOPE]
-        value += laplace.slopes(
-            system.blocks, system.coupling, rows, self.covariance, mode.scores, self.volume, self.quadrature is None,
-            self.family.is_canonical, self.profiled, by_covariance, by_coefficients,
+        expected = None if self.family.is_canonical else terms[EXPECTED]
+        value += system.run(
+            laplace.slopes, system.blocks, system.coupling, rows, self.covariance, mode.scores, self.volume,
+            self.quadrature is None, expected, self.profiled, by_covariance, by_coefficients,
         )  # fmt: skip
         if not self.model.has_alpha:
             return value, by_covariance, by_coefficients, 0.0

@@ -144,13 +144,13 @@ class LinearDeviance(MixedObjective):
     def load(self, response: Floats) -> None:
         """Take a new response. Its least-squares fit is removed, so that cross-products keep their digits."""
         basis, response = self.model.fixed.columns, self.random.pattern.sort(response)
-        self.projection = basis @ self._weighted(response)
-        residual = np.subtract(response, self.projection @ basis, out=self.dense[-1])
-        self.scale = math.sqrt(self._weighted(residual) @ residual)
-        if not self.scale > 1e-13 * math.sqrt(self.projection @ self.projection):
+        self.projection = basis.dot(self._weighted(response))
+        residual = np.subtract(response, self.projection.dot(basis), out=self.dense[-1])
+        self.scale = math.sqrt(self._weighted(residual).dot(residual))
+        if not self.scale > 1e-13 * math.sqrt(self.projection.dot(self.projection)):
             raise ModelError("The response is constant, or the fixed effects fit it exactly: nothing is left to model.")
         residual /= self.scale
-        self.system.load(self.rows, self.weights, self._weighted(self.dense) @ self.dense.T)
+        self.system.load(self.rows, self.weights, self._weighted(self.dense).dot(self.dense.T))
 
     def _solver_covariance(self, covariance: Floats) -> Floats:
         return covariance
@@ -166,9 +166,9 @@ class LinearDeviance(MixedObjective):
         system, model, own = self.system, self.model, self._solver_covariance(covariance)
         system.prepare(own)
         scores = np.empty(system.shape) if solving else _NO_MATRIX
-        value = _evaluate(
-            system.blocks, system.coupling, own, float(model.degrees), model.restricted, scores, self.by_leaf,
-            self.moments, directions, self.random.leaf_parameters, *self.room, gradient, curvature,
+        value = system.run(
+            _evaluate, system.blocks, system.coupling, own, float(model.degrees), model.restricted, scores,
+            self.by_leaf, self.moments, directions, self.random.leaf_parameters, *self.room, gradient, curvature,
         )  # fmt: skip
         if not math.isfinite(value):
             return math.nan
@@ -195,12 +195,12 @@ class LinearDeviance(MixedObjective):
 
     def beta(self) -> Floats:
         """Return β at the last solve."""
-        return self.model.fixed.inverse @ (self.projection + self.scale * self.coefficients)
+        return self.model.fixed.inverse.dot(self.projection + self.scale * self.coefficients)
 
     def beta_covariance(self) -> Floats:
         """Return the covariance of β at the last factor."""
-        root = self.model.fixed.inverse @ self.system.fixed_root()
-        return self.variance() * (root @ root.T)
+        root = self.model.fixed.inverse.dot(self.system.fixed_root())
+        return self.variance() * root.dot(root.T)
 
     def sensitivity(self, estimates: Floats, measure: Callable[[], Floats]) -> tuple[Floats, Floats]:
         """Return the covariance of the chart's `estimates`, from the observed information, and the derivatives in

@@ -81,7 +81,7 @@ def moment_step(random: RandomStructure, covariance: Floats, expected: Floats, o
     Treating the levels as alike makes this exact for balanced data, and a good start otherwise. `lost` counts
     the levels' worth of information that the fixed effects are taken to use.
     """
-    updated = np.zeros_like(covariance)
+    updated = np.zeros(covariance.shape)
     rows = random.columns.shape[1]
     for term in random.terms:
         place, levels = term.effects, term.design.grouping.count
@@ -92,10 +92,10 @@ def moment_step(random: RandomStructure, covariance: Floats, expected: Floats, o
             continue
         # The variance of one level's estimated effects: as the model has it, and as the data show it.
         implied = (random.level_count(term.factor) - lost) * inverse
-        shown = implied @ observed[place, place] @ inverse
+        shown = implied.dot(observed[place, place]).dot(inverse)
         values, vectors = eigen(current + shown - implied)
         # Stay well off the boundary, where steps are short, and distrust leaps from nearly singular traces.
-        floors = 0.25 * (vectors.T @ shown @ vectors).diagonal() + 0.01 * levels / rows
+        floors = 0.25 * vectors.T.dot(shown).dot(vectors).diagonal() + 0.01 * levels / rows
         values = np.minimum(np.maximum(values, floors), 1e3 * current.trace() ** 2 + 1e3)
-        updated[place, place] = vectors * values @ vectors.T
+        updated[place, place] = (vectors * values).dot(vectors.T)
     return updated

@@ -22,9 +22,21 @@ YES: Any = np.True_
 NO: Any = np.False_
 
 
+def _cached(function: _Function, **options: Any) -> _Function:
+    try:
+        return numba.njit(cache=True, nogil=True, **options, **_OPTIONS)(function)
+    except RuntimeError:  # Neither the installation nor the user's cache folder can be written.
+        return numba.njit(nogil=True, **options, **_OPTIONS)(function)
+
+
 def kernel(function: _Function) -> _Function:
     """Compile a function that Python calls."""
-    return numba.njit(cache=True, nogil=True, **_OPTIONS)(function)
+    return _cached(function)
+
+
+def composite(function: _Function) -> _Function:
+    """Compile a kernel made of others. Kernels take in its body, which saves compiling those once more."""
+    return _cached(function, inline="always")
 
 
 def subroutine(function: _Function) -> _Function:

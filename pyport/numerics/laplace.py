@@ -14,9 +14,9 @@ from pyport.numerics.blocks import steps
 from pyport.numerics.blocks.rows import add_effects, collect
 from pyport.numerics.blocks.steps import Blocks, Coupling
 from pyport.numerics.blocks.system import BlockSystem
-from pyport.numerics.compiled import NO, flat, kernel, subroutine, view
+from pyport.numerics.compiled import NO, composite, flat, kernel, subroutine, view
 from pyport.numerics.rank import CHUNK_ROWS, add_weighted_products
-from pyport.numerics.row_likelihood import EXPECTED, EXPECTED_SLOPE, OBSERVED, SCORE, evaluate_rows
+from pyport.numerics.row_likelihood import EXPECTED_SLOPE, OBSERVED, SCORE, evaluate_rows
 
 _MODE_ITERATIONS = 100
 _MODE_TOLERANCE = 1e-15
@@ -81,7 +81,7 @@ def _add_predictor(design: steps.Design, fixed: Floats, coefficients: Floats, ef
     add_effects(design.random, design.levels, effects, out)
 
 
-@kernel
+@composite
 def factor(blocks: Blocks, coupling: Coupling | None, rows: Rows, weights: Floats, covariance: Floats) -> float:
     blas.clear(rows.products, 0, rows.products.size)
     if len(rows.products):
@@ -90,7 +90,7 @@ def factor(blocks: Blocks, coupling: Coupling | None, rows: Rows, weights: Float
     return steps.factor(blocks, coupling, covariance)
 
 
-@kernel
+@composite
 def _newton_step(
     blocks: Blocks, coupling: Coupling | None, rows: Rows, covariance: Floats, pull: Floats, fixed: Floats
 ) -> float:
@@ -189,27 +189,22 @@ def find_mode(
 @kernel
 def slopes(
     blocks: Blocks, coupling: Coupling | None, rows: Rows, covariance: Floats, scores: Floats, volume: float,
-    by_laplace: bool, canonical: bool, profiled: bool, by_covariance: Floats, by_coefficients: Floats,
+    by_laplace: bool, expected: Floats | None, profiled: bool, by_covariance: Floats, by_coefficients: Floats,
 ) -> float:  # fmt: skip
     """Complete the deviance's slopes with the share that comes from the modes' movement; return what its value gains.
 
-    The direct slopes are Laplace's, or else stand in `PULL`, `GRADIENT` and `by_covariance`.
+    The direct slopes are Laplace's, or else stand in `PULL`, `GRADIENT` and `by_covariance`. The `expected`
+    curvatures are None where they are the observed ones.
     """
     terms, pull, moved, by_weight = rows.terms, rows.by_row[PULL], rows.by_row[MOVED], rows.by_row[BY_WEIGHT]
     gradient, gain = flat(rows.by_level[GRADIENT]), 0.0
     if by_laplace:
-        gain = volume if canonical else factor(blocks, coupling, rows, terms[EXPECTED], covariance)
+        gain = volume if expected is None else factor(blocks, coupling, rows, expected, covariance)
         steps.traces(blocks, coupling, NO, rows.by_leaf[0], by_covariance)
-        steps.leverages(
-            blocks,
-            rows.design,
-            view(rows.fixed, 0, (0, len(pull))),
-            covariance,
-            rows.by_leaf[0],
-            rows.by_leaf[1],
-            by_weight,
-        )
-        if not canonical:
+        steps.leverages(blocks, rows.design, covariance, rows.by_leaf[0], rows.by_leaf[1], by_weight)
+        if coupling is not None:
+            steps.add_core_leverages(blocks, rows.design, view(rows.fixed, 0, (0, len(pull))), covariance, by_weight)
+        if expected is not None:
             factor(blocks, coupling, rows, terms[OBSERVED], covariance)
         blas.multiply_rows(by_covariance, 1.0, -1.0, scores, scores)
         for i in range(len(pull)):

@@ -59,9 +59,9 @@ def _guarded_step(point: Point) -> tuple[Floats, float, bool]:
 
 def _secant_update(correction: Floats, step: Floats, before: Point, after: Point) -> Floats:
     """The symmetric rank-one update of what the approximate Hessian misses."""
-    miss = after.gradient - before.gradient - (0.5 * (before.curvature + after.curvature) + correction) @ step
-    overlap = miss @ step
-    if overlap * overlap <= 1e-4 * (miss @ miss) * (step @ step):
+    miss = after.gradient - before.gradient - (0.5 * (before.curvature + after.curvature) + correction).dot(step)
+    overlap = float(miss.dot(step))
+    if overlap * overlap <= 1e-4 * float(miss.dot(miss)) * float(step.dot(step)):
         return correction
     return correction + miss[:, None] * (miss / overlap)
 
@@ -84,7 +84,7 @@ def minimise(
             correction = no_correction
             step, decrement, saddle = _guarded_step(point)
         else:
-            decrement = -float(point.gradient @ step)
+            decrement = -float(point.gradient.dot(step))
         if converged := decrement < _TOLERANCE and not saddle:
             break
         trial, step, tries = _search(objective, parameters, point, step)
@@ -114,12 +114,12 @@ def _search(
     objective: Callable[[Floats], Point], parameters: Floats, point: Point, step: Floats
 ) -> tuple[Point | None, Floats, int]:
     """Shorten the step until it descends; return the new point if there is one, the step, and the tries."""
-    length, reach = float(step @ step), 1.0 + float(parameters @ parameters)
+    length, reach = float(step.dot(step)), 1.0 + float(parameters.dot(parameters))
     if length > reach:
         step = step * (reach / length) ** 0.5
     rounding = 1e-14 * abs(point.value) + 1e-13
     for tries in range(1, 21):
-        trial, slope = objective(parameters + step), float(point.gradient @ step)
+        trial, slope = objective(parameters + step), float(point.gradient.dot(step))
         change = trial.value - point.value
         if change < min(1e-4 * slope, -rounding):
             return trial, step, tries

@@ -1,7 +1,8 @@
-"""Keep BLAS on one thread where its calls are too small to share."""
+"""Keep BLAS on one thread where its calls are too small to share, and long calls from delaying Ctrl-C."""
 
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from concurrent.futures import Future
 from contextlib import contextmanager
 from functools import cache
 from typing import Any
@@ -27,3 +28,19 @@ def single_threaded() -> Iterator[None]:
         with _lock:
             if limit := _limits.pop():
                 limit.restore_original_limits()
+
+
+def interruptible(function: Callable[..., Any], *arguments: Any) -> Any:
+    """Wait for compiled code from outside, where Ctrl-C is heard. An abandoned call runs on until it returns."""
+    future: Future[Any] = Future()
+
+    def run() -> None:
+        try:
+            future.set_result(function(*arguments))
+        except BaseException as error:
+            future.set_exception(error)
+
+    (thread := threading.Thread(target=run, daemon=True)).start()
+    while thread.is_alive():
+        thread.join(0.1)  # On Windows a wait without a limit cannot be interrupted.
+    return future.result()

@@ -66,7 +66,8 @@ class WorkingCorrelation:
             return products / np.where(weights > 0, weights, np.nan)
         lags = np.flatnonzero(weights) + 1
         products, weights, grid = products[lags - 1], weights[lags - 1], np.linspace(-0.99, 0.99, 100)[::-1, None]
-        alpha = float(grid[np.argmin((grid ** (2 * lags) @ weights - 2 * grid**lags @ products).round(9)), 0])
+        best = float(grid[np.argmin((grid ** (2 * lags) @ weights - 2 * grid**lags @ products).round(9)), 0])
+        alpha = 0.0 if lags[0] == 1 else best  # There can be two minima, and geepack descends from zero.
         for _ in range(200):
             slopes = lags * alpha ** (lags - 1)
             step = float(slopes @ (products - weights * alpha**lags) / (slopes**2 @ weights))

@@ -27,7 +27,7 @@ def _evaluate(statistic: Statistic, fit: Fit) -> tuple[Floats, pd.Index | None]:
     result = statistic(fit)
     labelled = pd.Series(result) if isinstance(result, dict) else result
     if isinstance(labelled, pd.Series):
-        return labelled.to_numpy(dtype=np.float64), labelled.index
+        return np.asarray(labelled.values, dtype=np.float64), labelled.index
     return np.asarray(result, dtype=np.float64).ravel(), None
 
 

@@ -1,5 +1,6 @@
 """Run numbered replicates on any number of workers, with the same results."""
 
+import sys
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass
@@ -63,9 +64,8 @@ def run_batches(
         n_jobs = n_jobs if client is None else -1
         size = min(len(items) // (_BATCHES_PER_WORKER * max(effective_n_jobs(n_jobs), 1)) + 1, _LARGEST_BATCH)
         calls = (delayed(run_quietly)(task, items[start : start + size]) for start in range(0, len(items), size))
-        with tqdm(
-            total=len(items), desc=progress, disable=progress is None or None, leave=False
-        ) as bar:  # None: in a log.
+        pause = 0.1 if sys.stderr.isatty() or "ipykernel" in sys.modules else 30  # A log keeps every update.
+        with tqdm(total=len(items), desc=progress, disable=progress is None, leave=False, mininterval=pause) as bar:
             for results in Parallel(n_jobs, return_as="generator_unordered", batch_size=1)(calls):
                 yield results
                 bar.update(len(results))

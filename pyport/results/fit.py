@@ -147,7 +147,7 @@ class Fit(ABC):
         return responses
 
     def _coefficients(self) -> pd.Series:
-        return pd.Series(self.beta, index=self.names.view(), copy=True)
+        return pd.Series(self.beta.copy(), index=self.names.view(), copy=False)
 
     def _call_lines(self) -> list[str]:
         options = self.design.specification.row_options

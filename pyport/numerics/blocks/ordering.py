@@ -10,6 +10,7 @@ import numpy as np
 from pyport.errors import LimitError
 from pyport.numerics.arrays import Ints
 from pyport.numerics.compiled import kernel
+from pyport.numerics.threads import interruptible
 
 MAX_FACTOR_ENTRIES = 250_000_000
 _DENSE_COLUMNS = 100  # Up to this, one dense factor costs less than the search for a sparse one.
@@ -132,7 +133,7 @@ def analyse(widths: Ints, clique_start: Ints, members: Ints) -> tuple[Ints, Ints
     graph = cliques.T @ cliques
     if graph.nnz > _DENSE_SHARE * nodes**2:
         return dense
-    position = _minimum_degree(graph)
+    position = interruptible(_minimum_degree, graph)
     membership = cliques.T.tocsr()[np.argsort(position)]
     postorder, tree = np.empty(nodes, dtype=np.int64), np.zeros((3, nodes + 1), dtype=np.int64)
     starts, member_of = membership.indptr.astype(np.int64), membership.indices.astype(np.int64)

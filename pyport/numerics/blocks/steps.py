@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from pyport.numerics import blas
 from pyport.numerics.arrays import Floats, Ints
 from pyport.numerics.blocks import core, leaves, rows
-from pyport.numerics.compiled import NO, YES, flat, kernel, subroutine, view
+from pyport.numerics.compiled import NO, YES, composite, flat, subroutine, view
 
 
 class Blocks(NamedTuple):
@@ -79,7 +79,7 @@ def corner_start(blocks: Blocks) -> tuple[int, int]:
     return blocks.core.value_start[-2] + first * width + first, width
 
 
-@kernel
+@composite
 def load(blocks: Blocks, design: Design, weights: Floats, dense_products: Floats) -> None:
     within = blocks.by_entry[WITHIN]
     blas.clear(within, 0, len(within))
@@ -93,7 +93,7 @@ def load(blocks: Blocks, design: Design, weights: Floats, dense_products: Floats
             within[start + i * width + j] += dense_products[i, j]
 
 
-@kernel
+@composite
 def factor(blocks: Blocks, coupling: Coupling | None, covariance: Floats) -> float:
     by_entry, by_column = blocks.by_entry, blocks.by_column
     remainder = by_entry[SCALED if coupling is None else INVERSE]
@@ -113,7 +113,7 @@ def factor(blocks: Blocks, coupling: Coupling | None, covariance: Floats) -> flo
     return volume
 
 
-@kernel
+@composite
 def substitute(blocks: Blocks, coupling: Coupling | None, shifts: Floats, scores: Floats) -> None:
     """Finish a solve whose residual is the leaves' Z shifts plus the core's columns times inv(L).T @ `SOLUTION`."""
     solution = blocks.by_column[SOLUTION]
@@ -129,7 +129,7 @@ def substitute(blocks: Blocks, coupling: Coupling | None, shifts: Floats, scores
     leaves.scores(blocks.panels, blocks.by_panel[WHITENED], shifts, solution, scores, blocks.work)
 
 
-@kernel
+@composite
 def solve(blocks: Blocks, coupling: Coupling | None, scores: Floats) -> None:
     """Fill the scores Z'Py, and leave minus the estimate of β in `SOLUTION`."""
     solution = blocks.by_column[SOLUTION]
@@ -138,7 +138,7 @@ def solve(blocks: Blocks, coupling: Coupling | None, scores: Floats) -> None:
     substitute(blocks, coupling, view(scores, 0, (0, scores.shape[1])), scores)
 
 
-@kernel
+@composite
 def newton_step(
     blocks: Blocks,
     coupling: Coupling | None,
@@ -178,7 +178,7 @@ def newton_step(
             step[a, j] += gradient[a, j]
 
 
-@kernel
+@composite
 def traces(blocks: Blocks, coupling: Coupling | None, restricted: bool, by_leaf: Floats, summed: Floats) -> None:
     """Fill the leaves' traces, the core's `TRACE_BAND`, and the block-diagonal sum over all levels."""
     by_entry, multipliers, width = blocks.by_entry, blocks.by_column[MULTIPLIERS], blocks.panels.width
@@ -226,11 +226,9 @@ def traces(blocks: Blocks, coupling: Coupling | None, restricted: bool, by_leaf:
             summed[a, b] = total_trace
 
 
-@kernel
-def leverages(
-    blocks: Blocks, design: Design, dense: Floats, covariance: Floats, by_leaf: Floats, spare: Floats, out: Floats
-) -> None:
-    """`by_leaf` holds the leaves' traces; it and `spare`, of the same shape, are overwritten."""
+@composite
+def leverages(blocks: Blocks, design: Design, covariance: Floats, by_leaf: Floats, spare: Floats, out: Floats) -> None:
+    """Fill `out` with the leaves' part. `by_leaf` holds their traces; it and its twin `spare` are overwritten."""
     width, _, count = by_leaf.shape
     blas.clear(spare, 0, spare.size)
     for a in range(width):
@@ -247,14 +245,17 @@ def leverages(
                     by_leaf[a, b, j] -= spare[a, c, j] * covariance[c, b]
     blas.clear(out, 0, len(out))
     rows.add_quadratic(design.random, design.levels, by_leaf, out)
-    if blocks.random_columns or len(dense):
-        leaves.add_border_leverage(
-            blocks.panels, blocks.core, blocks.by_panel[WHITENED], blocks.by_entry[INVERSE], covariance,
-            design.first_row, design.slots, design.random, dense, out, blocks.work,
-        )  # fmt: skip
 
 
-@kernel
+@composite
+def add_core_leverages(blocks: Blocks, design: Design, dense: Floats, covariance: Floats, out: Floats) -> None:
+    leaves.add_border_leverage(
+        blocks.panels, blocks.core, blocks.by_panel[WHITENED], blocks.by_entry[INVERSE], covariance,
+        design.first_row, design.slots, design.random, dense, out, blocks.work,
+    )  # fmt: skip
+
+
+@composite
 def information(
     blocks: Blocks,
     coupling: Coupling | None,
@@ -291,7 +292,7 @@ def information(
     blas.multiply_columns(total, 1.0, -1.0, view(cross, 0, (first, count)), view(cross, 0, (first, count)))
 
 
-@kernel
+@composite
 def joint_curvature(
     blocks: Blocks,
     coupling: Coupling | None,

@@ -4,18 +4,21 @@ With rows y = Xβ + Zb + e, Var(e) = inv(weights) and Var(b) = G for each level,
 with X projected out. The dense columns are [X y].
 """
 
-from collections.abc import Sequence
-from operator import sub
+from collections.abc import Callable, Sequence
+from operator import call, sub
+from typing import Any
 
 import numpy as np
 
 from pyport.numerics.arrays import Floats, Ints
 from pyport.numerics.blocks import core, steps
 from pyport.numerics.blocks.pattern import Pattern
+from pyport.numerics.threads import interruptible
 from pyport.numerics.triangular import invert, pivoted_root, upper_inverse, upper_triangle
 
 # The core's scores and traces divide by the covariance's root, so its zero pivots are raised to this.
 _SMALLEST_VARIANCE = 1e-30
+_SLOW_ENTRIES = 4_000_000
 _NO_SHIFTS = np.empty((0, 0))
 
 
@@ -57,6 +60,8 @@ class BlockSystem:
         by_leaf = np.ones(pattern.counts[0]) if multipliers is None else multipliers[0]
         by_panel = np.empty((2, panels.value_start[-1]))
         self.blocks = steps.Blocks(panels, nodes, count, by_panel, by_entry, by_column, by_leaf, work)
+        # Runs the kernels that factor or invert the core, which can take minutes.
+        self.run: Callable[..., Any] = interruptible if by_entry.shape[1] > _SLOW_ENTRIES else call
         self._room = np.empty((2, 0, 0)), np.empty((3, size, 0))
 
     def _couple(self, by_column: Floats, multipliers: Sequence[Floats] | None) -> steps.Coupling:
@@ -102,7 +107,7 @@ class BlockSystem:
         `pivots` then ends with those of X' inv(V) X, and lastly y'Py.
         """
         self.prepare(covariance)
-        return steps.factor(self.blocks, self.coupling, covariance)
+        return self.run(steps.factor, self.blocks, self.coupling, covariance)
 
     def solve_at(self, beta: Floats) -> tuple[Floats, Floats]:
         """Return `fixed_factor` times (the estimate of β - `beta`), and the scores Z' inv(V) (y - X beta)."""
@@ -145,7 +150,9 @@ class BlockSystem:
         With `restricted`, that of log det V + log det X' inv(V) X, which is its block of Z'PZ.
         """
         traces = [self.leaf_matrices()]
-        steps.traces(self.blocks, self.coupling, restricted, traces[0], np.empty((self.shape[0], self.shape[0])))
+        self.run(
+            steps.traces, self.blocks, self.coupling, restricted, traces[0], np.empty((self.shape[0], self.shape[0]))
+        )
         if coupling := self.coupling:
             band = coupling.bands[steps.TRACE_BAND]
             for columns, block in zip(self.pattern.columns, self._blocks, strict=True):
@@ -157,9 +164,10 @@ class BlockSystem:
     def leverages(self, covariance: Floats, random: Floats, dense: Floats) -> Floats:
         """Return each sorted row's variance of its fitted predictor. `dense` is X, or has no rows if β is known."""
         by_leaf, variances = self.traces(restricted=bool(len(dense)))[0], np.empty(random.shape[1])
-        steps.leverages(
-            self.blocks, self.design(random, dense), dense, covariance, by_leaf, self.leaf_matrices(), variances
-        )
+        design = self.design(random, dense)
+        steps.leverages(self.blocks, design, covariance, by_leaf, self.leaf_matrices(), variances)
+        if self.coupling or len(dense):
+            steps.add_core_leverages(self.blocks, design, dense, covariance, variances)
         return variances
 
     def information_room(self, count: int) -> tuple[Floats, Floats]:
