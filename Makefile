@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test test-full lint record benchmark r
+.PHONY: demo test test-full lint record pictures benchmark differential r
 
 demo: .venv/installed
 	$(BIN)/pyport fit lmer "Reaction ~ Days + (Days | Subject)" sleepstudy
@@ -22,7 +22,13 @@ record: r
 	$(BIN)/pytest -n 2 --record-r -k recorded
 
 benchmark: r .venv/installed-benchmark
-	for name in lmer glmer glm inference growth_outcome workers svymix ace marginal norms startup; do $(BIN)/python -m benchmarks.$$name || exit; done
+	for name in lmer glmer glm inference growth_outcome workers svymix ace marginal norms startup doors scale; do $(BIN)/python -m benchmarks.$$name || exit; done
+
+differential: r
+	$(BIN)/python -m benchmarks.differential
+
+pictures: r
+	$(BIN)/pytest tests/test_docs.py --keep-pictures
 
 r: .venv/installed-test
 	$(BIN)/pyport r install

@@ -40,7 +40,8 @@ fit_geepack <- function(model, data, corstr = model$corstr, ..., from = NULL) {
 }
 
 criteria <- function(fit, independent, quasi) {
-  trace <- sum(solve(independent$geese$vbeta.naiv, tol = 0) * fit$geese$vbeta)
+  units <- tcrossprod(sqrt(diag(independent$geese$vbeta.naiv)))
+  trace <- sum(solve(independent$geese$vbeta.naiv / units, tol = 0) * fit$geese$vbeta / units)
   c(QIC = 2 * (trace - quasi), QICu = 2 * (fit$rank - quasi), CIC = trace)
 }
 

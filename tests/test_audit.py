@@ -168,7 +168,7 @@ def test_an_interrupted_install_is_not_used_and_is_cleared(tmp_path, monkeypatch
 
 
 def test_docs_list_every_tolerance_and_fault():
-    page = (TESTS.parent / "docs" / "audit.md").read_text()
+    page = "".join((TESTS.parent / "docs" / name).read_text() for name in ("tolerances.md", "differences.md"))
     rows = [line for line in page.splitlines() if line.startswith("| `")]
     for name, rule in RULES.items():
         tolerance = (

@@ -342,7 +342,7 @@ class GamlssFit(ReferenceFit):
                 f"No. of observations in the fit: {self.nobs()}",
             ]
         )
-        tried = [] if self.candidates is None else ["Families tried:", self.candidates.round(2).to_string()]
+        tried = [] if self.candidates is None else ["Families tried:", *text.frame_lines(self.candidates.round(2), 9)]
         return text.Summary.of([*sections, tried, self.notes()], self._table("mu"))
 
     def _simulate(self, count: int, generator: np.random.Generator) -> Floats:

@@ -2,17 +2,16 @@
 
 import math
 from dataclasses import dataclass, replace
-from functools import cache
 
 import numpy as np
 from scipy.optimize import brentq
-from scipy.special import roots_hermitenorm
 
 from pyport.errors import DataError
 from pyport.growth.children import ChildEquation
 from pyport.numerics.arrays import Floats, Ints
 from pyport.numerics.families import Family, Response
 from pyport.numerics.irls import irls, moment_alpha
+from pyport.numerics.quadrature import normal_rule
 from pyport.numerics.rank import Basis
 from pyport.numerics.row_likelihood import LOSS, MEAN, OBSERVED, SCORE, alpha_slope
 
@@ -150,12 +149,6 @@ class _Factor:
         return 0.0, rows
 
 
-@cache
-def _rule(count: int) -> tuple[Floats, Floats]:
-    nodes, weights = roots_hermitenorm(count)
-    return nodes[:, None], (np.log(weights / weights.sum()) + nodes**2 / 2)[:, None]
-
-
 def integrate(
     scores: list[Score], parameters: list[Floats], mean: Floats, variance: Floats, nodes: int
 ) -> tuple[Floats, Floats]:
@@ -180,9 +173,10 @@ def integrate(
         mode = mode + np.clip(step, -cap, cap)
         if not (step * step * curvature > 1e-4).any():
             break
-    points = mode + _rule(nodes)[0] / np.sqrt(curvature)
+    standard, log_weights = normal_rule(nodes)
+    points = mode + standard[:, None] / np.sqrt(curvature)
     terms = [factor.at(mean + sd * points) for factor in factors]
-    heights = _rule(nodes)[1] - (points * points + sum(own[LOSS] for own in terms)) / 2
+    heights = log_weights[:, None] - (points * points + sum(own[LOSS] for own in terms)) / 2
     shares = np.exp(heights - (peak := heights.max(axis=0)))
     shares /= (total := shares.sum(axis=0))
     (pull, bend), value = derivatives(terms), np.log(curvature[0]) - 2 * (peak + np.log(total))

@@ -12,6 +12,7 @@ from pyport.errors import ModelError
 from pyport.marginal.sampling import SamplingDesign
 from pyport.marginal.sor import SorFit, sor
 from pyport.resampling.study import Study, study
+from pyport.results.text import frame_lines
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -59,7 +60,7 @@ class DesignComparison:
             table.term.unique(), table.method.unique()
         ]
         counts = f"{self.study.replicates.replicate.nunique()} samples each, {len(self.study.failures)} failed fits"
-        shown = wide.round(2).rename_axis(index=None, columns=None).to_string()
+        shown = "\n".join(frame_lines(wide.round(2)))
         return f"Variance under random sampling over that under the design ({counts}):\n{shown}"
 
 

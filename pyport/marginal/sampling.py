@@ -17,6 +17,7 @@ from pyport.formula.table import Source
 from pyport.formula.units import one_per_unit
 from pyport.formula.values import Factor, Value, as_factor
 from pyport.numerics.arrays import Floats, Ints
+from pyport.results.text import frame_lines
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -63,7 +64,7 @@ class SamplingDesign:
         )
 
     def __repr__(self) -> str:
-        table = self.probabilities.to_string(index=False)
+        table = "\n".join(frame_lines(self.probabilities, index=False))
         return f"Sampling {self.size:.0f} of {len(self.cells)} subjects, on average:\n{table}"
 
 

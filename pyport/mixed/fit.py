@@ -28,6 +28,7 @@ from pyport.mixed.structure import PlacedTerm, RandomStructure
 from pyport.numerics.arrays import Floats, Ints
 from pyport.numerics.blocks.system import BlockSystem
 from pyport.numerics.covariance import BlockCovariance
+from pyport.numerics.families import Family
 from pyport.numerics.triangular import pivoted_root
 from pyport.resampling.fit import RefittingFit
 
@@ -281,6 +282,29 @@ class MixedFit(RefittingFit):
         return self._simulations(
             nsim, seed, partial(self._simulate, kept=self._chosen_terms(None if use_u else re_form))
         )
+
+
+class LinkedMixedFit(MixedFit):
+    """A mixed model with a link."""
+
+    if TYPE_CHECKING:  # A field of one subclass, and a property of another.
+
+        @property
+        def family(self) -> Family: ...
+
+    def predict(
+        self,
+        newdata: Any = None,
+        *,
+        type: str = "link",
+        re_form: Any = None,
+        allow_new_levels: bool = False,
+        offset: Any = None,
+    ) -> pd.Series:
+        """Predict on the scale of the "link" or the "response". The other options are those of `lmer` fits."""
+        terms = self._chosen_terms(re_form)
+        rows = self._rows(newdata, offset, [term.design for term in terms], allow_new_levels)
+        return rows.by_row(self.family.on_scale(self._linear_predictor(rows, terms), type))
 
 
 def _congruent(basis: Floats, matrix: Floats) -> Floats:

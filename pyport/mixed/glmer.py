@@ -7,14 +7,13 @@ from functools import partial
 from typing import Any, Self
 
 import numpy as np
-import pandas as pd
 
 from pyport.errors import ModelError, SeparationWarning, require_choice
 from pyport.formula.design import Design, build_design
 from pyport.formula.response import read_response
 from pyport.formula.specification import specify
 from pyport.mixed import profiles
-from pyport.mixed.fit import MixedFit
+from pyport.mixed.fit import LinkedMixedFit
 from pyport.mixed.generalised import GeneralisedDeviance, GeneralisedModel, Mode
 from pyport.mixed.generalised_estimate import build_model, estimate, fit_marginal, make_quadrature
 from pyport.mixed.shares import random_variances
@@ -40,7 +39,7 @@ def _arranged(design: Design) -> RandomStructure:
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class GlmerFit(MixedFit, GeneralisedFit, RegressionFit):
+class GlmerFit(LinkedMixedFit, GeneralisedFit, RegressionFit):
     """The result of `glmer`."""
 
     model: GeneralisedModel
@@ -134,20 +133,6 @@ class GlmerFit(MixedFit, GeneralisedFit, RegressionFit):
     def _leverages(self) -> Floats:
         deviance = self._deviance_function()
         return self._leverages_of(deviance.factor_expected(), self.model.fixed.columns, deviance.terms[EXPECTED])
-
-    def predict(
-        self,
-        newdata: Any = None,
-        *,
-        type: str = "link",
-        re_form: Any = None,
-        allow_new_levels: bool = False,
-        offset: Any = None,
-    ) -> pd.Series:
-        """Predict on the scale of the "link" or the "response". The other options are those of `lmer` fits."""
-        terms = self._chosen_terms(re_form)
-        rows = self._rows(newdata, offset, [term.design for term in terms], allow_new_levels)
-        return rows.by_row(self._on_scale(self._linear_predictor(rows, terms), type))
 
     def _problems(self) -> list[tuple[str, Any]]:
         problems = super()._problems()

@@ -47,6 +47,10 @@ class Response:
     weights: Floats
     trials: Floats | None = None  # Where successes and failures were given.
 
+    def as_given(self, responses: Floats) -> Floats:
+        """Put modelled responses in the user's form: successes, where those were given."""
+        return responses if self.trials is None else (responses * self.trials).round()
+
     @cached_property
     def tally(self) -> tuple[Floats, Floats]:
         """The distinct values, and the total weight of each."""
@@ -114,6 +118,10 @@ class Family:
     def mean(self, predictor: Floats) -> Floats:
         flat = np.ascontiguousarray(predictor).ravel()
         return self.terms(flat, Response(flat, flat))[rows.MEAN].reshape(predictor.shape).copy()
+
+    def on_scale(self, predictor: Floats, type: str) -> Floats:
+        require_choice("type", type, ("link", "response"))
+        return predictor if type == "link" else self.mean(predictor)
 
     def mean_slope(self, predictor: Floats) -> Floats:
         """Return dμ/dη."""

@@ -6,7 +6,7 @@ a product grid t: an inner level's nodes follow those of the levels around it. O
 """
 
 from dataclasses import dataclass
-from functools import reduce
+from functools import cache, reduce
 from typing import NamedTuple
 
 import numpy as np
@@ -93,6 +93,15 @@ def nesting(pattern: Pattern) -> list[Ints] | None:
     return parents
 
 
+@cache
+def normal_rule(count: int) -> tuple[Floats, Floats]:
+    """Return the Gauss-Hermite nodes of a standard normal, and the log weights with its kernel divided out."""
+    from scipy.special import roots_hermitenorm
+
+    nodes, weights = roots_hermitenorm(count)
+    return nodes, np.log(weights / weights.sum()) + nodes**2 / 2
+
+
 def is_affordable(pattern: Pattern, count: int) -> bool:
     effects, rows = pattern.effects[-1].stop, int(pattern.first_row[-1])
     return bool(count**effects * (rows + 4 * effects * pattern.counts[0]) <= MAX_CELLS)
@@ -126,8 +135,7 @@ class Quadrature:
                 f"nagq={count} on {len(columns)} effects gives {self.grid:,} nodes for each of {rows:,} rows, "
                 f"past the limit of {MAX_CELLS:,} cells. Lower nagq."
             )
-        points, weights = np.polynomial.hermite_e.hermegauss(count)
-        log_weights = np.log(weights / weights.sum()) + points**2 / 2
+        points, log_weights = normal_rule(count)
         self.levels = []
         multipliers = multipliers or [np.ones(len(parent)) for parent in parents]
         for place, parent, own in zip(pattern.effects, parents, multipliers, strict=True):

@@ -1,4 +1,4 @@
-"""The one table of tolerances, and the one list of R's known faults. docs/audit.md gives the reasons."""
+"""The one table of tolerances, and the one list of R's known faults. The manual gives the reasons."""
 
 from typing import NamedTuple
 

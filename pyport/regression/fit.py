@@ -246,7 +246,7 @@ class GlmFit(GeneralisedFit, RegressionFit):
     def predict(self, newdata: Any = None, *, type: str = "link", se_fit: bool = False, offset: Any = None) -> Any:
         """Predict on the scale of the "link" or the "response": a series, or with `se_fit` a frame."""
         predictor = self._fixed_predictor(rows := self._rows(newdata, offset))
-        values = self._on_scale(predictor, type)
+        values = self.family.on_scale(predictor, type)
         if not se_fit:
             return rows.by_row(values)
         errors = self._predictor_errors(rows) * (1.0 if type == "link" else np.abs(self.family.mean_slope(predictor)))

@@ -15,6 +15,7 @@ from pyport.numerics.arrays import Floats, Ints
 from pyport.resampling import intervals
 from pyport.resampling.replicates import Failure, Replicator, read_seed, run_replicates
 from pyport.results.fit import Fit
+from pyport.results.text import frame_lines
 from pyport.results.wald import interval_frame, tail_probabilities
 
 Statistic = Callable[[Any], Any]
@@ -113,7 +114,7 @@ class Bootstrap:
 
     def __repr__(self) -> str:
         counts = f"{len(self.replicates)} replicates used, {self.failed} failed, seed {self.seed}"
-        return f"{self.kind.title()} bootstrap: {counts}\n{self.tidy().to_string(index=False)}"
+        return "\n".join([f"{self.kind.title()} bootstrap: {counts}", *frame_lines(self.tidy(), index=False)])
 
 
 def bootstrap(

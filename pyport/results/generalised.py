@@ -93,15 +93,11 @@ class GeneralisedFit(LikelihoodFit):
         """Return the deviance, pearson, working or response residuals."""
         return self.design.by_row(self._residuals(type))
 
-    def _on_scale(self, predictor: Floats, type: str) -> Floats:
-        require_choice("type", type, ("link", "response"))
-        return predictor if type == "link" else self.family.mean(predictor)
-
     def _draw_responses(self, predictors: Floats, generator: np.random.Generator) -> Floats:
         return self.family.draw(self.family.mean(predictors), self.response, self.dispersion, generator)
 
     def _as_given(self, responses: Floats) -> Floats:
-        return responses if self.response.trials is None else (responses * self.response.trials).round()
+        return self.response.as_given(responses)
 
     def _family_options(self, changes: Container[str] = ()) -> dict[str, Any]:
         """The arguments that name the family; none if it is among the `changes`, since it brings its own link."""

@@ -86,6 +86,16 @@ def align(rows: Sequence[Sequence[str]], left: Iterable[int] = (0,)) -> list[str
     ]
 
 
+def frame_lines(table: pd.DataFrame, digits: int = DIGITS, index: bool = True) -> list[str]:
+    """Print any frame: its index and text flush left, and each column of numbers in one notation."""
+    columns = [["", *map(str, table.index.get_level_values(level))] for level in range(table.index.nlevels * index)]
+    left = list(range(len(columns)))
+    for name, column in table.items():
+        left += [len(columns)] * (column.dtype.kind not in "fiub")
+        columns.append([str(name), *(format_numbers(column, digits) if column.dtype.kind == "f" else map(str, column))])
+    return align(list(zip(*columns, strict=True)), left)
+
+
 def named_values(names: Sequence[str], texts: Sequence[str]) -> list[str]:
     """Print a named vector: names above values, in columns of one width."""
     width = max(map(len, [*names, *texts]))

@@ -16,6 +16,7 @@ from pyport.marginal.sampling import sampling_design
 from pyport.marginal.sor import sor
 from pyport.resampling.study import Study, study
 from pyport.results.fit import Fit
+from pyport.results.text import frame_lines
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -138,7 +139,8 @@ def run(
 
 def report(result: Study) -> str:
     table = relative_variances(result).set_index(["scenario", "method", "term"]).relative_variance.unstack(sort=False)
-    return f"{result!r}\n\nVariance under random sampling over that under each method:\n{table.round(2).to_string()}"
+    heading = f"{result!r}\n\nVariance under random sampling over that under each method:"
+    return "\n".join([heading, *frame_lines(table.round(2))])
 
 
 def figures(result: Study) -> Iterator[tuple[str, "Figure"]]:

@@ -16,7 +16,7 @@ from pyport.formula.resample import ClusterSampler
 from pyport.formula.response import read_response
 from pyport.formula.values import Numeric
 from pyport.mixed.effects import VARCORR_COLUMNS, VarianceRow, tidy_with_errors
-from pyport.mixed.fit import MixedFit
+from pyport.mixed.fit import LinkedMixedFit, MixedFit
 from pyport.mixed.shares import VarianceParts, variance_parts
 from pyport.mixed.structure import arrange, require_estimable
 from pyport.numerics.arrays import Floats, Ints
@@ -190,10 +190,6 @@ class SurveyFit(RefittingFit):
     def _predictor(self) -> Floats:
         return self._fixed_predictor(self.design)
 
-    def _on_scale(self, predictor: Floats, type: str) -> Floats:
-        require_choice("type", type, ("link", "response"))
-        return predictor if type == "link" else self.family.mean(predictor)
-
     def fitted(self) -> pd.Series:
         """Return the fitted means, random effects included."""
         return self.design.by_row(self.family.mean(self._predictor()))
@@ -216,7 +212,7 @@ class SurveyFit(RefittingFit):
         return self.family.draw(self.family.mean(predictors), self.response, self.sigma() ** 2, generator)
 
     def _as_given(self, responses: Floats) -> Floats:
-        return responses if self.response.trials is None else (responses * self.response.trials).round()
+        return self.response.as_given(responses)
 
     def _fit_again(self, **arguments: Any) -> Any:
         from pyport.survey.svymix import svymix
@@ -279,14 +275,14 @@ class SurveyRegressionFit(SurveyFit):
     def predict(self, newdata: Any = None, *, type: str = "link", offset: Any = None) -> pd.Series:
         """Predict on the scale of the "link" or the "response"."""
         rows = self._rows(newdata, offset)
-        return rows.by_row(self._on_scale(self._fixed_predictor(rows), type))
+        return rows.by_row(self.family.on_scale(self._fixed_predictor(rows), type))
 
     def _simulate(self, count: int, generator: np.random.Generator) -> Floats:
         return self._draw_responses(np.tile(self._predictor(), (count, 1)), generator)
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
-class SurveyMixedFit(SurveyFit, MixedFit):
+class SurveyMixedFit(SurveyFit, LinkedMixedFit):
     """The result of `svymix`."""
 
     def _traces(self) -> list[Floats]:
@@ -317,17 +313,3 @@ class SurveyMixedFit(SurveyFit, MixedFit):
 
     def _predictor(self) -> Floats:
         return self._fitted_predictor
-
-    def predict(
-        self,
-        newdata: Any = None,
-        *,
-        type: str = "link",
-        re_form: Any = None,
-        allow_new_levels: bool = False,
-        offset: Any = None,
-    ) -> pd.Series:
-        """Predict as `glmer` fits do."""
-        terms = self._chosen_terms(re_form)
-        rows = self._rows(newdata, offset, [term.design for term in terms], allow_new_levels)
-        return rows.by_row(self._on_scale(self._linear_predictor(rows, terms), type))
