@@ -25,14 +25,18 @@ mean_unit <- function(fit, eta, step = 1) {
   abs(family(fit)$mu.eta(eta)) * step + 1e-11 * family(fit)$link %in% c("logit", "probit", "cloglog")
 }
 
-# Under separation some means run to their limit, and the other rows do not determine some coefficients. pyport must
-# have said so too.
-without_separated <- function(model, found, x, y, mu) {
+# Under separation some means run to their limit, and the other rows leave some directions of the coefficients free.
+# pyport must have said so too.
+separation <- function(model, x, y, mu) {
   limit <- if (grepl("binomial", model$family)) y %in% 0:1 & abs(y - mu) < 1e-7 else y == 0 & mu < 1e-7 * max(mean(y), 1)
-  if (!isTRUE(model$separated) || !any(limit)) return(found)
+  if (!isTRUE(model$separated) || !any(limit)) return(NULL)
   rest <- svd(rbind(x[!limit, , drop = FALSE] %*% (back <- to_unit(x)), 0 * back))
-  free <- back %*% rest$v[, rest$d < 1e-7 * sqrt(nrow(x)), drop = FALSE]
+  list(limit = limit, back = back, free = back %*% rest$v[, rest$d < 1e-7 * sqrt(nrow(x)), drop = FALSE])
+}
+
+without_separated <- function(model, found, x, y, mu) {
+  if (is.null(own <- separation(model, x, y, mu))) return(found)
   reason <- "under separation there is no finite estimate"
-  found$fitted <- without(found$fitted, limit & ncol(free), reason)
-  without_terms(found, rowSums(free^2) > 1e-12 * rowSums(back^2), reason)
+  found$fitted <- without(found$fitted, own$limit & ncol(own$free), reason)
+  without_terms(found, rowSums(own$free^2) > 1e-12 * rowSums(own$back^2), reason)
 }

@@ -98,9 +98,16 @@ fit_tightly <- function(model, default_fit) {
   x <- best_minimum(deviance_at, starts, claimed(), lower, upper, 1e-8)
   if (length(fixed)) { # The full Hessian, with the dispersion and any parameter on a bound held fixed.
     moving <- c(own, fixed)
-    local <- local_derivatives(x[moving], lower[moving], upper[moving], step = 0.02)
+    huge <- isTRUE(model$separated) & moving %in% fixed
+    local <- local_derivatives(x[moving], lower[moving], upper[moving], step = 0.02 / pmax(1, huge * abs(x[moving])))
     partial <- function(part) deviance_at(replace(x, moving, part))
-    inverse <- MASS::ginv(local$hessian(partial))
+    hessian <- local$hessian(partial)
+    response <- environment(deviance_at)$state$resp
+    if (length(flat <- separation(model, problem$parts$X, response$y, response$mu)$free)) { # Its curvature is only noise.
+      flat <- qr(rbind(matrix(0, nrow(hessian) - nrow(flat), ncol(flat)), flat))
+      hessian <- qr.resid(flat, t(qr.resid(flat, hessian)))
+    }
+    inverse <- MASS::ginv(hessian)
     # A search without derivatives ends in the deviance's noise, which one Newton step sees past.
     slope <- local$gradient(partial)
     step <- c(inverse %*% slope)

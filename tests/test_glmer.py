@@ -178,3 +178,16 @@ def test_methods_and_summary_match_r(cbpp):
     theirs, ours = r_eval("capture.output(summary(m))"), str(fit.summary()).splitlines()
     layout = [[line.split()[:3] for line in lines[lines.index("") :]] for lines in (ours, theirs)]
     assert layout[0] == layout[1]
+
+
+@pytest.mark.filterwarnings("ignore::pyport.PyportWarning")
+@pytest.mark.parametrize("family", ["binomial", "poisson", "negbin"])
+@pytest.mark.parametrize("seed", [5, 7, 14, 23, 29, 35])
+def test_a_separated_level_leaves_the_other_estimates_as_without_its_rows(family, seed):
+    frame, rare = simulate_groups(seed, (15,), 150), "c" if seed % 2 else "a"
+    frame["a"] = np.random.default_rng(seed).choice(list("abc"), 150, p=[0.06 if a == rare else 0.47 for a in "abc"])
+    frame["y"] = frame["binary" if family == "binomial" else "count"] * (frame.a != rare)
+    fits = [pp.glmer("y ~ x + a + z + (1 | g0)", own, family=family) for own in (frame, frame[frame.a != rare])]
+    assert fits[0].loglik() == pytest.approx(fits[1].loglik(), abs=1e-6)
+    whole, rest = (fit.tidy().set_index("term").loc[["x", "z"], ["estimate", "std_error"]] for fit in fits)
+    np.testing.assert_allclose(whole, rest, rtol=2e-4, atol=1e-6)

@@ -256,6 +256,8 @@ class GrowthNormsFit(ReferenceFit):
         ]
         if self.found.singular:
             boundaries.append("the children's effects do not vary separately, so their variances have no errors")
+        elif self.found.scores and self._spreads()[0][0, 0] < self._errors()[self._variances][0] / 2:
+            boundaries.append("the children's levels hardly vary, so a score's dependence on them is not identified")
         if self.choices.boxcox == "ml" and abs(self.boxcox or 0) > POWER_LIMIT - 1e-4:
             boundaries.append(f"λ is at the limit of its search, {self.boxcox:.0f}")
         if self.converged and not self.convergence.identified and not self.found.singular:

@@ -50,7 +50,10 @@ def fit_marginal(design: Design, family: Family, response: Response) -> tuple[Gl
 def build_model(random: RandomStructure, response: Response, marginal: GlmSolution) -> GeneralisedModel:
     """Centre the fixed coefficients on the fit without random effects, in units that move the predictor by one."""
     sort = random.pattern.sort
-    root = marginal.root() * math.sqrt(marginal.terms[EXPECTED].sum())
+    weights = marginal.terms[EXPECTED]
+    if marginal.escape is not None:  # Separated rows have no weight, and would make one unit enormous.
+        weights = weights + 1e-3 * weights.mean()
+    root = marginal.root(weights) * math.sqrt(weights.sum())
     basis = marginal.basis.rotated(invert(root), root)
     trials = None if response.trials is None else sort(response.trials)
     family = marginal.family
@@ -76,6 +79,7 @@ def _coefficient_covariance(hessian: Floats, count: int) -> Floats | None:
         return None
     cross = hessian[count:, :count]
     information = hessian[count:, count:] - cross @ pseudo_inverse(hessian[:count, :count], 1e-5) @ cross.T
+    information += 1e-9 * np.eye(len(cross))  # The solver's trace of a prior, for a separated direction.
     return solve_positive(information, 2 * np.eye(len(cross))) if len(cross) else information
 
 

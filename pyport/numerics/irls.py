@@ -33,9 +33,10 @@ class GlmSolution:
     def beta(self) -> Floats:
         return self.basis.inverse @ self.coefficients
 
-    def root(self) -> Floats:
+    def root(self, weights: Floats | None = None) -> Floats:
         """Return R such that R @ R.T inverts the basis's expected information, for unit dispersion."""
-        return upper_inverse(_cholesky(weighted_products(self.basis.columns, self.terms[EXPECTED])))
+        weights = self.terms[EXPECTED] if weights is None else weights
+        return upper_inverse(_cholesky(weighted_products(self.basis.columns, weights)))
 
 
 def _cholesky(information: Floats) -> Floats:

@@ -68,11 +68,15 @@ class WorkingCorrelation:
         products, weights, grid = products[lags - 1], weights[lags - 1], np.linspace(-0.99, 0.99, 100)[::-1, None]
         best = float(grid[np.argmin((grid ** (2 * lags) @ weights - 2 * grid**lags @ products).round(9)), 0])
         alpha = 0.0 if lags[0] == 1 else best  # There can be two minima, and geepack descends from zero.
+        limit, moved = 0.02, 0.0
         for _ in range(200):
-            slopes = lags * alpha ** (lags - 1)
-            step = float(slopes @ (products - weights * alpha**lags) / (slopes**2 @ weights))
-            alpha += min(max(step, -0.02), 0.02)
-            if not abs(step) > 1e-14 or abs(alpha) >= 1:
+            slopes, misfit = lags * alpha ** (lags - 1), products - weights * alpha**lags
+            curvature = slopes**2 @ weights - (lags * (lags - 1) * alpha ** np.maximum(lags - 2, 0)) @ misfit
+            step = float(slopes @ misfit / (curvature if curvature > 0 else 1e-9 * slopes**2 @ weights))
+            if step * moved < 0:  # The last move crossed the minimum.
+                limit = abs(moved) / 2
+            alpha += (moved := min(max(step, -limit), limit))
+            if not abs(moved) > 1e-14 or abs(alpha) >= 1:
                 break
         return np.array([alpha])
 

@@ -8,17 +8,15 @@ from pyport.errors import RecordingError
 from pyport.storage import read_versioned, write_whole
 
 FORMAT, VERSION = "pyport-r-answers", 1
-_DIGITS = 13  # Far finer than any tolerance, and it keeps R's last bits out of diffs.
 
 
 def _plain(value: Any) -> Any:
     return json.loads(json.dumps(value, default=lambda array: array.tolist()))
 
 
-def _rounded(item: Any) -> Any:
-    if not isinstance(item, float):
-        return item
-    return int(item) if item.is_integer() and abs(item) < 1e15 else float(f"{item:.{_DIGITS}g}")
+def _short(item: Any) -> Any:
+    """Every digit stays: a probability near 1 is compared in its last ones."""
+    return int(item) if isinstance(item, float) and item.is_integer() and abs(item) < 1e15 else item
 
 
 def _layout(value: Any, indent: str = "") -> str:
@@ -33,7 +31,7 @@ def _layout(value: Any, indent: str = "") -> str:
 def _stable(answers: Any) -> Any:
     if isinstance(answers, dict):
         return {key: _stable(value) for key, value in answers.items() if key != "seconds"}
-    return [_rounded(item) for item in answers] if isinstance(answers, list) else answers
+    return [_short(item) for item in answers] if isinstance(answers, list) else answers
 
 
 def write_recording(path: Path, call: dict[str, Any], data_hash: str, answers: dict[str, Any]) -> None:
