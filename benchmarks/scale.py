@@ -70,7 +70,7 @@ MODELS = {
     "ace_bayes": (
         "ace_bayes",
         "y ~ x1 + x2",
-        _TWINS | {"chains": 2, "draws": 200, "warmup": 100, "seed": 1},
+        _TWINS | {"chains": 2, "draws": 200, "warmup": 100, "seed": 1, "progress": False},
         lambda k: _twins(1000 * k),
     ),
     "growth_outcome": ("growth_outcome", _SLOPES, {"outcome": "later ~ 1"}, lambda k: _panel(1000 * k)),
@@ -91,7 +91,7 @@ def measure(name, multiple):
     seconds(make(1))
     frame = make(multiple)
     before = peak_megabytes(reset=True)
-    best = min(seconds(frame) for _ in range(1 if multiple == 100 else 3))
+    best = min(seconds(frame) for _ in range(3))
     rows = f"{len(frame):,} | " if multiple == 1 else ""
     return f"{rows}{1000 * best:,.{1 if best < 0.01 else 0}f} ms, {peak_megabytes() - before:.0f} MB"
 

@@ -101,15 +101,17 @@ upper_zscores <- function(model, fit) with(fitted_values(fit), {
 # R never moves a lambda that has reached a limit, so it is restarted from its own answer until nothing changes.
 converge <- function(model, read, values, starts) {
   previous <- Inf
+  crept <- FALSE
   for (restart in 1:6) {
     fit <- do.call(fit_gamlss, c(list(model, read, starts, control = gamlss.control(1e-7, 60, trace = FALSE), i.control = glim.control(1e-6, bf.tol = 1e-6)),
                                  if (length(values)) setNames(values, paste0(names(values), ".start"))))
+    crept <- crept || !fit$converged # Steps that small also stop R before it arrives.
     if (abs(deviance(fit) - previous) < 1e-5) break
     previous <- deviance(fit)
     values <- fitted_values(fit)
     starts <- lapply(fit$parameters, function(name) lapply(fit[[paste0(name, ".coefSmo")]], function(own) min(max(own$lambda, 1e-6), 1e5)))
   }
-  fit
+  structure(fit, crept = crept)
 }
 
 audit <- function(model) {
@@ -121,8 +123,8 @@ audit <- function(model) {
   })
   tight <- observe({
     fit <- converge(model, read, if (!is.null(fit)) fitted_values(fit), NULL)
-    if (length(model$fitted) && abs(deviance(fit) - model$deviance) > 5e-3) {
-      message("R's iteration ended elsewhere, so it was restarted at pyport's estimates to see if they are a fixed point of it.")
+    if (length(model$fitted) && (attr(fit, "crept") || abs(deviance(fit) - model$deviance) > 5e-3)) {
+      message("R's iteration ended elsewhere or did not converge, so it was restarted at pyport's estimates to see if they are a fixed point of it.")
       fit <- converge(model, read, lapply(model$fitted, `[`, cumsum(read$first)), model$lambdas)
     }
     quantities(model, read, fit, coefficient_covariance(model, read, fit))

@@ -17,7 +17,8 @@ GUARDS = {
     "svymix": [1, 67],
     "ace": [20, 67, 73],
     "growth_outcome": [6, 12, 48, 72],  # Boundaries.
-    "gamlss": [23, 25, 43],  # Far tails, and no heavy tails at all.
+    "growth_norms": [10003],  # Estimated weights on a large log-likelihood.
+    "gamlss": [23, 25, 43, 10026],  # Far tails, no heavy tails at all, and a creeping iteration.
 }
 
 

@@ -1,5 +1,3 @@
-import numpy as np
-import pandas as pd
 import pytest
 
 import pyport as pp
@@ -9,10 +7,6 @@ HERDS = "cbind(incidence, size - incidence) ~ period + (1 | herd)"
 TOENAIL = "outcome ~ treatment + visit + (1 | patientID)"
 BINOMIAL, POISSON, NEGBIN = ({"family": name} for name in ("binomial", "poisson", "negbin"))
 REQUIRED = {"rows", "loglik", "aic", "deviance", "estimate", "std_error", "variance", "ranef", "condvar", "fitted"}
-
-
-def periods(frame):
-    return frame.assign(t=pd.Categorical(np.arange(len(frame)) % 3))
 
 
 def empty_herd_visit(frame):

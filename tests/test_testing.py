@@ -8,6 +8,7 @@ import pytest
 
 import pyport as pp
 from pyport.testing import assert_matches_r
+from tests.support import TESTS
 
 SUITE = """
 import pytest
@@ -45,3 +46,10 @@ def test_a_difference_fails_with_the_report(sleep, tmp_path):
     path.write_text(json.dumps(content))
     with pytest.raises(AssertionError, match=r"estimate +Days .* differs"):
         assert_matches_r(fit, path)
+
+
+def test_a_stored_recording_of_format_1_opens(sleep):
+    fit = pp.lmer("Reaction ~ Days + (Days | Subject)", sleep)
+    report = pp.audit(fit, recording=TESTS / "stored" / "recording-1.json")
+    assert report.passed
+    assert report.compared >= {"estimate", "std_error", "variance", "ranef", "fitted"}

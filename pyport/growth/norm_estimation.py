@@ -81,7 +81,10 @@ def _weights(children: Children) -> tuple[Floats | None, Floats | None]:
     # A stratum that was taken whole has the weight 1, but nobody stands for one that was left out.
     if found.escape is not None and (unseen := found.terms[MEAN] < 1e-7).any():
         raise DataError(f"The selection model gives {children.label(int(unseen.argmax()))} no chance of being sampled.")
-    return sampled / found.terms[MEAN], found.basis.columns * found.terms[SCORE]
+    # One more Newton step, because the log-likelihood magnifies an error in the weights.
+    whitened = found.root().T @ found.basis.columns
+    terms = found.family.terms(found.predictor + whitened @ found.terms[SCORE] @ whitened, response)
+    return sampled / terms[MEAN], found.basis.columns * terms[SCORE]
 
 
 class _Problem:
