@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from scipy.stats import norm, skew
+from scipy.stats import multivariate_normal, norm, poisson, skew
 
 import pyport as pp
 from pyport.studies import auxiliary_growth
@@ -54,6 +54,31 @@ def test_nested_models_and_boxcox(seed):
         assert fit(frame, aux="score", boxcox=power).loglik() < best.loglik()
     rows = pd.DataFrame({"age": 10.0, "y": best.centiles([10], [2, 50, 90]).iloc[0]})
     assert_close(best.zscores(rows), norm.ppf([0.02, 0.5, 0.9]), 0, 1e-9)
+
+
+def test_the_likelihood_is_the_literal_double_integral():
+    frame = screened(1)
+    found = fit(frame, aux="score", aux_family="poisson")
+    level, slope, both, residual = found.varcorr().vcov
+    intercept, loading = found.tidy().query("effect == 'aux'").estimate
+    axes = [np.linspace(-7, 7, 141) * variance**0.5 for variance in (level, slope)]
+    effects = np.stack(np.meshgrid(*axes), axis=-1).reshape(-1, 2)
+    prior = multivariate_normal([0, 0], [[level, both], [both, slope]]).pdf(effects)
+    prior *= np.prod([axis[1] - axis[0] for axis in axes])
+    total = 0.0
+    for _, child in frame.groupby("id"):
+        rows = child.dropna(subset="y")
+        means = (found.fixef().to_numpy() + effects) @ np.vstack([np.ones(len(rows)), rows.age])
+        growth = norm.pdf(rows.y.to_numpy(), means, residual**0.5).prod(axis=1)
+        total += np.log(prior * growth @ poisson.pmf(child.score.iloc[0], np.exp(intercept + loading * effects[:, 0])))
+    assert_close(found.loglik(), total, 0, 1e-6)
+
+
+def test_a_score_that_says_nothing_leaves_lmer_and_a_poisson_sample():
+    frame = pd.concat([screened(3).assign(score=1), screened(3).assign(score=3, id=lambda own: -1 - own.id)])
+    with quietly():
+        parts = pp.lmer(LINEAR, frame, reml=False).loglik() + frame.id.nunique() * poisson.logpmf([1, 3], 2).mean()
+    assert_close(fit(frame, aux="score", aux_family="poisson").loglik(), parts, 0, 1e-6)
 
 
 def test_both_corrections_recover_the_population():
