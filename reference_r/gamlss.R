@@ -61,6 +61,10 @@ coefficient_covariance <- function(model, read, fit) {
     step <- 1e-6 / sqrt(mean(fit[[paste0(PARAMETERS[i], ".wt")]]))
     crossprod(x[[i]], scores(replace(eta, i, list(eta[[i]] - step))) - scores(replace(eta, i, list(eta[[i]] + step)))) / (2 * step)
   }))
+  if (startsWith(model$family, "BCT") && min(fitted(fit, "tau")) > 1e4) { # The information in an infinite tau is noise.
+    tau <- rep(numbers, sapply(x, ncol)) == 4
+    information[outer(tau, tau, "!=")] <- 0
+  }
   back <- as.matrix(Matrix::bdiag(to_beta))
   bread <- back %*% solve((information + t(information)) / 2, tol = 0)
   if (identical(model$weight_type, "sampling")) crossprod(scores(eta) %*% t(bread)) else bread %*% t(back)
@@ -111,7 +115,8 @@ converge <- function(model, read, values, starts) {
     values <- fitted_values(fit)
     starts <- lapply(fit$parameters, function(name) lapply(fit[[paste0(name, ".coefSmo")]], function(own) min(max(own$lambda, 1e-6), 1e5)))
   }
-  structure(fit, crept = crept)
+  # A smooth term's search keeps R from ever settling, and a tau that heads for infinity never arrives.
+  structure(fit, crept = crept && !length(unlist(model$lambdas)) && max(fitted_values(fit)$tau, 0) < 1e4)
 }
 
 audit <- function(model) {

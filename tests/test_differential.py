@@ -18,7 +18,7 @@ GUARDS = {
     "ace": [20, 67, 73],
     "growth_outcome": [6, 12, 48, 72],  # Boundaries.
     "growth_norms": [10003],  # Estimated weights on a large log-likelihood.
-    "gamlss": [23, 25, 43, 10026],  # Far tails, no heavy tails at all, and a creeping iteration.
+    "gamlss": [23, 25, 43, 10014, 10026],  # Far tails, no heavy tails at all, and a creeping iteration.
 }
 
 
