@@ -1,9 +1,12 @@
 """Writing files: whole or not at all, and with the user's text kept as text."""
 
+import errno
 import json
 import os
 import re
+import stat
 import uuid
+from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -15,15 +18,34 @@ if TYPE_CHECKING:
 SPREADSHEET_FORMULA = re.compile(r"'*(?:\s*[=@]|\s*[-+](?![\d.]+$)|[\t\r])")
 
 
+def _copy_permissions(source: os.stat_result, draft: Path) -> None:
+    if hasattr(os, "chown"):
+        for owner in (-1, source.st_uid):  # Only the superuser may give a file away, but the group can be kept.
+            with suppress(OSError):
+                os.chown(draft, owner, source.st_gid)
+    draft.chmod(stat.S_IMODE(source.st_mode))
+
+
 def write_whole(path: Path, text: str) -> None:
-    draft = path.with_name(f".{path.name}.{uuid.uuid4().hex}")
-    path.parent.mkdir(parents=True, exist_ok=True)
+    """Replace a file in one step. Like a plain write, this follows links and keeps the file's permissions."""
+    existing = path.stat() if path.exists() else None
+    if existing and not stat.S_ISREG(existing.st_mode):  # A pipe or a device must not be replaced.
+        path.write_text(text, encoding="utf-8", newline="\n")
+        return
+    if existing and not os.access(path, os.W_OK):
+        raise PermissionError(errno.EACCES, os.strerror(errno.EACCES))
+    target = Path(os.path.realpath(path))
+    draft = target.with_name(f".{target.name}.{uuid.uuid4().hex}")
+    target.parent.mkdir(parents=True, exist_ok=True)
     try:
+        draft.touch(mode=0o600 if existing else 0o666)
         with draft.open("w", encoding="utf-8", newline="\n") as file:
             file.write(text)
             file.flush()
             os.fsync(file.fileno())
-        draft.replace(path)
+        if existing:
+            _copy_permissions(existing, draft)
+        draft.replace(target)
     finally:
         draft.unlink(missing_ok=True)
 

@@ -14,9 +14,10 @@ import pandas as pd
 
 import pyport
 from pyport.data.examples import open_data
-from pyport.errors import DataError, ModelError, PyportError, RNotFoundError, require_choice, suggest
+from pyport.errors import DataError, ModelError, PyportError, RecordingError, RNotFoundError, require_choice, suggest
 from pyport.options import without_none
 from pyport.parity.audit import audit
+from pyport.parity.privacy import PrivateData, reading_error
 from pyport.parity.report import Entry, Report, Reports
 from pyport.parity.session import DEFAULT_TIMEOUT
 
@@ -36,6 +37,12 @@ def audit_each(title: str, audits: Iterable[tuple[str, Callable[[], Report]]]) -
         except PyportError as error:
             entries.append(Entry(name, None, str(error)))
     return Reports(title, entries)
+
+
+def _for_report(error: PyportError, message: str) -> PyportError:
+    if message != str(error):
+        message += " Reports withhold values from the data; `pyport fit` shows them."
+    return type(error)(message)
 
 
 def _suits(value: Any, annotation: Any) -> bool:
@@ -95,10 +102,18 @@ def audit_plan(path: str | os.PathLike[str], *, record: bool = False, timeout: f
         return open_data(data, file.parent, **reading)
 
     def run(entry: dict[str, Any], options: dict[str, Any]) -> Report:
-        data = load(**{key: entry[key] for key in _READING if key in entry})
-        fit = getattr(pyport, entry["model"])(entry["formula"], data, **options)
+        try:
+            data = load(**{key: entry[key] for key in _READING if key in entry})
+        except PyportError as error:
+            raise _for_report(error, reading_error(str(error), str(file.parent / entry["data"]))) from None
         recording = file.parent / entry["recording"] if "recording" in entry else None
-        return audit(fit, recording=recording, record=record and recording is not None, timeout=timeout)
+        try:
+            fit = getattr(pyport, entry["model"])(entry["formula"], data, **options)
+            return audit(fit, recording=recording, record=record and recording is not None, timeout=timeout)
+        except (RNotFoundError, RecordingError):  # They speak of files alone.
+            raise
+        except PyportError as error:
+            raise _for_report(error, PrivateData.of_frame(data).error(str(error), typed=str(entry))) from None
 
     audits: dict[str, Callable[[], Report]] = {}
     for number, own in enumerate(plan["audit"], start=1):
