@@ -1,6 +1,7 @@
 """The study engine, its checkpoints and its measures."""
 
 import json
+import runpy
 import shutil
 import subprocess
 import sys
@@ -18,6 +19,7 @@ from pyport.resampling.performance import MEASURES
 from tests.support import TESTS, assert_close
 
 TRUTH, GRID = {"centre": 1.0}, {"n": [10, 40], "sd": 2.0}
+CALLS = []
 
 
 def generate(rng, n, sd):
@@ -33,7 +35,7 @@ def half(values, rng, n):
 
 
 def slow(values):
-    time.sleep(0.01)
+    CALLS.append(time.sleep(0.005))
     return mean(values)
 
 
@@ -170,12 +172,51 @@ def test_a_killed_study_resumes_with_the_same_numbers(tmp_path):
             run(checkpoint=tmp_path)
         child.kill()
     assert child.returncode
-    calls = []
-    resumed = run(
-        {"mean": lambda values: calls.append(1) or mean(values)}, replicates=300, seed=None, checkpoint=tmp_path
-    )
-    assert 0 < len(calls) < 560
+    CALLS.clear()
+    resumed = run({"mean": slow}, replicates=300, seed=None, checkpoint=tmp_path)
+    assert 0 < len(CALLS) < 560
     assert_same(resumed.replicates, run({"mean": mean}, replicates=300).replicates)
+
+
+SCRIPT = """
+import functools, numpy as np
+CUT = 4.0
+class Rule:
+    def keep(self, values):
+        return values < 50
+def trimmed(values, floor=-50):
+    return values[(values > floor) & Rule().keep(values)]
+def scaled(factor):
+    def method(values, shift):
+        kept = trimmed(values)
+        extreme = np.abs(kept).max() > 10 * CUT
+        return {"centre": np.median(kept) * factor + shift if extreme else kept.mean()}
+    return method
+method = functools.partial(scaled(2), shift=3)
+"""
+
+
+@pytest.mark.parametrize(
+    ("old", "new"),
+    [
+        ("np.median", "np.sum"),
+        ("CUT = 4.0", "CUT = 5.0"),
+        ("< 50", "< 60"),
+        ("floor=-50", "floor=-60"),
+        ("> floor", ">= floor"),
+        ("scaled(2)", "scaled(1)"),
+        ("shift=3", "shift=4"),
+    ],
+)
+def test_a_checkpoint_notices_a_change_of_code_that_no_stored_replicate_shows(old, new, tmp_path):
+    def resume(script):
+        (tmp_path / "script.py").write_text(script)
+        return run({"mean": runpy.run_path(tmp_path / "script.py")["method"]}, checkpoint=tmp_path / "study")
+
+    first = resume(SCRIPT)
+    with pytest.raises(pp.CheckpointError, match="the code of the method mean"):
+        resume(SCRIPT.replace(old, new))
+    assert_same(resume("# A comment.\n" + SCRIPT.replace("\ndef", "\n\n\ndef")).replicates, first.replicates)
 
 
 @pytest.mark.parametrize(

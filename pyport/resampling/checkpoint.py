@@ -1,6 +1,7 @@
 """A study's finished replicates on disk: `study.json`, which names the design, and a JSON file per batch."""
 
 import json
+import sys
 import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -11,12 +12,21 @@ import numpy as np
 from filelock import FileLock, Timeout
 
 from pyport.errors import CheckpointError
+from pyport.resampling.fingerprint import fingerprint
 from pyport.resampling.replicates import run_quietly
 from pyport.resampling.study_design import Record, StudyDesign
 from pyport.storage import read_versioned, write_whole
 
 FORMAT, VERSION = "pyport-study", 1
 _REMEDY = "Use another folder, or delete this one to start again."
+_PYTHON = str(sys.implementation.cache_tag)  # Compiled code differs between versions of Python.
+
+
+def _fingerprints(design: StudyDesign) -> dict[str, str]:
+    functions = {"the generator": design.generate} | {f"the method {name}": own for name, own in design.methods.items()}
+    for scenario, parameters in design.scenarios.items():
+        functions |= {f"{name} in {scenario}": value for name, value in parameters.items() if callable(value)}
+    return {name: fingerprint(function) for name, function in functions.items()}
 
 
 def _agree(stored: Record, fresh: Record) -> bool:
@@ -64,10 +74,7 @@ class Checkpoint:
         return self._read(self.manifest, "seed")["seed"] if self.manifest.exists() else None
 
     def resume(self, design: StudyDesign) -> dict[tuple[str, int], Record]:
-        """Return what is stored, if it belongs to this design.
-
-        Functions cannot be compared, so the first and last stored replicate of each scenario are run again.
-        """
+        """Return what is stored, if it belongs to this design."""
         identity = {
             "seed": design.seed,
             "methods": sorted(design.methods),
@@ -75,27 +82,36 @@ class Checkpoint:
             "truths": design.truths,
         }
         parts = sorted(self.folder.glob("replicates-*.json"))
-        if not self.manifest.exists() and not parts:
-            self._write(self.manifest, identity)
-        stored = self._read(self.manifest, *identity)
+        stored = self._read(self.manifest, *identity) if parts or self.manifest.exists() else identity
         for key, value in identity.items():
             if stored[key] != value:
-                raise CheckpointError(
-                    f"{self.folder} holds a different design, with the {key} {stored[key]}. {_REMEDY}"
+                raise self._different(
+                    f"its {key} is {stored[key]}" if key == "seed" else f"its {key} are {stored[key]}"
                 )
         records = {
             (own["scenario"], own["replicate"]): own for part in parts for own in self._read(part, "records")["records"]
         }
+        code, known = _fingerprints(design), stored.get("code", {}) if records else {}
+        for name, digest in known.get(_PYTHON, {}).items():
+            if code.get(name) != digest:
+                raise self._different(f"the code of {name}, or of a function or constant that it uses, has changed")
+        self._require_same_results(design, records)
+        if _PYTHON not in known:
+            self._write(self.manifest, identity | {"code": known | {_PYTHON: code}})
+        return records
+
+    def _require_same_results(self, design: StudyDesign, records: dict[tuple[str, int], Record]) -> None:
+        """Run each scenario's first and last replicate again, since data and libraries can change too."""
         ends = [{key[0]: key for key in sorted(records, reverse=reverse)} for reverse in (True, False)]
         for fresh in run_quietly(design.run, sorted({key for end in ends for key in end.values()})):
             if not _agree(records[fresh["scenario"], fresh["replicate"]], fresh):
-                raise CheckpointError(
-                    f"{self.folder} holds a different design: replicate {fresh['replicate']} of {fresh['scenario']} "
-                    "now gives "
-                    "other results. A function has changed, or draws random numbers that are not from its rng. "
-                    f"{_REMEDY}"
+                raise self._different(
+                    f"replicate {fresh['replicate']} of {fresh['scenario']} now gives other results. Something that "
+                    "its functions use has changed, or they draw random numbers that are not from their rng"
                 )
-        return records
+
+    def _different(self, cause: str) -> CheckpointError:
+        return CheckpointError(f"{self.folder} holds a different design: {cause}. {_REMEDY}")
 
     def add(self, records: list[Record]) -> None:
         self._write(self.folder / f"replicates-{uuid.uuid4().hex}.json", {"records": records})

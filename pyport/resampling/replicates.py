@@ -12,6 +12,7 @@ import numpy as np
 
 from pyport.errors import ModelError, silenced
 from pyport.numerics.threads import single_threaded
+from pyport.resampling.workers import tied_to_parent
 
 # Given a replicate's number and random stream, returns its result. Made once per batch, so it may hold a workspace.
 Replicator = Callable[[int, np.random.Generator], Any]
@@ -66,7 +67,7 @@ def run_batches(
         calls = (delayed(run_quietly)(task, items[start : start + size]) for start in range(0, len(items), size))
         pause = 0.1 if sys.stderr.isatty() or "ipykernel" in sys.modules else 30  # A log keeps every update.
         with tqdm(total=len(items), desc=progress, disable=progress is None, leave=False, mininterval=pause) as bar:
-            for results in Parallel(n_jobs, return_as="generator_unordered", batch_size=1)(calls):
+            for results in Parallel(n_jobs, return_as="generator_unordered", batch_size=1, **tied_to_parent())(calls):
                 yield results
                 bar.update(len(results))
 
