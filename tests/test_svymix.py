@@ -139,7 +139,7 @@ def test_a_zero_variance_gives_the_weighted_regression(family, response):
     frame = pd.concat([one.assign(g0=i, w0=1.0 + i) for i in range(6)])
     with pytest.warns(pp.SingularFitWarning):
         mixed = pp.svymix(f"{response} ~ x + (1 | g0)", frame, family=family, **BOTH)
-    single = pp.svymix(f"{response} ~ x", frame, family=family, cluster="g0", **BOTH)
+    single = pp.svymix(f"{response} ~ x", frame, family=family, cluster="g0", scale="A", **BOTH)
     assert_close(mixed.fixef(), single.coef(), 1e-5)
     assert_close(single.coef(), pp.glm(f"{response} ~ x", frame, family=family, weights="w * w0").coef(), 1e-7)
     assert mixed.loglik() == pytest.approx(single.loglik())
@@ -198,8 +198,9 @@ def test_quasi_likelihood_approaches_quadrature():
 def test_methods_of_the_fit():
     frame = survey()
     result = pickle.loads(pickle.dumps(fit(frame, random="(x | g0)", scale="B", errors="full")))
-    variances = result.varcorr().vcov
-    assert result.icc().adjusted == pytest.approx(variances[0] / (variances[0] + variances[3]))
+    level, slope, both, residual = result.varcorr().vcov
+    between = np.average(level + 2 * both * frame.x + slope * frame.x**2, weights=result.weights().prod(axis=1))
+    assert result.icc().adjusted == pytest.approx(between / (between + residual))
     assert result.anova().statistic["x"] == pytest.approx(result.tidy().statistic[1] ** 2)
     assert_close(result.predict(frame), result.fitted(), 1e-10)
     assert_close(result.confint().loc["x"], result.contest({"x": 1}, joint=False)[["lower", "upper"]].iloc[0])

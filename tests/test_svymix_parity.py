@@ -106,8 +106,8 @@ CASES = [
         "y ~ x + (1 | g2) + (1 | g1) + (x | g0)",
         {"weights": "w", "cluster_weights": {"g0": "w0", "g1": "w1", "g2": "w2"}},
     ),
-    Case("single-level", gappy, "y ~ x", BOTH | {"cluster": "g0"}),
-    Case("single-level-logistic", survey, "binary ~ x", LOGISTIC | {"weights": "w"}),
+    Case("single-level", gappy, "y ~ x", BOTH | {"cluster": "g0", "scale": "A"}),
+    Case("single-level-logistic", survey, "binary ~ x", LOGISTIC | {"weights": "w", "scale": "A"}),
     *(
         Case(name, survey, "binary ~ x + (1 | g0)", BOTH | LOGISTIC | {"method": name})
         for name in ("mql1", "mql2", "pql1", "pql2")

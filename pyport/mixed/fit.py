@@ -23,12 +23,12 @@ from pyport.mixed.effects import (
     tidy_variances,
     unique_group_names,
 )
-from pyport.mixed.shares import VarianceParts, variance_parts
+from pyport.mixed.shares import latent_variance, variance_parts
 from pyport.mixed.structure import PlacedTerm, RandomStructure
 from pyport.numerics.arrays import Floats, Ints
 from pyport.numerics.blocks.system import BlockSystem
 from pyport.numerics.covariance import BlockCovariance
-from pyport.numerics.families import Family
+from pyport.numerics.families import Family, Response
 from pyport.numerics.triangular import pivoted_root
 from pyport.resampling.fit import RefittingFit
 
@@ -51,9 +51,13 @@ class MixedFit(RefittingFit):
     def _traces(self) -> list[Floats]:
         """Each level's block of Z' inv(V) Z at the estimates, as the solver arranges them."""
 
-    @abstractmethod
-    def _latent_variance(self) -> float:
+    def _row_variance(self) -> float:
         """The variance of a row about its linear predictor, on that scale."""
+        return self.sigma() ** 2
+
+    def _design_weights(self) -> Floats | None:
+        """How much of the population each row stands for, if rows differ in that."""
+        return None
 
     @property
     def parameter_count(self) -> int:
@@ -131,27 +135,21 @@ class MixedFit(RefittingFit):
         """A zero variance leaves a structured term's correlation free, which the singular fit already says."""
         return any(text.startswith(("cs(", "ar1(")) for text in self._singular_terms)
 
-    def _variance_parts(self) -> VarianceParts:
-        return variance_parts(self)
-
-    def _icc_parts(self) -> VarianceParts:
-        return self._variance_parts()
-
     def icc(self, by_group: bool = False) -> pd.Series:
         """Return the random effects' share of the variance, "adjusted" for the fixed effects or not.
 
         With `by_group`, each grouping factor's adjusted share. Slopes count by their mean variance over the rows.
         """
-        parts = self._icc_parts()
+        parts = variance_parts(self)
         if by_group:
-            return pd.Series(parts.random, dtype=float) / parts.unexplained
+            return pd.Series(parts.by_group, dtype=float) / parts.unexplained
         totals = pd.Series({"adjusted": parts.unexplained, "unadjusted": parts.unexplained + parts.fixed})
-        return sum(parts.random.values()) / totals
+        return parts.random / totals
 
     def r2(self) -> pd.Series:
         """Return Nakagawa's R²: "marginal" for the fixed effects, and "conditional" with the random ones."""
-        parts = self._variance_parts()
-        explained = pd.Series({"marginal": parts.fixed, "conditional": parts.fixed + sum(parts.random.values())})
+        parts = variance_parts(self)
+        explained = pd.Series({"marginal": parts.fixed, "conditional": parts.fixed + parts.random})
         return explained / (parts.fixed + parts.unexplained)
 
     def _interval_parameters(self) -> pd.Series:
@@ -287,10 +285,16 @@ class MixedFit(RefittingFit):
 class LinkedMixedFit(MixedFit):
     """A mixed model with a link."""
 
-    if TYPE_CHECKING:  # A field of one subclass, and a property of another.
+    if TYPE_CHECKING:  # Subclasses have these as fields or properties.
 
         @property
         def family(self) -> Family: ...
+
+        @property
+        def response(self) -> Response: ...
+
+    def _row_variance(self) -> float:
+        return latent_variance(self) if self.residual_sd is None else super()._row_variance()
 
     def predict(
         self,

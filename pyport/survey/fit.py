@@ -1,7 +1,7 @@
 """The results of `svymix`."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any, NoReturn, Self
@@ -12,22 +12,25 @@ import pandas as pd
 from pyport.errors import ConvergenceWarning, DataWarning, ModelError, SeparationWarning, require_choice
 from pyport.formula.design import Design
 from pyport.formula.grouping import Grouping
+from pyport.formula.model_formula import read_formula
 from pyport.formula.resample import ClusterSampler
 from pyport.formula.response import read_response
 from pyport.formula.values import Numeric
 from pyport.mixed.effects import VARCORR_COLUMNS, VarianceRow, tidy_with_errors
 from pyport.mixed.fit import LinkedMixedFit, MixedFit
-from pyport.mixed.shares import VarianceParts, variance_parts
 from pyport.mixed.structure import arrange, require_estimable
 from pyport.numerics.arrays import Floats, Ints
 from pyport.numerics.families import Family, Response
 from pyport.resampling.fit import RefittingFit
 from pyport.results.generalised import link_scale, separation_message
+from pyport.results.hypotheses import FixedDf, Reference
 from pyport.results.scales import Scale
 from pyport.results.text import Summary
+from pyport.results.wald import interval_frame, wald_limits
+from pyport.survey.cluster_weights import LEVEL_OPTION, level_names
 from pyport.survey.generalised import QUASI_METHODS, fit_generalised
 from pyport.survey.linear import fit_linear
-from pyport.survey.sample import LEVEL_OPTION, Sample
+from pyport.survey.sample import Sample
 from pyport.survey.single_level import fit_single_level
 from pyport.survey.solution import Solution
 from pyport.survey.summary import summarise
@@ -44,6 +47,7 @@ class Settings:
     method: str
     nagq: int | None
     errors: str
+    scale: str | None  # As asked for. The sample has the one in use.
 
 
 def estimate(sample: Sample, settings: Settings) -> "SurveyFit":
@@ -111,6 +115,42 @@ class SurveyFit(RefittingFit):
         """Return -2 pseudo-log-likelihood, or NaN for MQL and PQL."""
         return -2 * self.log_likelihood
 
+    def df_residual(self) -> int:
+        """Return the df of tests: as in `svyglm`, the design's plus 1 less the coefficients, if that leaves any."""
+        return self.sample.design_df if self._has_too_few_units else self.sample.design_df + 1 - len(self.beta)
+
+    @property
+    def _has_too_few_units(self) -> bool:
+        return self.sample.design_df < len(self.beta)
+
+    def _degrees(self, ddf: str | None) -> float:
+        choices = {"residual": self.df_residual(), "design": self.sample.design_df, "asymptotic": math.inf}
+        require_choice("For this model, ddf", ddf or "residual", choices)
+        return choices[ddf or "residual"]
+
+    def _reference(self, ddf: str | None = None) -> Reference:
+        return FixedDf(self.beta_covariance, self._degrees(ddf))
+
+    def _wald_limits(self, level: float, ddf: str | None = None) -> Floats:
+        return wald_limits(self.beta, np.sqrt(self.beta_covariance.diagonal()), self._degrees(ddf), level)
+
+    def confint(
+        self,
+        parm: str | Sequence[str] | None = None,
+        level: float = 0.95,
+        method: str | None = None,
+        *,
+        ddf: str | None = None,
+        **options: Any,
+    ) -> pd.DataFrame:
+        """Return "wald" intervals on the "residual", "design" or "asymptotic" `ddf`, or "boot" intervals."""
+        if ddf is None:
+            return super().confint(parm, level, method, **options)
+        if options or str(method or "wald").lower() != "wald":
+            raise ModelError("ddf= applies to Wald intervals only, and those take no options of the bootstrap.")
+        limits = interval_frame(self._wald_limits(level, ddf), self.names, level)
+        return limits.reindex(self._interval_parameters().index[self._chosen_parameters(parm)])
+
     def _require_likelihood(self, action: str) -> NoReturn:
         raise ModelError(
             f"{action} is not valid with design weights, since a pseudo-likelihood is not a likelihood. Use the Wald "
@@ -124,7 +164,7 @@ class SurveyFit(RefittingFit):
         self._require_likelihood("BIC")
 
     def _criteria(self) -> dict[str, float]:
-        return {}
+        return {"df_residual": self.df_residual()}
 
     def _other_measures(self) -> dict[str, Any]:
         settings = {"scale": self.sample.scale, "errors": self.settings.errors, "method": self.settings.method}
@@ -176,13 +216,26 @@ class SurveyFit(RefittingFit):
         return problems
 
     def notes(self) -> list[str]:
-        count = self.sample.unweighed_rows
-        return [
-            f"{count} {'row has' if count == 1 else 'rows have'} a missing weight, and took no part in the scaling."
-        ] * bool(count) + super().notes()
+        notes, sample = [], self.sample
+        if count := sample.unweighed_rows:
+            rows = "row has" if count == 1 else "rows have"
+            notes.append(f"{count} {rows} a missing weight, and took no part in the scaling.")
+        notes += [
+            f"Every {name} is declared to have had the same chance, so scaling evened out their mean weights."
+            for name in sample.levelled
+        ]
+        if not sample.design_df:
+            notes.append("The rows used lie in one sampling unit per stratum, which leaves no df for tests.")
+        elif self._has_too_few_units:
+            notes.append(
+                f"The {len(self.beta)} coefficients leave no residual df, so tests use the design's "
+                f"{sample.design_df}. A joint test of more coefficients than that is not valid."
+            )
+        return notes + super().notes()
 
-    def summary(self) -> Summary:
-        return summarise(self)
+    def summary(self, ddf: str | None = None) -> Summary:
+        """Return the summary, with tests on the "residual", "design" or "asymptotic" `ddf`."""
+        return summarise(self, ddf)
 
     def _scale(self) -> Scale | None:
         return link_scale(self.family) or super()._scale()
@@ -222,14 +275,14 @@ class SurveyFit(RefittingFit):
             for option in list(arguments)
             if option.startswith(LEVEL_OPTION)
         }
+        remaining = level_names(read_formula(arguments["formula"], ()), arguments.get("cluster"))
+        levels |= {name: 1 for name in self.sample.equal_chances if name in remaining}
         options: dict[str, Any] = {
             "family": self.family.name,
-            "scale": self.sample.scale,
+            "scale": self.settings.scale,
             "errors": self.settings.errors,
             "cluster_weights": levels or None,
         }
-        if "weights" not in self.design.specification.row_options:
-            del options["scale"]
         return partial(svymix, method=self.settings.method, nagq=self.settings.nagq, **options)(**arguments)
 
     def _on_design(self, design: Design) -> Any:
@@ -296,20 +349,8 @@ class SurveyMixedFit(SurveyFit, LinkedMixedFit):
         on_boundary = [term.term.text in self._singular_terms for term in self.term_covariances() for _ in term.rows()]
         return np.where(on_boundary + [False] * (self.residual_sd is not None), np.nan, super()._variance_errors())
 
-    def _latent_variance(self) -> float:
-        if self.family.kind == "poisson":
-            return math.log1p(1 / np.average(self.response.values, weights=self.sample.multipliers[0]))
-        return math.pi**2 / 3 if self.family.kind == "binomial" else self.sigma() ** 2
-
-    def _variance_parts(self) -> VarianceParts:
-        return variance_parts(self, self.sample.multipliers[0])
-
-    def _icc_parts(self) -> VarianceParts:
-        """The intercepts' variances alone: with slopes, the ICC is that where their covariates are zero."""
-        parts, intercepts = self._variance_parts(), dict.fromkeys(self.ngrps(), 0.0)
-        for term in self.term_covariances():
-            intercepts[term.term.group] += term.covariance[0, 0] * term.term.effects.intercept
-        return VarianceParts(parts.fixed, intercepts, self._latent_variance())
+    def _design_weights(self) -> Floats:
+        return self.sample.multipliers[0]
 
     def _predictor(self) -> Floats:
         return self._fitted_predictor

@@ -11,11 +11,10 @@ from typing import Any
 
 import numpy as np
 
-from pyport.errors import DataError, FormulaError, ModelError, suggest
+from pyport.errors import DataError, FormulaError, ModelError
 from pyport.formula.design import Design, build_design
 from pyport.formula.evaluation import Evaluator
 from pyport.formula.grouping import Grouping
-from pyport.formula.model_formula import ModelFormula
 from pyport.formula.resample import is_nested
 from pyport.formula.specification import Specification
 from pyport.formula.syntax import Name, Node
@@ -23,10 +22,10 @@ from pyport.formula.table import Table
 from pyport.formula.units import one_per_unit
 from pyport.formula.values import Numeric, Value
 from pyport.numerics.arrays import Floats, Ints
+from pyport.survey.cluster_weights import LEVEL_OPTION, scaling_discards
 from pyport.survey.weights import read_weight, scaled
 
 _TOTAL = "(design weight)"
-LEVEL_OPTION = "cluster_weights of "
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -39,6 +38,8 @@ class Sample:
     scale: str | None
     unweighed_rows: int = 0  # Dropped before scaling.
     is_oversized: bool = False  # Some cluster's row weights sum to more than its size.
+    equal_chances: tuple[str, ...] = ()  # The levels whose weight is declared to be 1.
+    levelled: tuple[str, ...] = ()  # Those of them whose mean row weights differed before scaling.
 
     @property
     def multipliers(self) -> Floats:
@@ -49,8 +50,15 @@ class Sample:
     def normaliser(self) -> float:
         return float(self.weights[-1].mean())
 
+    @property
+    def design_df(self) -> int:
+        """Sampling units less strata. As in survey's `degf`, only those with rows in the fit count."""
+        present = np.flatnonzero(np.bincount(self.units))
+        return len(present) - int(np.count_nonzero(np.bincount(self.strata[present])))
+
     def unweighted(self) -> "Sample":
-        return replace(self, weights=np.ones_like(self.weights), scale=None, is_oversized=False)
+        ones = np.ones_like(self.weights)
+        return replace(self, weights=ones, scale=None, is_oversized=False, levelled=())
 
 
 def _group_nodes(specification: Specification) -> dict[str, tuple[Node, ...]]:
@@ -60,32 +68,6 @@ def _group_nodes(specification: Specification) -> dict[str, tuple[Node, ...]]:
             raise ModelError("cluster= is for models without random terms. For units above the top level use psu=.")
         return {cluster.text: (cluster,)}
     return groups
-
-
-def cluster_weight_options(formula: ModelFormula, given: Any, cluster: Any) -> dict[str, Any]:
-    """Return a row option for each level's weight. The inner factor of `a/b`, named `b:a`, may be called `b`."""
-    groups = list(dict.fromkeys(term.group for term in formula.random))
-    if given is None:
-        return {}
-    if not groups:
-        if cluster is None or (isinstance(given, Mapping) and len(given) != 1):
-            raise ModelError("Without a random term, cluster_weights= takes one weight, and needs cluster=.")
-        return {f"{LEVEL_OPTION}cluster": next(iter(given.values())) if isinstance(given, Mapping) else given}
-    if not isinstance(given, Mapping):
-        if len(groups) > 1:
-            raise ModelError(
-                f"Say which level each weight belongs to: cluster_weights={{{groups[0]!r}: ..., {groups[1]!r}: ...}}."
-            )
-        given = {groups[0]: given}
-    options = {}
-    for name, weight in given.items():
-        found = [name] if name in groups else [group for group in groups if group.partition(":")[0] == name]
-        if len(found) != 1 or LEVEL_OPTION + found[0] in options:
-            raise ModelError(
-                f"cluster_weights= names {name!r}, which is not one grouping factor. {suggest(str(name), groups)}"
-            )
-        options[LEVEL_OPTION + found[0]] = weight
-    return options
 
 
 def _require_nested(groupings: list[Grouping]) -> None:
@@ -124,7 +106,19 @@ def _sampling_units(labels: Mapping[Any, tuple[str, Value]], top: Grouping) -> t
     return units[top.codes], strata, name
 
 
-def read_sample(specification: Specification, scale: str | None, counts_trials: bool) -> Sample:
+def _discarded_weight(weight: str, name: str, levels: list[str]) -> DataError:
+    columns = "COLUMN" if len(levels) == 1 else "{" + ", ".join(f"{level!r}: COLUMN" for level in levels) + "}"
+    one = "cluster_weights=1" if len(levels) == 1 else "1 in place of its column, or cluster_weights=1 for all levels"
+    return DataError(
+        f"The mean of the weight {weight} differs from one {name} to another, and scaling would discard that. Give "
+        f"each {name}'s own weight with cluster_weights={columns}; or, if every {name} had the same chance of being "
+        f"drawn, say so with {one}."
+    )
+
+
+def read_sample(
+    specification: Specification, scale: str | None, counts_trials: bool, equal_chances: tuple[str, ...]
+) -> Sample:
     table, options, evaluator = specification.table, specification.row_options, Evaluator(specification.table)
     for term in specification.formula.random:
         if term.structure != "us":
@@ -152,8 +146,9 @@ def read_sample(specification: Specification, scale: str | None, counts_trials: 
     weights, leaves = np.ones((1 + len(groupings), len(rows))), groupings[0].codes if groupings else np.zeros_like(rows)
     if "weights" in given:
         weights[0] = scaled(own(given["weights"]), leaves, scale) if scale else own(given["weights"])
+    levels = ["cluster" if "cluster" in options else grouping.name for grouping in groupings]
     for level, grouping in enumerate(groupings, start=1):
-        if (option := LEVEL_OPTION + ("cluster" if "cluster" in options else grouping.name)) in given:
+        if (option := LEVEL_OPTION + levels[level - 1]) in given:
             weights[level] = own(given[option])
             one_per_unit(f"The cluster weight {options[option].text}", Numeric(weights[level]), grouping)
     top = groupings[-1] if groupings else Grouping.of("rows", [Numeric(rows, "integer")])
@@ -173,6 +168,14 @@ def read_sample(specification: Specification, scale: str | None, counts_trials: 
     design = build_design(replace(specification, table=extended, row_options=chosen), counts_trials)
     _require_nested(list(design.groupings.values()))
     used = np.s_[:] if len(design) == len(rows) else np.searchsorted(rows, design.positions)
+    levelled = []
+    for depth, level_name in enumerate(levels):
+        if not scale or "weights" not in given or LEVEL_OPTION + level_name in given:
+            continue
+        if scaling_discards(depth, own(given["weights"]), weights[1:], groupings, np.arange(len(rows))[used]):
+            if level_name not in equal_chances:
+                raise _discarded_weight(options["weights"].text, groupings[depth].name, levels)
+            levelled.append(groupings[depth].name)
     oversized = bool(design.random and (np.bincount(leaves, weights[0]) > 1.001 * np.bincount(leaves)).any())
     design = replace(design, specification=specification, weights=None)
     return Sample(
@@ -184,4 +187,6 @@ def read_sample(specification: Specification, scale: str | None, counts_trials: 
         scale if "weights" in given else None,
         int(unweighed.sum()),
         oversized,
+        equal_chances,
+        tuple(levelled),
     )

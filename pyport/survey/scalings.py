@@ -107,11 +107,11 @@ def compare_scalings(
     if weights is None or "scale" in options:
         raise ModelError("compare_scalings needs weights=, and chooses scale= itself.")
     with silenced():  # They come again below, under their method's name.
-        first = svymix(formula, data, weights=weights, **options)
-    second = read_sample(first.design.specification, "B", first.family.kind == "binomial")
+        first = svymix(formula, data, weights=weights, scale="A", **options)
+    second = read_sample(first.design.specification, "B", first.family.kind == "binomial", first.sample.equal_chances)
     fits = {
         "unweighted": estimate(first.sample.unweighted(), first.settings),
         "A": first,
-        "B": estimate(second, first.settings),
+        "B": estimate(second, replace(first.settings, scale="B")),
     }
     return replace(ScalingComparison.of(dict(fits), first._all_estimates().index), level=level, interest=interest)

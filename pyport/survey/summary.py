@@ -1,11 +1,12 @@
 """The printed summary of a weighted model."""
 
+import math
 from typing import TYPE_CHECKING
 
 from pyport.mixed.fit import MixedFit
 from pyport.mixed.summary import variance_error_lines
 from pyport.results import text
-from pyport.survey.sample import LEVEL_OPTION
+from pyport.survey.cluster_weights import LEVEL_OPTION
 from pyport.survey.solution import ERRORS
 
 if TYPE_CHECKING:
@@ -22,6 +23,7 @@ def _design_lines(fit: "SurveyFit") -> list[str]:
         for option, node in options.items()
         if option.startswith(LEVEL_OPTION)
     ]
+    weights += [f"1 for {name}" for name in sample.equal_chances]
     strata = f" in {sample.strata.max() + 1} strata" if sample.strata.any() else ""
     units = "" if fit.settings.errors == "model" else f", over {len(sample.strata)} units ({sample.unit_name}){strata}"
     return [
@@ -54,15 +56,24 @@ def _variance_lines(fit: "SurveyFit") -> list[str]:
     if isinstance(fit, MixedFit):
         groups_text = "; ".join(f"{name}, {count}" for name, count in fit.ngrps().items())
         shares = "; ".join(f"{name}, {share:.4f}" for name, share in fit.icc(by_group=True).items())
-        closing = [f"{counts}, groups:  {groups_text}", f"ICC of the intercepts: {shares}"]
+        closing = [f"{counts}, groups:  {groups_text}", f"ICC: {shares}"]
     return [*variance_error_lines(rows, fit._variance_errors()), *closing]
 
 
-def summarise(fit: "SurveyFit") -> text.Summary:
-    method, table = fit.settings.method, fit._coefficient_table()
+def summarise(fit: "SurveyFit", ddf: str | None) -> text.Summary:
+    method, table = fit.settings.method, fit._coefficient_table(ddf=ddf)
     kind = "Mixed" if fit.design.random else "Single-level"
     title = f"{kind} model fit by {'pseudo-maximum likelihood' if method == 'ml' else method.upper()}"
+    df = fit._degrees(ddf)
+    tests = "z and chi-square" if math.isinf(df) else f"t and F on {df} df"
     fixed = ["Fixed effects:", *text.coefficient_lines(table)] if len(table) else ["No fixed effect coefficients"]
     return text.Summary.of(
-        [[title, *_design_lines(fit)], _likelihood_lines(fit), _variance_lines(fit), fixed, fit.notes()], table
+        [
+            [title, *_design_lines(fit), f"  Tests: {tests}"],
+            _likelihood_lines(fit),
+            _variance_lines(fit),
+            fixed,
+            fit.notes(),
+        ],
+        table,
     )

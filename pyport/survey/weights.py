@@ -42,6 +42,8 @@ def scale_weights(data: Any, weights: Any, cluster: Any, method: str = "A") -> p
 
     `weights` and `cluster` are column names, R expressions or arrays. Scale the whole sample, before removing
     incomplete rows or choosing a subgroup. A row without a weight or a cluster gets NaN.
+
+    The result no longer says how likely each cluster was to be drawn. Give that to `svymix` as `cluster_weights`.
     """
     require_choice("method", method, SCALINGS)
     if weights is None or cluster is None:

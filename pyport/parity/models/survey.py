@@ -9,7 +9,9 @@ def _svymix(fit: SurveyFit) -> Declaration:
     variances, settings = fit.varcorr(), fit.settings
     labels = joined(variances[["grp", "var1", "var2"]])
     groups = (fit.ngrps() if isinstance(fit, SurveyMixedFit) else {}) | {"sampling units": int(fit.glance().units[0])}
+    tests = fit.tidy("asymptotic").query("effect == 'fixed'")
     quantities = common_quantities(fit, fit._coefficients(), criteria=False) | {
+        "p_value": Quantity.of(tests.p_value, tests.term),
         "groups": Quantity.of(list(groups.values()), groups),
         "weights": Quantity.of(fit.weights().row.dropna()),
         "variance": Quantity.of(variances.vcov, labels),

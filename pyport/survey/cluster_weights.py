@@ -1,0 +1,91 @@
+"""Reading `cluster_weights=`, and knowing when a fit cannot do without it."""
+
+from collections.abc import Collection, Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from pyport.errors import ModelError, suggest
+from pyport.formula.grouping import Grouping
+from pyport.formula.model_formula import ModelFormula
+from pyport.numerics.arrays import Floats, Ints
+
+LEVEL_OPTION = "cluster_weights of "
+_ROUNDING = 1e-3  # Means that agree this closely differ only by the digits that a file keeps.
+
+
+class ClusterWeights(NamedTuple):
+    options: dict[str, Any]  # A row option for each level that has a weight.
+    equal_chances: tuple[str, ...]  # The levels whose weight is declared to be 1.
+
+
+def level_names(formula: ModelFormula, cluster: Any) -> list[str]:
+    """Return the grouping factors. Without random terms, the level that `cluster=` gives is named "cluster"."""
+    groups = list(dict.fromkeys(term.group for term in formula.random))
+    return groups if groups or cluster is None else ["cluster"]
+
+
+def _is_one(weight: Any, columns: Collection[str]) -> bool:
+    if isinstance(weight, str):  # As a command line gives it.
+        return weight == "1" and weight not in columns
+    if np.isscalar(weight) and (weight != 1 or isinstance(weight, bool)):
+        raise ModelError(f"cluster_weights= takes a column, or 1 if all clusters had the same chance, not {weight!r}.")
+    return np.isscalar(weight)
+
+
+def _by_level(given: Mapping[Any, Any], levels: list[str]) -> dict[str, Any]:
+    """The inner factor of `a/b`, named `b:a`, may be called `b`."""
+    weights = {}
+    for name, weight in given.items():
+        found = [name] if name in levels else [level for level in levels if level.partition(":")[0] == name]
+        if len(found) != 1 or found[0] in weights:
+            raise ModelError(
+                f"cluster_weights= names {name!r}, which is not one grouping factor. {suggest(str(name), levels)}"
+            )
+        weights[found[0]] = weight
+    return weights
+
+
+def read_cluster_weights(formula: ModelFormula, given: Any, cluster: Any, columns: Collection[str]) -> ClusterWeights:
+    if given is None:
+        return ClusterWeights({}, ())
+    levels = level_names(formula, cluster)
+    if not formula.random:
+        if cluster is None or (isinstance(given, Mapping) and len(given) != 1):
+            raise ModelError("Without a random term, cluster_weights= takes one weight, and needs cluster=.")
+        weights = {"cluster": next(iter(given.values())) if isinstance(given, Mapping) else given}
+    elif isinstance(given, Mapping):
+        weights = _by_level(given, levels)
+    elif len(levels) == 1 or _is_one(given, columns):
+        weights = dict.fromkeys(levels, given)
+    else:
+        raise ModelError(
+            f"Say which level each weight belongs to: cluster_weights={{{levels[0]!r}: ..., {levels[1]!r}: ...}}."
+        )
+    equal = tuple(level for level, weight in weights.items() if _is_one(weight, columns))
+    return ClusterWeights({LEVEL_OPTION + level: weights[level] for level in weights if level not in equal}, equal)
+
+
+def _means_differ(weights: Floats, clusters: Grouping, parents: Ints, rows: Ints) -> bool:
+    """Compare the clusters of these `rows` that share a parent. Rows of zero weight are not in the sample."""
+    counts = np.bincount(clusters.codes, weights > 0)
+    means = (np.bincount(clusters.codes, weights) / np.maximum(counts, 1))[clusters.codes[rows]]
+    lowest = np.full(parents.max() + 1, np.inf)
+    np.minimum.at(lowest, parents[rows], means)
+    return bool((means > (1 + _ROUNDING) * lowest[parents[rows]]).any())
+
+
+def scaling_discards(
+    depth: int, row_weights: Floats, level_weights: Floats, groupings: Sequence[Grouping], rows: Ints
+) -> bool:
+    """Return whether the unscaled row weights tell the clusters at `depth` apart, among those of the fitted `rows`.
+
+    Row weights may be overall ones, so what the weights of the levels below explain does not count.
+    """
+    clusters = groupings[depth]
+    parents = groupings[depth + 1].codes if depth + 1 < len(groupings) else np.zeros_like(clusters.codes)
+    if not _means_differ(row_weights, clusters, parents, rows):
+        return False
+    below = level_weights[:depth].prod(axis=0)
+    conditional = np.divide(row_weights, below, out=np.zeros_like(below), where=below > 0)
+    return _means_differ(conditional, clusters, parents, rows)
