@@ -15,6 +15,7 @@ import pyport as pp
 from pyport.marginal.sor import METHODS
 from pyport.marginal.tilted import Support, Tilted
 from pyport.numerics.arrays import starts_of
+from pyport.numerics.gee import _offending_values
 from pyport.numerics.working_correlation import STRUCTURES, WorkingCorrelation
 from pyport.studies.auxiliary_sampling import draw_cohort
 from tests.support import assert_close, quietly
@@ -67,7 +68,9 @@ def test_a_ratio_of_one_is_ordinary_gee(outcome, options, seed):
     plain = pp.geeglm(
         f"{outcome} ~ age + year", frame := sample(seed), id="id", family=options.get("family", "binomial")
     )
-    assert_close(numbers(fit(frame, outcome, **options | {"ratio": 1})), numbers(plain), 1e-7, 1e-9)
+    assert_close(
+        numbers(fit(frame, outcome, **options | {"ratio": 1, "probability": None})), numbers(plain), 1e-7, 1e-9
+    )
 
 
 @given(seeds)
@@ -264,3 +267,92 @@ def test_trouble_in_geeglm_is_not_silent():
         pp.geeglm("y ~ age", frame.astype({"year": str}), id="id", corstr="ar1", waves="year")
     with pytest.raises(pp.LimitError, match="200 waves"):
         pp.geeglm("y ~ age", frame, id="id", corstr="unstructured", waves="level")
+
+
+def sites():
+    """60 patients, numbered from 0 to 14 at each of four sites."""
+    rng, patient = np.random.default_rng(1), np.repeat(np.arange(60), 4)
+    frame = pd.DataFrame({"site": patient // 15, "id": patient % 15, "arm": rng.integers(0, 2, 60)[patient]})
+    frame["y"] = (0.6 * frame.arm + rng.normal(size=60)[patient] + rng.normal(size=240)).round(3)
+    return frame.assign(visit=np.arange(240) % 4)
+
+
+def test_an_id_that_comes_back_in_blocks_is_refused():
+    frame = sites()
+    one_reused = frame.assign(id=(15 * frame.site + frame.id) % 59)
+    ragged = frame.sample(frac=0.5, random_state=1).sort_index()
+    for data, waves in (
+        (frame, None),
+        (frame, "visit"),
+        (one_reused, None),
+        (ragged, None),
+        (frame[frame.id < 2], None),
+    ):
+        with pytest.raises(pp.DataError, match=r"interaction\(site, id\).*sort the rows.*waves="):
+            pp.geeglm("y ~ arm", data, id="id", waves=waves)
+    apart = pp.geeglm("y ~ arm", frame, id="interaction(site, id)", corstr="exchangeable")
+    assert apart.coef().arm == pytest.approx(0.8799, abs=1e-4)
+    with pytest.raises(pp.DataError, match="interaction"):
+        fit(sample().sort_values("id").assign(id=lambda own: own.id % 100))
+
+
+def test_shuffled_stacked_and_timed_rows_are_one_subject():
+    frame = sites().assign(time=lambda own: 4 * own.site + own.visit)
+    assert pp.geeglm("y ~ arm", frame, id="id", waves="time").glance().subjects.item() == 15
+    assert pp.geeglm("y ~ arm", frame.sort_values(["time", "id"]), id="id").glance().subjects.item() == 15
+    for seed in range(100):
+        for id, count in (("id", 15), ("site", 4), ("site > 2", 2)):
+            with quietly():
+                shuffled = pp.geeglm("y ~ 1", frame.sample(frac=1, random_state=seed), id=id)
+            assert shuffled.panel.subjects.count == count
+
+
+def test_a_refused_correlation_shows_the_offending_values():
+    rng = np.random.default_rng(1)
+    wide = rng.normal(size=(40, 6))
+    wide[:, 4:] = 10 * rng.normal(size=(40, 1))
+    frame = pd.DataFrame({"id": np.arange(40).repeat(6), "y": wide.ravel()})
+    with pytest.raises(pp.ModelError, match=r"have: alpha\.5:6 = 2\.\d+, where each"):
+        pp.geeglm("y ~ 1", frame, id="id", corstr="unstructured")
+    pairs = pd.DataFrame({"id": [*np.arange(20).repeat(2), *[20] * 5], "y": [*[1, -1] * 20, *[0] * 5]})
+    with pytest.raises(pp.ModelError, match=r"alpha = -0\.75 is not between -0\.25 and 1"):
+        pp.geeglm("y ~ 1", pairs, id="id", corstr="exchangeable")
+    four = WorkingCorrelation("unstructured", np.array([0, 4]), np.arange(4))
+    assert _offending_values(four, np.array([0, 0, 0, 0.9, 0.9, -0.9])) == (
+        "alpha.2:3 = 0.9, alpha.2:4 = 0.9, alpha.3:4 = -0.9 cannot hold together"
+    )
+
+
+def test_text_does_not_say_which_label_was_oversampled():
+    frame = sample()
+    labelled = frame.assign(z=np.where(frame.z == 1, "case", "control"))
+    cohort = labelled.drop(columns=["probability", "ratio"])
+    for call in (
+        lambda: fit(labelled),
+        lambda: pp.compare_sor("y ~ age", labelled, **BINARY),
+        lambda: pp.sampling_design(cohort, 100, aux="z", id="id"),
+        lambda: pp.sampling_design(cohort, 200, aux="age > 0", id="id", exposure="z"),
+    ):
+        with pytest.raises(pp.DataError, match="z is text"):
+            call()
+    compared = fit(labelled, aux=BINARY["aux"].replace("z", "I(z == 'case')"))
+    ordered = fit(labelled.assign(z=pd.Categorical(labelled.z, ["control", "case"])))
+    assert_close([numbers(compared), numbers(ordered)], [numbers(fit(frame))] * 2, 1e-12)
+    assert "counts as 1 at 'case'" in str(ordered.summary())
+
+
+@pytest.mark.parametrize("exposure", [None, "age > 1"])
+@pytest.mark.parametrize(
+    ("options", "cause"),
+    [
+        ({"ratio": "probability", "probability": None}, "varies with the auxiliary variable z"),
+        ({"ratio": "ifelse(z == 1, ratio, 1)", "probability": None}, "varies with the auxiliary variable z"),
+        ({"ratio": "1 / ratio"}, "contradicts"),
+        ({"ratio": "1.2 * ratio", "method": "ipw"}, "contradicts"),
+    ],
+)
+def test_a_ratio_must_describe_the_sampling(exposure, options, cause):
+    frame = sample(2, exposure, subjects=2000, size=700)
+    fit(frame, ratio="round(ratio, 1)", probability="round(probability, 2)")
+    with pytest.raises(pp.DataError, match=cause):
+        fit(frame, **options)

@@ -56,7 +56,36 @@ def read_subjects(design: Design) -> Grouping:
     subjects = Grouping.of(node.text, [design.variables[node.text]])
     if subjects.count < 2:
         raise DataError(f"Robust errors need two or more subjects, but {node.text} has one.")
+    if _returns_in_blocks(subjects) and not _waves_tell_rows_apart(design, subjects):
+        raise DataError(
+            f"The same {node.text} comes back in separate runs of several rows. geepack takes each run for another "
+            f"subject, but by value there are {subjects.count:,}. If subjects are numbered within sites, pass "
+            f"id='interaction(site, {node.text})'. If the runs belong together, sort the rows by {node.text}, or pass "
+            "waves= with a different time for each row of a subject."
+        )
     return subjects
+
+
+def _returns_in_blocks(subjects: Grouping) -> bool:
+    """Whether some subject has two runs of several rows, in an order that shuffling would not explain."""
+    codes = subjects.codes
+    is_new = codes[1:] != codes[:-1]
+    if np.count_nonzero(is_new) < subjects.count:
+        return False
+    firsts = np.append(0, np.flatnonzero(is_new) + 1)
+    is_block = np.diff(firsts, append=len(codes)) > 1
+    if np.bincount(codes[firsts[is_block]], minlength=1).max() < 2:
+        return False
+    sizes = np.bincount(codes)
+    by_chance = sizes @ (sizes - 1) / len(codes)  # Rows that follow one of their own subject, after a shuffle.
+    excess = len(codes) - len(firsts) - by_chance
+    return bool(is_block.mean() >= 0.9 or excess > 1 + 5 * np.sqrt(by_chance * (1 - by_chance / len(codes))))
+
+
+def _waves_tell_rows_apart(design: Design, subjects: Grouping) -> bool:
+    if not (node := design.specification.row_options.get("waves")):
+        return False
+    return Grouping.of(node.text, [*subjects.variables, design.variables[node.text]]).count == len(design)
 
 
 def _ranks(name: str, value: Numeric | Factor) -> Ints:

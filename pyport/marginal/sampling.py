@@ -16,6 +16,7 @@ from pyport.formula.syntax import names_in
 from pyport.formula.table import Source
 from pyport.formula.units import one_per_unit
 from pyport.formula.values import Factor, Value, as_factor
+from pyport.marginal.sampling_checks import refuse_text
 from pyport.numerics.arrays import Floats, Ints
 from pyport.results.text import frame_lines
 
@@ -68,7 +69,9 @@ class SamplingDesign:
         return f"Sampling {self.size:.0f} of {len(self.cells)} subjects, on average:\n{table}"
 
 
-def _indicator(description: str, value: Value, subjects: Grouping) -> Ints:
+def _indicator(role: str, name: str, value: Value, subjects: Grouping) -> Ints:
+    description = f"The {role} {name}"
+    refuse_text(description, name, value)
     own = one_per_unit(description, value, subjects)
     if own.missing().any():
         raise DataError(f"{description} must be known for every subject, but is missing for {own.missing().sum()}.")
@@ -112,9 +115,9 @@ def sampling_design(cohort: Any, size: float, *, aux: Any, id: Any, exposure: An
     if not len(source.frame) or (labels := evaluator.column(nodes["id"])).missing().any():
         raise DataError(f"Every row of the cohort needs its {id}.")
     subjects = Grouping.of(id, [labels])
-    cells = _indicator(f"The auxiliary variable {aux}", evaluator.column(nodes["aux"]), subjects)
+    cells = _indicator("auxiliary variable", aux, evaluator.column(nodes["aux"]), subjects)
     if exposure is not None:
-        cells = cells + 2 * _indicator(f"The exposure {exposure}", evaluator.column(nodes["exposure"]), subjects)
+        cells = cells + 2 * _indicator("exposure", exposure, evaluator.column(nodes["exposure"]), subjects)
     counts = np.bincount(cells, minlength=4)
     if not isinstance(size, numbers.Real) or not counts[2:].sum() < size <= subjects.count or not math.isfinite(size):
         raise ModelError(

@@ -16,10 +16,11 @@ from pyport.formula.grouping import Grouping
 from pyport.formula.response import read_response
 from pyport.formula.specification import specify
 from pyport.formula.units import design_on_rows, equation_nodes, one_per_unit, read_equation, same_rows, split_contrasts
-from pyport.formula.values import Numeric
+from pyport.formula.values import Factor, Numeric
 from pyport.marginal.first_stage import FirstStage, outcome_nodes
 from pyport.marginal.fit import MarginalFit
 from pyport.marginal.panel import read_panel, read_subjects
+from pyport.marginal.sampling_checks import refuse_text, require_consistent
 from pyport.marginal.second_stage import Equations, SecondStage
 from pyport.marginal.tilted import Support
 from pyport.numerics.arrays import Floats, Ints
@@ -61,6 +62,7 @@ def _sampling_column(design: Design, option: str, subjects: Grouping, largest: f
 
 def _read_auxiliary(aux: Design, subjects: Grouping) -> Floats:
     name, value = aux.specification.formula.response.text, aux.response
+    refuse_text(f"The auxiliary variable {name}", name, value)
     one_per_unit(f"The auxiliary variable {name}", value, subjects)
     distinct = np.unique(value.values if isinstance(value, Numeric) else value.codes)
     if len(distinct) != 2 or (isinstance(value, Numeric) and distinct.tolist() != [0, 1]):
@@ -68,6 +70,17 @@ def _read_auxiliary(aux: Design, subjects: Grouping) -> Floats:
             f"The auxiliary variable {name} must be 0 or 1, logical or a factor, with both values among the subjects."
         )
     return read_response(aux, Family.named("binomial")).values
+
+
+def _check_sampling(design: Design, aux: Design, subjects: Grouping) -> None:
+    examples = np.empty(subjects.count, dtype=np.int64)
+    examples[subjects.codes] = np.arange(len(design))
+    auxiliary = _read_auxiliary(aux, subjects)[examples]
+    ratios = _sampling_column(design, "ratio", subjects, math.inf)[examples]
+    probabilities = None
+    if "probability" in design.specification.row_options:
+        probabilities = _sampling_column(design, "probability", subjects, 1)[examples]
+    require_consistent(aux.specification.formula.response.text, auxiliary, ratios, probabilities)
 
 
 def _base_probabilities(design: Design, subjects: Grouping, auxiliary: Floats, ratios: Floats) -> Floats:
@@ -228,6 +241,13 @@ class SorFit(MarginalFit):
             )
         return problems
 
+    def notes(self) -> list[str]:
+        notes = super().notes()
+        if isinstance(value := self.aux.response, Factor):
+            name, level = self.aux.specification.formula.response.text, value.without_unused_levels().levels[1]
+            notes.append(f"The auxiliary variable {name} counts as 1 at {level!r}, which is the ratio's numerator.")
+        return notes
+
     def summary(self) -> text.Summary:
         table, ratio = self._coefficient_table(), self.design.specification.row_options["ratio"].text
         ratios = np.unique(numeric_vector(self.design.variables[ratio], ratio))
@@ -329,9 +349,9 @@ def sor(
     design = build_design(specification, also=equation_nodes(equation))
     first = design_on_rows(design, equation, own)
     outcome_nodes(first, specification.formula.response)
-    fit = SorFit.of(
-        design, first, read_subjects(design), _Settings(Family.named(family), corstr, method, bool(sigma_known))
-    )
+    subjects = read_subjects(design)
+    _check_sampling(design, first, subjects)
+    fit = SorFit.of(design, first, subjects, _Settings(Family.named(family), corstr, method, bool(sigma_known)))
     fit._warn_of_problems()
     return fit
 

@@ -1,7 +1,8 @@
 """The one solver of generalised estimating equations: Fisher scoring, with the correlation updated at each step."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
+from itertools import combinations
 
 import numpy as np
 
@@ -39,6 +40,31 @@ def by_family(family: Family, response: Response, offset: Floats | None) -> Line
     return linearise
 
 
+def _offending_values(correlation: WorkingCorrelation, alpha: Floats) -> str:
+    if correlation.structure != "unstructured":
+        lowest = -1 / (correlation.sizes.max() - 1) if correlation.structure == "exchangeable" else -1
+        return f"alpha = {alpha[0]:.4g} is not between {lowest:.4g} and 1"
+    matrix = correlation.matrix(alpha)
+
+    def listed(pairs: Iterable[tuple[int, int]]) -> str:
+        values = [f"alpha.{j + 1}:{k + 1} = {matrix[j, k]:.4g}" for j, k in pairs]
+        return ", ".join(values[:15] + (["..."] if len(values) > 15 else []))
+
+    if beyond := [(j, k) for j, k in combinations(range(len(matrix)), 2) if abs(matrix[j, k]) >= 1]:
+        return f"{listed(beyond)}, where each must be between -1 and 1"
+
+    def smallest_eigenvalue(waves: Sequence[int]) -> float:
+        return float(np.linalg.eigvalsh(matrix[np.ix_(waves, waves)])[0])
+
+    patterns = {tuple(own.tolist()) for own in np.split(correlation.waves, correlation.starts[1:-1])}
+    culprits = list(min(sorted(patterns), key=smallest_eigenvalue))
+    for wave in tuple(culprits):  # Keep only the waves that the contradiction needs.
+        others = [other for other in culprits if other != wave]
+        if smallest_eigenvalue(others) <= 0:
+            culprits = others
+    return f"{listed(combinations(culprits, 2))} cannot hold together"
+
+
 def solve_gee(
     columns: Floats,
     start: Floats,
@@ -63,9 +89,8 @@ def solve_gee(
         stacked[-1] = residuals
         if (found := correlation.whiten(alpha, stacked)) is None:
             raise ModelError(
-                f"The estimated {correlation.structure} correlation, {np.round(alpha[:6], 3).tolist()}, is not one "
-                "that "
-                "these subjects' rows can have. Use a simpler corstr; the robust errors hold for any."
+                f"The estimated {correlation.structure} correlation is not one that these subjects' rows can have: "
+                f"{_offending_values(correlation, alpha)}. Use a simpler corstr; the robust errors hold for any."
             )
         whitened, products = found, found @ found.T
         inverse = solve_positive(products[:-1, :-1], identity(len(columns))) if len(columns) else products[:0, :0]
