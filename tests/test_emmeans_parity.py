@@ -1,10 +1,13 @@
 """Marginal means and their contrasts, against emmeans."""
 
+from itertools import product
+
 import numpy as np
+import pandas as pd
 import pytest
 
 import pyport as pp
-from tests.support import assert_close, load, quietly, r_table
+from tests.support import assert_close, load, quietly, r_numbers, r_table
 
 pytestmark = pytest.mark.r
 COLUMNS = ["estimate", "std_error", "df", "lower", "upper", "statistic", "p_value"]
@@ -92,3 +95,84 @@ def test_regressions(data, formula, family, specs):
     assert np.isfinite(means.tidy().estimate).any()
     if "|" not in specs:
         assert_same(means.pairs(), f"pairs({code})", frame)
+
+
+@pytest.mark.parametrize(
+    ("response", "link"),
+    [("sqrt(Hwt)", "inverse"), ("sqrt(Hwt)", "log"), ("log(Hwt)", "log"), ("log10(Hwt)", "inverse")],
+)
+def test_both_the_link_and_the_transformation_are_undone(response, link):
+    frame, formula = load("MASS::cats"), f"{response} ~ Bwt + Sex"
+    means = pp.emmeans(pp.glm(formula, frame, family="Gamma", link=link), "Sex", type="response")
+    code = f"emmeans(glm({formula}, Gamma('{link}'), d, epsilon = 1e-13), ~ Sex, type = 'response')"
+    assert_same(means, code, frame)
+    if (response, link) == ("sqrt(Hwt)", "log"):
+        assert_same(means.pairs(), f"pairs({code})", frame)
+
+
+def test_estimating_equations_use_the_residual_degrees_of_freedom():
+    frame = load("MASS::epil")
+    fit = pp.geeglm("y ~ trt + lbase", frame, id="subject", family="poisson", corstr="exchangeable")
+    model = (
+        "geepack::geeglm(y ~ trt + lbase, poisson, d, id = subject, corstr = 'exchangeable', "
+        "control = geepack::geese.control(1e-10))"
+    )
+    assert_same(pp.emmeans(fit, "trt", type="response"), f"emmeans({model}, ~ trt, type = 'response')", frame)
+
+
+def nested():
+    """`b` and `c` reuse their labels in each nest, and `ab` does not. The nests differ in size."""
+    frame = pd.DataFrame(product("AB", "xyz", "uvw", "pq", range(2)), columns=list("abctr"))
+    frame = frame.query("a + b != 'Az' and a + b + c != 'Bxu' and a + c != 'Aw'", engine="python")
+    rng = np.random.default_rng(1)
+    return frame.assign(ab=frame.b + frame.a, x=rng.normal(size=len(frame)), y=rng.normal(size=len(frame)))[1:]
+
+
+@pytest.mark.parametrize(
+    ("terms", "specs"),
+    [
+        ("a/b/c", "a"),
+        ("a/b/c", "c"),
+        ("a/b/c + t", "t | c"),
+        ("a/b/c + t", "c | a"),
+        ("a/b/c + t", "c | b"),
+        ("t + a/b", "t"),
+        ("t + a/b", "t * b"),
+        ("t + a/b", "t | b"),
+        ("t + a/b", "b | a"),
+        ("(a * b)/c", "b"),
+        ("ab + a * t + x", "a | t"),
+        ("ab + a * t + x", "ab | a"),
+        ("a:t", "a"),
+    ],
+)
+def test_nested_factors(terms, specs):
+    with quietly():
+        means = pp.emmeans(pp.lm(f"y ~ {terms}", frame := nested()), specs)
+    code = f"emmeans(lm(y ~ {terms}, d), ~ {specs})"
+    assert_same(means, code, frame)
+    assert_same(means.pairs(), f"pairs({code})", frame)
+
+
+def test_tukeys_family_holds_only_the_nested_means_that_exist():
+    """R counts 20 here, for the 5 means of each group."""
+    with quietly():
+        means = pp.emmeans(pp.lm("y ~ ab + a * t", frame := nested()), "ab | t")
+    assert_same(means.pairs("none"), "pairs(emmeans(lm(y ~ ab + a * t, d), ~ ab | t), adjust = 'none')", frame)
+    table = means.pairs().tidy()
+    expected = r_numbers("ptukey(abs(d$statistic) * sqrt(2), 5, d$df, lower.tail = FALSE)", table[["statistic", "df"]])
+    assert_close(table.p_value, expected)
+
+
+@pytest.mark.parametrize(
+    ("options", "code"),
+    [
+        ({"nesting": None}, "nesting = NULL"),
+        ({"nesting": "b %in% a"}, "nesting = 'b %in% a'"),
+        ({"at": {"b": ["x", "z"]}}, "at = list(b = c('x', 'z'))"),
+    ],
+)
+def test_nesting_can_be_declared_or_narrowed(options, code):
+    with quietly():
+        means = pp.emmeans(pp.lm("y ~ a/b", frame := nested()), "a", **options)
+    assert_same(means, f"emmeans(lm(y ~ a/b, d), ~ a, {code})", frame)

@@ -1,6 +1,7 @@
 """The algebra and the guards of what follows a fit. No R."""
 
 import pickle
+import tracemalloc
 
 import matplotlib.pyplot as plt
 import numpy as np
@@ -172,10 +173,124 @@ def test_bad_requests_name_their_cause(fit, call, cause):
         call(fit)
 
 
-def test_baseline_dependent_wald_tests_are_not_silent():
-    fit = pp.glm("count ~ x * factor(z > 0)", simulate_groups(1), family="poisson")
-    with pytest.warns(pp.DataWarning, match="baseline"):
-        fit.anova()
+@pytest.mark.parametrize(
+    "fitter",
+    [
+        lambda terms, data, **own: pp.lm(f"y ~ {terms}", data, **own),
+        lambda terms, data, **own: pp.glm(f"count ~ {terms}", data, family="poisson", cluster="g0", **own),
+        lambda terms, data, **own: pp.glmer(f"binary ~ {terms} + (1 | g0)", data, family="binomial", **own),
+        lambda terms, data, **own: pp.geeglm(f"y ~ {terms}", data, id="g0", corstr="exchangeable", **own),
+        lambda terms, data, **own: pp.svymix(f"y ~ {terms} + (1 | g0)", data, **own),
+        lambda terms, data, **own: pp.gamlss(f"y ~ {terms}", data, family="NO", **own),
+        lambda terms, data, **own: pp.ace(f"y ~ {terms}", data, pair="pair", zygosity="zygosity", **own),
+    ],
+    ids=["lm", "glm", "glmer", "geeglm", "svymix", "gamlss", "ace"],
+)
+@pytest.mark.parametrize("terms", ["a * b + a * x", "a + b + a:x + b:z"])
+def test_type_3_does_not_depend_on_the_contrasts(fitter, terms):
+    frame, rng = simulate_groups(1), np.random.default_rng(1)
+    frame = frame.assign(a=rng.choice(list("pqr"), 300), b=rng.choice(list("uv"), 300), pair=np.arange(300) // 2)
+    frame["zygosity"] = np.where(frame.pair % 2, "MZ", "DZ")
+    with quietly():
+        default, summed = (fitter(terms, frame, contrasts=own) for own in (None, {"a": "sum", "b": "helmert"}))
+    assert_close(default.anova(3).statistic, summed.anova(3).statistic, 1e-4)
+
+
+def test_anova_of_lm_and_glm_is_sequential(sleep):
+    phased = sleep.assign(phase=pd.Categorical(np.minimum(sleep.Days // 3, 2)))
+    assert_close(pp.lm("Reaction ~ Days + phase", phased).anova().statistic, [70.68058221, 0.02382730283], 1e-8)
+    herds = pp.glm("cbind(incidence, size - incidence) ~ herd + period", pp.dataset("cbpp"), family="binomial")
+    assert_close(pp.anova(herds).statistic, [65.47096262, 20.52055334], 1e-7)
+
+
+@pytest.mark.parametrize(
+    ("value", "family"),
+    [(0, "gaussian"), (0.1, "gaussian"), (0, "poisson"), (1, "binomial"), (3, "quasipoisson"), (3, "Gamma")],
+)
+def test_a_constant_response_has_a_summary_but_no_tests(sleep, value, family):
+    with quietly():
+        fit = pp.glm("y ~ Days", sleep.assign(y=value), family=family)
+        null = fit.update("~ 1")
+    assert any("perfect" in note for note in fit.notes())
+    assert fit.notes()[-1] in str(fit.summary())
+    for call in (fit.drop1, fit.anova, lambda: fit.anova(2), fit.confint, lambda: pp.anova(null, fit)):
+        with pytest.raises(pp.ModelError, match="response y is"):
+            call()
+
+
+def test_a_summary_names_the_level_that_counts_as_success():
+    frame = simulate_groups(1).assign(y=lambda own: np.where(own.binary, "ill", "well"))
+    for fit in (
+        pp.glm("y ~ x", frame, family="quasibinomial"),
+        pp.glmer("y ~ x + (1 | g0)", frame, family="binomial"),
+        pp.geeglm("y ~ x", frame, id="g0", family="binomial"),
+        pp.svymix("y ~ x + (1 | g0)", frame, family="binomial"),
+    ):
+        assert "Success is y = 'well'" in str(fit.summary())
+    three = pp.glm("cut(z, c(-9, 0, 1, 9), labels = c('a', 'b', 'c')) ~ x", frame, family="binomial")
+    assert three.notes()[0].endswith("= 'a', and every other level counts as success: 'b', 'c'.")
+
+
+def test_a_summary_notes_a_response_of_few_values_fitted_as_continuous():
+    frame = simulate_groups(1).assign(pair=np.arange(300) // 2, zygosity=np.tile(["MZ", "MZ", "DZ", "DZ"], 75))
+    with quietly():
+        for fit in (
+            pp.lm("binary ~ x", frame),
+            pp.lmer("binary ~ x + (1 | g0)", frame),
+            pp.geeglm("binary ~ x", frame, id="g0"),
+            pp.svymix("binary ~ x + (1 | g0)", frame),
+        ):
+            assert "takes only the values 0 and 1" in str(fit.summary())
+        assert "only 4 distinct values" in str(pp.glm("pmin(count, 3) ~ x", frame).summary())
+        for fit in (
+            pp.lm("y ~ x", frame),
+            pp.glm("binary ~ x", frame, family="binomial"),
+            pp.ace("binary ~ x", frame, pair="pair", zygosity="zygosity"),
+        ):
+            assert "continuous" not in " ".join(fit.notes())
+
+
+def test_means_undo_the_link_and_the_transformation_or_refuse(sleep):
+    phased = sleep.assign(phase=pd.Categorical(np.minimum(sleep.Days // 3, 2)))
+    means = pp.emmeans(pp.glm("sqrt(Reaction) ~ phase", phased, family="Gamma"), "phase", type="response")
+    assert_close(means.tidy().estimate, [261.2328360, 291.6744539, 326.7528750], 1e-7)
+    marginal = pp.geeglm("sqrt(Reaction) ~ phase", phased, id="Subject", family="Gamma")
+    assert_close(pp.emmeans(marginal, "phase", type="response").tidy().estimate, means.tidy().estimate, 1e-7)
+    with pytest.raises(pp.ModelError, match="cannot be transformed back"):
+        pp.emmeans(pp.glm("2 * sqrt(Reaction) ~ phase", phased, family="Gamma"), "phase", type="response")
+
+
+def test_means_of_nested_factors():
+    rng, product, block = np.random.default_rng(3), np.tile(np.arange(5), 12), np.repeat(np.arange(12), 5)
+    y = (np.array([0, 1, 0, 1, 2])[product] + rng.normal(size=12)[block] + rng.normal(size=60)).round(3)
+    labels = {"maker": np.array(list("AABBB"))[product], "product": np.array(list("pqrst"))[product]}
+    with quietly():
+        fit = pp.lmer("y ~ maker/product + (1 | block)", {"block": block, "y": y, **labels})
+    assert_close(pp.emmeans(fit, "maker").tidy().estimate, [0.329, 0.791], 0, 1e-3)
+    within = pp.emmeans(fit, "product | maker")
+    assert "product is nested in maker" in repr(within)
+    assert within.pairs().tidy().contrast.tolist() == ["p - q", "r - s", "r - t", "s - t"]
+    with pytest.raises(pp.ModelError, match="different levels"):
+        within.contrast({"first": [1, -1]})
+
+
+def test_many_means_are_compared_without_a_square_matrix(sleep):
+    fit = pp.lm("Reaction ~ Days", sleep)
+    means = pp.emmeans(fit, "Days", at={"Days": np.arange(20_000)})
+    with pytest.raises(pp.LimitError, match="199,990,000 contrasts"):
+        means.pairs()
+    tracemalloc.start()
+    steps = means.contrast("consec")
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 50e6
+    assert_close(steps.tidy().estimate, np.full(19_999, fit.coef().Days), 1e-8)
+
+
+def test_too_many_simulations_are_refused(fit, sleep):
+    for own in (fit, pp.lm("Reaction ~ Days", sleep), pp.gamlss("Reaction ~ Days", sleep, family="NO")):
+        with pytest.raises(pp.LimitError, match="in batches"):
+            own.simulate(5_000_000)
 
 
 def test_plots_draw_the_fit(fit):

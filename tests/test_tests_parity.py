@@ -162,3 +162,74 @@ def test_quasi_fits_are_compared_by_f():
     large = pp.glm("Days ~ Eth + Age", frame, family="quasipoisson")
     code = "m <- glm(Days ~ Eth + Age, quasipoisson, d, epsilon = 1e-13); anova(update(m, ~ Eth), m)[2, 5:6]"
     assert_close(pp.anova(large.update("~ Eth"), large).iloc[1][["statistic", "p_value"]], r_numbers(code, frame))
+
+
+@pytest.mark.parametrize(
+    ("formula", "family"),
+    [
+        ("Days ~ Eth * Age + Sex", "poisson"),
+        ("Days ~ 0 + Eth + Age + offset(as.numeric(Lrn))", "poisson"),
+        ("Days ~ Eth + I(Eth == 'A') + Age * Lrn", "quasipoisson"),
+        ("Days ~ Eth + Age", "gaussian"),
+        ("I(Days + 1) ~ Eth + Age", "Gamma"),
+        ("cbind(Days, 90 - Days) ~ Eth + Age", "binomial"),
+        ("Days ~ Eth + Age", "negbin"),
+    ],
+)
+def test_analysis_of_deviance(formula, family):
+    frame = load("MASS::quine")
+    with quietly():
+        ours = pp.glm(formula, frame, family=family).anova()
+    model = f"MASS::glm.nb({formula}, d" if family == "negbin" else f"glm({formula}, {family}, d"
+    theirs = r_table(f"anova({model}, epsilon = 1e-10))", frame)[1:].astype(float)
+    assert_close(ours[["num_df", "deviance", "residual_df", "residual_deviance"]], theirs.iloc[:, :4], 1e-6, 1e-9)
+    tested = ours.num_df.to_numpy() > 0
+    assert_close(ours.statistic[tested], theirs.get("F", theirs.Deviance)[tested], 1e-4)
+    assert_close(np.log(ours.p_value + 1e-300), np.log(theirs.iloc[:, -1] + 1e-300), 1e-4)
+
+
+@pytest.mark.parametrize("corstr", ["independence", "ar1"])
+def test_geeglm_tests_a_sequence_of_refits(corstr):
+    frame, formula = load("geepack::dietox"), "Weight ~ Time * Cu + Evit"
+    code = f"""library(geepack); assign('d', d, globalenv())
+        anova(geeglm({formula}, data = d, id = Pig, corstr = '{corstr}', control = geese.control(1e-10, 500)))"""
+    ours = pp.geeglm(formula, frame, id="Pig", corstr=corstr).anova()
+    assert_close(ours[["num_df", "statistic", "p_value"]], r_table(code, frame), 1e-4, 1e-12)
+
+
+def test_robust_fits_test_a_sequence_of_refits():
+    frame = load("MASS::Cars93")
+    ours = pp.lm("Price ~ DriveTrain + Weight", frame, robust=True).anova()
+    for row, terms in enumerate(["DriveTrain", "DriveTrain + Weight"]):
+        theirs = r_table(f"car::Anova(lm(Price ~ {terms}, d), white.adjust = 'hc3')", frame).iloc[row]
+        assert_close(ours.iloc[row][["num_df", "statistic", "p_value"]], theirs, 1e-8)
+
+
+@pytest.mark.parametrize("terms", ["Eth * Age * Sex", "Eth / Age", "Age * scale(as.numeric(Lrn)) + Sex"])
+def test_type_3_is_that_of_car_under_sum_contrasts(terms):
+    frame, formula = load("MASS::quine").query("Age != 'F3'"), f"Days ~ {terms}"
+    code = f"""old <- options(contrasts = c('contr.sum', 'contr.poly')); m <- lm({formula}, d); options(old)
+        car::Anova(m, type = 3)"""
+    assert_close(pp.lm(formula, frame).anova(3).statistic, r_table(code, frame)["F value"][1:-1], 1e-8)
+
+
+def test_lmertest_tests_a_nesting_factor_at_the_first_nested_level():
+    """pyport's type 3 is the one that lmerTest gives when the same model is written with `*`."""
+    frame, random = thinned("lme4::cake"), "(1 | replicate)"
+    fit = pp.lmer(f"angle ~ recipe / factor(temp) + {random}", frame)
+    at_baseline = fit.contest(np.eye(len(fit.beta))[1:3]).statistic
+
+    def lmertest(sign, type):
+        model = f"tight_lmer(angle ~ recipe {sign} factor(temp) + {random}, d)"
+        return r_numbers(f"anova({model}, type = {type})[1, 5]", frame)
+
+    assert_close([at_baseline, at_baseline], [lmertest("/", 2), lmertest("/", 3)])
+    assert_close(fit.anova(3).statistic[:1], lmertest("*", 3))
+    assert_close(fit.anova(2).statistic[:1], lmertest("/", 1))
+
+
+def test_a_scaled_covariate_is_tested_as_a_column_of_its_values():
+    frame = thinned("lme4::cake")
+    ours = pp.lmer("angle ~ scale(temp) * recipe + (1 | replicate)", frame).anova(2)
+    code = "d$x <- c(scale(d$temp)); anova(tight_lmer(angle ~ x * recipe + (1 | replicate), d), type = 2)[, 5]"
+    assert_close(ours.statistic, r_numbers(code, frame))

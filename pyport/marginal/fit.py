@@ -131,7 +131,7 @@ class MarginalFit(RefittingFit):
         return self.design.by_row(self._residuals(type))
 
     def _scale(self) -> Scale | None:
-        return link_scale(self.family) or super()._scale()
+        return link_scale(self.family)
 
     def _plots(self) -> dict[str, Callable[[], "Figure"]]:
         return super()._plots() | {"residuals": self._residual_plot}

@@ -26,6 +26,8 @@ from pyport.numerics.sandwich import sandwich
 from pyport.numerics.working_correlation import STRUCTURES
 from pyport.results import text
 from pyport.results.generalised import separated_columns, separation_message
+from pyport.results.hypotheses import FixedDf, Reference
+from pyport.results.term_tables import read_type, refitted_table
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -128,6 +130,20 @@ class GeeFit(MarginalFit):
             }
         )
 
+    def anova(self, type: int | str = 1, ddf: str | None = None) -> pd.DataFrame:
+        """Give each term its Wald test in the refit that ends with it, as geepack does.
+
+        Types 2 and 3 use this fit only, and adjust a term for those that do not contain it, or for all.
+        """
+        return refitted_table(self, ddf) if read_type(type) == 1 else super().anova(type, ddf)
+
+    def _reference(self, ddf: str | None = None) -> Reference:
+        require_choice("For this model, ddf", ddf or "asymptotic", ("asymptotic", "residual"))
+        return FixedDf(self.beta_covariance, self.df_residual() if ddf == "residual" else math.inf)
+
+    def _marginal_ddf(self) -> str:
+        return "residual"
+
     def _moments(self) -> tuple[Floats, Floats]:
         mean = self.family.mean(self._fixed_predictor(self.design))
         return mean, self.family.variance(mean)
@@ -192,7 +208,7 @@ def geeglm(
     """Fit a marginal model to clustered rows, as geepack's `geeglm` does.
 
     Args:
-        id: The subject of each row, of any type. A subject's rows need not be adjacent.
+        id: The subject of each row, of any type. Rows may be shuffled or stacked by wave, but not in separate blocks.
         family: `"gaussian"`, `"binomial"`, `"poisson"` or `"Gamma"`.
         corstr: The working correlation: `"independence"`, `"exchangeable"`, `"ar1"` or `"unstructured"`.
         waves: The time of each row, of which only the ranks count. By default, the order of a subject's rows.

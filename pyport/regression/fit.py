@@ -24,9 +24,12 @@ from pyport.numerics.reinflation import residual_draws
 from pyport.numerics.row_likelihood import EXPECTED, MEAN, SCORE
 from pyport.numerics.sandwich import sandwich
 from pyport.regression import summary
+from pyport.regression.deviance import analysis_of_deviance, deviance_of_first
 from pyport.resampling.fit import RegressionFit
 from pyport.results.generalised import GeneralisedFit, separated_columns
 from pyport.results.hypotheses import FixedDf, Reference
+from pyport.results.term_tables import read_type, refitted_table
+from pyport.results.term_tests import GLM_RANK_TOLERANCE
 from pyport.results.text import Summary
 from pyport.results.wald import wald_limits
 
@@ -83,7 +86,7 @@ class GlmFit(GeneralisedFit, RegressionFit):
 
     solution: GlmSolution
     robust: str | None
-    _rank_tolerance: ClassVar[float] = 1e-11  # R's glm keeps columns that its lm would drop.
+    _rank_tolerance: ClassVar[float] = GLM_RANK_TOLERANCE
 
     @classmethod
     def of(cls, design: Design, family: Family, robust: str | None) -> Self:
@@ -166,6 +169,7 @@ class GlmFit(GeneralisedFit, RegressionFit):
     def _require_likelihood(self, action: str) -> None:
         if self.robust:
             raise ModelError(f"{action} would ignore the robust errors. Use anova(), contest() or Wald intervals.")
+        self._require_variation(action)
 
     def _estimated_dispersion(self) -> tuple[float, int] | None:
         return (self.dispersion, self.df_residual()) if self.family.estimates_dispersion else None
@@ -213,21 +217,46 @@ class GlmFit(GeneralisedFit, RegressionFit):
 
     def null_deviance(self) -> float:
         """Return the deviance with only the offset and any intercept."""
-        basis = Basis.of(np.ones((self.nobs(), int(self.design.coding.terms.intercept))), self.response.weights)
-        null = irls(self.family, basis, self.response, self.design.offset) if basis.kept else None
-        offset = np.zeros(self.nobs()) if self.design.offset is None else self.design.offset
-        terms = null.terms if null else self.family.terms(offset, self.response)
-        return float(self.family.deviances(terms, self.response).sum())
+        return deviance_of_first(self, int(self.design.coding.terms.intercept))
+
+    def anova(self, type: int | str = 1, ddf: str | None = None) -> pd.DataFrame:
+        """Test each term after those before it, as R does: for `glm`, the analysis of deviance.
+
+        With robust errors, each term has its Wald test in the refit that ends with it. Types 2 and 3 are Wald tests
+        that adjust a term for those that do not contain it, or for all.
+        """
+        self._require_variation("anova")
+        if read_type(type) != 1:
+            return super().anova(type, ddf)
+        if self.robust:
+            return refitted_table(self, ddf)
+        return super().anova(type, ddf) if isinstance(self, LmFit) else analysis_of_deviance(self, ddf)
+
+    def _is_perfect(self) -> bool:
+        """Whether a dispersion that is estimated is zero to rounding."""
+        if not self.family.estimates_dispersion:
+            return False
+        values, weights = self.response.values, self.response.weights
+        if self.family.kind == "gaussian":
+            return bool(self.solution.loss <= 1e-28 * weights @ values**2)
+        return bool(weights @ (values - self.solution.terms[MEAN]) ** 2 <= 1e-26 * weights @ values**2)
+
+    def _require_variation(self, action: str) -> None:
+        values, name = self.response.values, self.design.specification.formula.response.text
+        if not values.any() or (self.family.kind == "binomial" and values.min() == 1):
+            raise ModelError(f"{action} has nothing to measure: the response {name} is the same in every row used.")
+        if self._is_perfect():
+            raise ModelError(
+                f"{action} has no residual variation to go by: the response {name} is constant, or the covariates "
+                "fit it exactly."
+            )
 
     def _other_measures(self) -> dict[str, Any]:
         return {"null_deviance": self.null_deviance(), "df_null": self.df_null(), "dispersion": self.dispersion}
 
     def _problems(self) -> list[tuple[str, Any]]:
         problems = super()._problems()
-        if (
-            self.family.kind == "gaussian"
-            and self.solution.loss <= 1e-28 * self.response.weights @ self.response.values**2
-        ):
+        if self._is_perfect():
             problems.append(("The fit is perfect to rounding, so its errors and tests mean nothing.", DataWarning))
         elif self.robust and not self.separated:
             plain = self.dispersion * ((self.solution.basis.inverse @ self.solution.root()) ** 2).sum(axis=1)

@@ -10,8 +10,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, Self
 import numpy as np
 import pandas as pd
 
-from pyport.errors import ConvergenceWarning, ModelError, RankWarning, require_choice, require_count, warn
-from pyport.formula.coding import MAX_CELLS
+from pyport.errors import ConvergenceWarning, ModelError, RankWarning, require_choice, warn
 from pyport.formula.design import Design, RandomDesign
 from pyport.formula.grouping import Grouping
 from pyport.formula.new_rows import NewRows, code_new_rows
@@ -20,8 +19,11 @@ from pyport.formula.update import updated_arguments
 from pyport.numerics.arrays import Floats, Ints
 from pyport.numerics.optimiser import Convergence
 from pyport.results.hypotheses import FixedDf, Reference, read_contrasts, row_tests
-from pyport.results.scales import Scale, undo_transformation
-from pyport.results.term_tables import joint_table, read_type, wald_hypotheses
+from pyport.results.response_notes import response_notes
+from pyport.results.scales import Scale
+from pyport.results.simulation import room_to_simulate
+from pyport.results.term_tables import joint_table, read_type
+from pyport.results.term_tests import covariance_hypotheses, design_hypotheses
 from pyport.results.text import Summary
 from pyport.results.wald import coefficient_table, two_sided_p
 
@@ -138,9 +140,9 @@ class Fit(ABC):
         return self._simulations(nsim, seed, self._simulate)
 
     def _simulations(self, nsim: int, seed: Any, draw: Callable[[int, np.random.Generator], Floats]) -> pd.DataFrame:
-        require_count("nsim", nsim, MAX_CELLS // max(self.nobs(), 100))
-        responses = self._as_given(draw(nsim, np.random.default_rng(seed)))
-        return self.design.by_row(responses.T, columns=[f"sim_{i + 1}" for i in range(nsim)])
+        with room_to_simulate(nsim, len(self.design)):
+            responses = self._as_given(draw(nsim, np.random.default_rng(seed)))
+            return self.design.by_row(responses.T, columns=[f"sim_{i + 1}" for i in range(nsim)])
 
     def _as_given(self, responses: Floats) -> Floats:
         """Put modelled responses in the form in which the user gave them."""
@@ -200,7 +202,8 @@ class Fit(ABC):
     def anova(self, type: int | str = 3, ddf: str | None = None) -> pd.DataFrame:
         """Test each term: by F, or by Wald's chi-square where `den_df` is infinite.
 
-        Type 1 adjusts a term for those before it, type 2 for those that do not contain it, and type 3 for all.
+        Type 1 adjusts a term for those before it, type 2 for those that do not contain it, and type 3 for all,
+        with equal weight on the levels of the factors that it interacts with. None depends on the contrasts.
         For `lmer`, `ddf` is "satterthwaite" (the default), "kenward-roger" or "asymptotic".
         """
         hypotheses = self._term_hypotheses(read_type(type))
@@ -239,13 +242,14 @@ class Fit(ABC):
         return interval_panels({"": table[shown]}, "Estimate, with 95% interval", 0.0)
 
     def notes(self) -> list[str]:
-        """Return what a reader of the estimates must know: dropped rows and columns, and any trouble."""
+        """Return what a reader of the estimates must know: what was dropped, how the response was read, any trouble."""
         dropped = {"missing values": self.design.missing_rows, "zero weight": self.design.zero_weight_rows}
         notes = [
             f"{len(rows)} {'row was' if len(rows) == 1 else 'rows were'} dropped for {reason}."
             for reason, rows in dropped.items()
             if len(rows)
         ]
+        notes += response_notes(self)
         return notes + [message for message, _ in self._problems()]
 
     def __repr__(self) -> str:
@@ -300,15 +304,17 @@ class Fit(ABC):
         return None
 
     def _term_hypotheses(self, type: int) -> list[Floats]:
-        return wald_hypotheses(self, type)
+        if type == 3:
+            return design_hypotheses(self.design, self.kept, type)
+        return covariance_hypotheses(self.design.coding, self.kept, self.beta_covariance, type)
 
     def _residual_variance(self) -> float | None:
         """σ², where sums of squares mean something."""
         return None
 
     def _scale(self) -> Scale | None:
-        """The way from the linear predictor to the response, if they differ and it is known."""
-        return undo_transformation(self.design.specification.formula.response)
+        """The way from the linear predictor to the mean, if there is a link."""
+        return None
 
     def _tests(self, ddf: str | None = None) -> tuple[Floats, Floats, Floats, Floats]:
         """Standard errors, degrees of freedom, statistics and p-values of the coefficients."""

@@ -121,7 +121,7 @@ class GeneralisedFit(LikelihoodFit):
         }
 
     def _scale(self) -> Scale | None:
-        return link_scale(self.family) or super()._scale()
+        return link_scale(self.family)
 
     def _family_text(self) -> str:
         if self.theta is not None:

@@ -1,31 +1,31 @@
 """Estimated marginal means and their contrasts, as R's emmeans defines them."""
 
-import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from itertools import combinations
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
 
-from pyport.errors import FormulaError, ModelError, require_choice, suggest
+from pyport.errors import FormulaError, LimitError, ModelError, require_choice, suggest
 from pyport.formula.labels import number_label
 from pyport.formula.parser import parse
-from pyport.formula.syntax import Name, Operation, names_in
+from pyport.formula.syntax import Operation, names_in
 from pyport.formula.values import Numeric, Value, as_factor
-from pyport.numerics.arrays import Floats
+from pyport.numerics.arrays import Floats, Ints
 from pyport.results import text
 from pyport.results.fit import Fit
 from pyport.results.hypotheses import Reference, row_tests
+from pyport.results.mean_contrasts import METHODS, custom_contrasts, pair_count, paired_contrasts
 from pyport.results.multiplicity import ADJUSTMENTS, adjusted_p, critical_values
-from pyport.results.reference_grid import reference_grid
-from pyport.results.scales import Scale
+from pyport.results.nesting import Nesting, with_nests
+from pyport.results.reference_grid import MAX_GRID_CELLS, reference_grid
+from pyport.results.scales import Scale, response_scale, undo_transformation
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
-_METHODS = ("pairwise", "revpairwise", "trt.vs.ctrl", "consec")
+MAX_CONTRASTS = 1_000_000
 
 
 def _display(value: Value) -> list[Any]:
@@ -42,19 +42,21 @@ class MarginalMeans:
 
     fit: Fit
     reference: Reference
-    labels: pd.DataFrame  # The `by` variables come last and vary slowest.
+    labels: pd.DataFrame
     by: list[str]
+    groups: Ints  # The number of each row's `by` group.
     rows: Floats  # Over all columns of the model matrix.
     offset: Floats
     scale: Scale | None  # To which results are transformed back.
     averaged_over: list[str]
     level: float
+    nesting: Nesting
     adjust: str = "none"
     is_contrast: bool = False
 
-    def _families(self) -> list[Any]:
-        groups = self.labels.groupby(self.by, sort=False).indices if self.by else {(): np.arange(len(self.labels))}
-        return list(groups.values())
+    def _families(self) -> list[Ints]:
+        order = np.argsort(self.groups, kind="stable")
+        return np.split(order, np.flatnonzero(np.diff(self.groups[order])) + 1)
 
     def tidy(self, *, level: float | None = None, adjust: str | None = None) -> pd.DataFrame:
         """Return estimates with intervals and tests, adjusted within each `by` group. What is not estimable is NaN."""
@@ -79,15 +81,13 @@ class MarginalMeans:
             table[["lower", "upper"]] = ends
         return pd.concat([self.labels, table], axis=1)
 
-    def _cell_names(self, family: Any) -> list[str]:
-        """Name cells as emmeans does: a number is prefixed with its variable."""
-
-        def name(variable: str, cell: Any) -> str:
-            label = cell if isinstance(cell, str) else number_label(cell)
-            return variable + label if pd.notna(pd.to_numeric(self.labels[variable], errors="coerce")).all() else label
-
-        cells = self.labels.drop(columns=self.by).iloc[family]
-        return [" ".join(map(name, cells.columns, row)) for row in cells.itertuples(index=False)]
+    def _cell_names(self) -> list[str]:
+        """Name each row as emmeans does: a number is prefixed with its variable."""
+        columns = []
+        for variable, cells in self.labels.drop(columns=self.by).items():
+            prefix = str(variable) if pd.notna(pd.to_numeric(cells, errors="coerce")).all() else ""
+            columns.append([prefix + (cell if isinstance(cell, str) else number_label(cell)) for cell in cells])
+        return [" ".join(column[row] for column in columns) for row in range(len(self.labels))]
 
     def contrast(
         self, method: str | Mapping[str, Sequence[float]] = "pairwise", adjust: str | None = None
@@ -98,31 +98,25 @@ class MarginalMeans:
         `adjust` is by default "tukey" for all pairs, "holm" for the other named methods, and "none" for a dict.
         """
         families = self._families()
-        cells, scale = self._cell_names(families[0]), self.scale and self.scale.of_differences
+        scale = self.scale.of_differences if self.scale else None
         if isinstance(method, Mapping):
-            names, weights, default = list(method), _custom_weights(method, cells), "none"
+            default = "none"
+            _require_size(len(method) * len(families), self.rows.shape[1])
+            contrasts = custom_contrasts(method, families, self._cell_names())
         else:
-            require_choice("method", method, _METHODS)
-            if len(cells) < 2:
-                raise ModelError("There is only one mean to compare. Give a covariate several values with at=.")
-            pairs = {
-                "pairwise": list(combinations(range(len(cells)), 2)),
-                "revpairwise": [(i, j) for i in range(len(cells)) for j in range(i)],
-                "trt.vs.ctrl": [(i, 0) for i in range(1, len(cells))],
-                "consec": [(i, i - 1) for i in range(1, len(cells))],
-            }[method]
-            cells = [f"({cell})" if set(cell) & set("-+/*") else cell for cell in cells]
-            names = [f"{cells[i]} {'/' if scale else '-'} {cells[j]}" for i, j in pairs]
-            weights = np.subtract(*np.eye(len(cells))[np.transpose(pairs)])
+            require_choice("method", method, METHODS)
             default = "tukey" if method.endswith("pairwise") else "holm"
+            _require_size(sum(pair_count(method, len(family)) for family in families), self.rows.shape[1])
+            contrasts = paired_contrasts(method, families, self._cell_names(), "/" if scale else "-")
         require_choice("adjust", adjust or default, ADJUSTMENTS if default == "tukey" else set(ADJUSTMENTS) - {"tukey"})
-        groups = self.labels.loc[[family[0] for family in families for _ in names], self.by].reset_index(drop=True)
+        groups = self.labels.loc[contrasts.examples, self.by].reset_index(drop=True)
         return replace(
             self,
-            labels=pd.concat([pd.DataFrame({"contrast": names * len(families)}), groups], axis=1),
-            rows=np.concatenate([weights @ self.rows[family] for family in families]),
-            offset=np.concatenate([weights @ self.offset[family] for family in families]),
-            scale=scale if np.allclose(weights.sum(axis=1), 0) else None,
+            labels=pd.concat([pd.DataFrame({"contrast": contrasts.names}), groups], axis=1),
+            groups=self.groups[contrasts.examples],
+            rows=contrasts.weights @ self.rows,
+            offset=contrasts.weights @ self.offset,
+            scale=scale if np.allclose(contrasts.weights.sum(axis=1), 0) else None,
             adjust=adjust or default,
             is_contrast=True,
         )
@@ -139,8 +133,9 @@ class MarginalMeans:
             text.format_numbers(cells) if cells.dtype == float else cells.tolist()
             for name, cells in shown.items()
         ]  # fmt: skip
-        natural = self.fit._scale()
+        natural = self.fit._scale() or undo_transformation(self.fit.design.specification.formula.response)
         notes = [
+            *(f"{name} is nested in {', '.join(parents)}." for name, parents in self.nesting.items()),
             f"Averaged over the levels of: {', '.join(self.averaged_over)}" * bool(self.averaged_over),
             f"Results are {self.scale.name}; tests are on the linear predictor's scale." if self.scale else
             "Results are on the linear predictor's scale, not the response's." * bool(natural),
@@ -153,10 +148,10 @@ class MarginalMeans:
         """Draw the estimates with their intervals, one panel per `by` group."""
         from pyport.plots.intervals import interval_panels
 
-        table, panels = self.tidy(), {}
+        table, panels = self.tidy().set_axis(self._cell_names()), {}
         for family in self._families():
             title = ", ".join(f"{name} = {self.labels[name].iloc[family[0]]}" for name in self.by)
-            panels[title] = table.iloc[family].set_axis(self._cell_names(family))
+            panels[title] = table.iloc[family]
         what = self.scale.name if self.scale else "contrast" if self.is_contrast else "marginal mean"
         null = (1.0 if self.scale else 0.0) if self.is_contrast else None
         return interval_panels(
@@ -170,11 +165,12 @@ class MarginalMeans:
         return self.summary()._repr_html_()
 
 
-def _custom_weights(method: Mapping[str, Sequence[float]], cells: list[str]) -> Floats:
-    for name, weights in method.items():
-        if np.shape(weights) != (len(cells),) or not np.issubdtype(np.asarray(weights).dtype, np.number):
-            raise ModelError(f"The contrast {name!r} needs one weight for each of {cells}.")
-    return np.array(list(method.values()), dtype=np.float64).reshape(-1, len(cells))
+def _require_size(count: int, width: int) -> None:
+    if count > (limit := min(MAX_CONTRASTS, MAX_GRID_CELLS // max(width, 1))):
+        raise LimitError(
+            f"There would be {count:,} contrasts; the limit for this model is {limit:,}. Compare within groups with "
+            "by=, choose some levels with at=, or use 'trt.vs.ctrl' or 'consec'."
+        )
 
 
 def _read_specs(specs: str | Sequence[str], by: str | Sequence[str]) -> tuple[list[str], list[str]]:
@@ -191,13 +187,6 @@ def _read_specs(specs: str | Sequence[str], by: str | Sequence[str]) -> tuple[li
     return list(names_in(tree)), groups
 
 
-def _response_scale(fit: Fit) -> Scale | None:
-    response, scale = fit.design.specification.formula.response, fit._scale()
-    if scale is None and not isinstance(response, Name):
-        raise ModelError(f"The response {response.text} cannot be transformed back. Use type='link'.")
-    return scale
-
-
 def emmeans(
     fit: Fit,
     specs: str | Sequence[str],
@@ -207,39 +196,37 @@ def emmeans(
     type: str = "link",
     level: float = 0.95,
     ddf: str | None = None,
+    nesting: str | None = "auto",
 ) -> MarginalMeans:
     """Average the fixed effects' predictions, with equal weight on the levels of the other factors.
 
     Args:
         specs: The predictors to show, such as `"a"`, `"a * b"`, or `"a | b"` for those of `a` within each `b`.
         at: Values for predictors. Otherwise a factor takes its levels and a covariate its mean.
-        type: `"response"` transforms back from a link, or from a response such as `log(y)`.
+        type: `"response"` transforms back from the link, and from a response such as `log(y)`.
         ddf: For `lmer`, `"kenward-roger"` (the default under REML), `"satterthwaite"` or `"asymptotic"`.
+        nesting: By default nested factors are found in the formula and the data. None treats all as crossed, and
+            text such as `"b %in% a"` declares them.
     """
     require_choice("type", type, ("link", "response"))
     if not isinstance(fit, Fit):
         raise ModelError("emmeans takes a pyport fit.")
-    grid, (shown, groups) = reference_grid(fit.design, at or {}), _read_specs(specs, by)
-    names, wanted = list(grid.values), list(dict.fromkeys([*(name for name in shown if name not in groups), *groups]))
+    grid = reference_grid(fit.design, at or {}, nesting)
+    wanted, groups = with_nests(*_read_specs(specs, by), grid.nesting)
     for name in wanted:
-        if name not in names:
-            raise ModelError(f"{name!r} is not a fixed predictor. {suggest(name, names)}")
-    axes = [names.index(name) for name in reversed(wanted)]  # The first varies fastest.
-    shape = [len(grid.values[name]) for name in reversed(wanted)]
-
-    def averaged(values: Floats) -> Floats:
-        return np.moveaxis(values, axes, range(len(axes))).reshape(math.prod(shape), -1, values.shape[-1]).mean(axis=1)
-
-    places = np.indices(shape).reshape(len(shape), math.prod(shape))[::-1]
-    labels = {name: _display(grid.values[name].take(place)) for name, place in zip(wanted, places, strict=True)}
+        if name not in grid.values:
+            raise ModelError(f"{name!r} is not a fixed predictor. {suggest(name, grid.values)}")
+    means = grid.averaged(wanted, groups)
     return MarginalMeans(
         fit,
         fit._reference(ddf or fit._marginal_ddf()),
-        pd.DataFrame(labels or {"1": ["overall"]}),
+        pd.DataFrame({name: _display(value) for name, value in means.labels.items()} or {"1": ["overall"]}),
         groups,
-        averaged(grid.matrix),
-        averaged(grid.offset[..., None])[:, 0],
-        _response_scale(fit) if type == "response" else None,
-        [name for name in names if name not in wanted and len(grid.values[name]) > 1],
+        means.groups,
+        means.rows,
+        means.offset,
+        response_scale(fit._scale(), fit.design.specification.formula.response) if type == "response" else None,
+        [name for name, values in grid.values.items() if name not in wanted and len(values) > 1],
         level,
+        grid.nesting,
     )

@@ -10,6 +10,8 @@ from pyport.formula.design import Design
 from pyport.numerics.arrays import Floats, Ints
 from pyport.numerics.rank import Basis, triangular_factor
 
+GLM_RANK_TOLERANCE = 1e-11  # R's glm keeps columns that its lm would drop.
+
 
 def _supersets(coding: Coding, number: int) -> list[int]:
     """The numbers of the other terms that have all of this term's variables."""
@@ -41,6 +43,11 @@ def _sequential_rows(upper: Floats, own: Ints, after: Ints) -> Floats:
     return rows / rows[np.arange(len(own)), own][:, None]
 
 
+def _has_too_few_contrasts(coding: Coding) -> bool:
+    """Such contrasts make a smaller model, not another coding of the same one."""
+    return any(len(factor.contrast.suffixes) < len(factor.levels) - 1 for factor in coding.factors.values())
+
+
 def _type_three_rows(design: Design, kept: list[int]) -> Iterator[Floats]:
     """Each term's effects with equal weight on the levels of the terms that contain it, whatever the contrasts.
 
@@ -50,6 +57,8 @@ def _type_three_rows(design: Design, kept: list[int]) -> Iterator[Floats]:
     names = [frame_name(node) for node in coding.terms.variables if node.text in coding.factors]
     treatment, matrix = learn_coding(coding.terms, design.variables, design.index, dict.fromkeys(names, "treatment"))
     basis = Basis.of(matrix, None)
+    if len(basis.kept) < len(kept):
+        basis = Basis.of(matrix, None, GLM_RANK_TOLERANCE)
     if len(basis.kept) != len(kept):
         raise ModelError("Type 3 tests need a full set of contrasts for every factor. Use type=2.")
     cells = treatment.with_all_levels().matrix(design.variables, rows)
@@ -65,7 +74,8 @@ def design_hypotheses(design: Design, kept: list[int], type: int) -> list[Floats
     coding, assign = design.coding, np.array(design.coding.assign, dtype=np.int64)[kept]
     numbers, unit = range(1, len(coding.terms.terms) + 1), np.eye(len(kept))
     treatment = all(factor.contrast.name == "contr.treatment" for factor in coding.factors.values())
-    if (type == 2 or (type == 3 and treatment)) and not any(_containers(coding, number) for number in numbers):
+    is_plain = type == 2 or (type == 3 and (treatment or _has_too_few_contrasts(coding)))
+    if is_plain and not any(_containers(coding, number) for number in numbers):
         return [unit[assign == number] for number in numbers]
     if type == 3:
         return list(_type_three_rows(design, kept))
@@ -80,23 +90,13 @@ def design_hypotheses(design: Design, kept: list[int], type: int) -> list[Floats
 
 
 def covariance_hypotheses(coding: Coding, kept: list[int], covariance: Floats, type: int) -> list[Floats]:
-    """Return each term's hypothesis as `car::Anova` defines it: its coefficients, given that later ones are zero."""
+    """Return each term's hypothesis of type 1 or 2 as `car::Anova` does: its coefficients, if later ones are zero."""
     assign, unit, hypotheses = np.array(coding.assign, dtype=np.int64)[kept], np.eye(len(kept)), []
     for number in range(1, len(coding.terms.terms) + 1):
         own = assign == number
-        after = assign > number if type == 1 else np.isin(assign, _supersets(coding, number) if type == 2 else [])
+        after = assign > number if type == 1 else np.isin(assign, _supersets(coding, number))
         hypotheses.append(
             unit[own]
             - np.linalg.solve(covariance[np.ix_(after, after)], covariance[np.ix_(after, own)]).T @ unit[after]
         )
     return hypotheses
-
-
-def baseline_dependent(coding: Coding) -> list[str]:
-    """Return the factors in interactions whose contrasts do not sum to zero."""
-    interacting = {coding.terms.variables[i].text for term in coding.terms.terms if len(term) > 1 for i in term}
-    return [
-        name
-        for name, factor in coding.factors.items()
-        if name in interacting and np.abs(factor.contrast.matrix.sum(axis=0)).max() > 1e-8
-    ]
