@@ -5,8 +5,20 @@ options(warn = 1)
 # The order of text decides each factor's baseline, so fix it to what an English desktop gives.
 invisible(suppressWarnings(Sys.setlocale("LC_COLLATE", "en_US.UTF-8")))
 if (capabilities("ICU")) icuSetCollate(locale = "en_US")
+Sys.setenv(TZ = "UTC") # For times that name no zone.
 
 scripts <- new.env()
+
+use_default_contrasts <- function(model) {
+  chosen <- if (length(model[["default_contrasts"]])) model$default_contrasts else c("contr.treatment", "contr.poly")
+  options(contrasts = setNames(chosen, c("unordered", "ordered")))
+}
+
+# As in model.frame, and unlike base R's droplevels, a factor that loses no level keeps its contrasts.
+droplevels <- function(x, ...) {
+  if (is.data.frame(x)) return(replace(x, seq_along(x), lapply(x, function(own) if (is.factor(own)) droplevels(own) else own)))
+  if (is.factor(x) && all(tabulate(x, nlevels(x)) > 0)) x else base::droplevels(x, ...)
+}
 
 # The driver's only entry point. Each script is loaded once, into its own environment.
 serve <- function(script, name, arguments) {
@@ -16,6 +28,7 @@ serve <- function(script, name, arguments) {
       suppressPackageStartupMessages(source(script, local = loaded, chdir = TRUE, encoding = "UTF-8"))
       scripts[[script]] <- loaded
     }
+    use_default_contrasts(if (is.list(arguments[["model"]])) arguments[["model"]])
     list(value = do.call(get(name, scripts[[script]]), as.list(arguments)))
   }, error = function(e) list(error = conditionMessage(e)))
 }
@@ -30,13 +43,29 @@ audit_versions <- function() versions(c("lme4", "lmerTest", "Matrix", "OpenMx", 
 as_column <- function(column) {
   values <- replace(column$values, is.nan(column$values), NA)
   levels <- as.character(column$levels)
-  switch(column$kind,
-    double = values,
+  if (length(column$digits)) return(structure(as_column(column$digits), class = c("long_integer", "factor")))
+  x <- switch(column$kind,
+    double = if (length(column$unit)) .difftime(values, column$unit) else values,
     integer = if (all(abs(values) <= .Machine$integer.max, na.rm = TRUE)) as.integer(values) else values,
     logical = as.logical(values),
     date = .Date(values),
+    `date-time` = .POSIXct(values, column$zone),
     text = levels[values],
     factor(values, seq_along(levels), levels, ordered = column$kind == "ordered"))
+  if (length(column$contrasts)) attr(x, "contrasts") <- as_contrast(column$contrasts)
+  x
+}
+
+# R has no type for identifiers past 15 digits, so they are a factor of their digits, which compares as numbers do.
+Ops.long_integer <- function(e1, e2) {
+  written <- lapply(list(e1, e2), function(x) if (is.factor(x)) as.character(x) else x)
+  sides <- lapply(written, as.numeric)
+  if (!.Generic %in% c("==", "!=", "<", "<=", ">", ">=")) return(get(.Generic)(sides[[1]], sides[[2]]))
+  if (any(vapply(written, function(x) is.numeric(x) && any(abs(x) >= 2^53, na.rm = TRUE), NA))) stop("R rounds a number as long as these identifiers. Write it in quotes.")
+  # Doubles settle all but the last few digits.
+  last <- Map(function(x, number) ifelse(abs(number) < 2^53, 0, sign(number) * as.numeric(substring(x, nchar(x) - 7))), written, sides)
+  tie <- (last[[1]] - last[[2]] + 5e7) %% 1e8 - 5e7
+  get(.Generic)(ifelse(sides[[1]] == sides[[2]], tie, sides[[1]] - sides[[2]]), 0)
 }
 
 as_frame <- function(columns) list2DF(lapply(columns, as_column))

@@ -9,8 +9,10 @@ import pyarrow as pa
 import pytest
 
 import pyport as pp
+from pyport.column_contrasts import with_contrasts
 from pyport.parity.validation.suite import SUITE
 from tests.support import assert_close, quietly
+from tests.test_reports import converged, run_script
 
 
 def cast(frame, kinds, dtype):
@@ -67,17 +69,43 @@ def test_integer_column_names_in_a_formula(sleep):
 
 
 @pytest.mark.parametrize(
-    "convert",
+    "form",
     [
-        lambda days: days,
-        lambda days: days.dt.date,
-        lambda days: days.dt.tz_localize("UTC"),
-        lambda days: days.astype("datetime64[s]"),
-        lambda days: days.dt.date.astype("date32[pyarrow]"),
+        lambda text: text.cast({"y": pl.Categorical}),
+        lambda text: text.to_arrow().set_column(1, "y", pa.array(text["y"].to_list()).dictionary_encode()),
+        lambda text: text.cast({"y": pl.Categorical}).to_pandas(use_pyarrow_extension_array=True),
     ],
 )
-def test_dates_count_days_since_1970(convert, sleep):
-    frame = sleep.assign(day=convert(pd.Timestamp("2024-03-01") + pd.to_timedelta(sleep.Days, "D")))
-    expected = pp.lmer("Reaction ~ I(Days + 19783) + (1 | Subject)", sleep).fixef()
-    for data in (frame, pl.from_pandas(frame)):
-        assert_close(pp.lmer("Reaction ~ day + (1 | Subject)", data).fixef(), expected, 1e-9)
+def test_levels_do_not_depend_on_row_order(form):
+    answers = ["yes" if (i % 10 > 4) ^ (i % 7 == 0) else "no" for i in range(60)]
+    text = pl.DataFrame({"x": np.arange(60.0) % 10, "y": answers})
+    expected = pp.glm("y ~ x", text, family="binomial").coef()
+    for rows in (text, text.sort("y")):
+        assert_close(pp.glm("y ~ x", form(rows), family="binomial").coef(), expected, 1e-9)
+
+
+def test_a_declared_order_of_levels_is_kept():
+    doses, y = ["high", "low", "mid"] * 3, [3.0, 1, 2, 3.5, 1.5, 2.5, 3.2, 1.2, 2.2]
+    order = ["low", "mid", "high"]
+    for data in (
+        pl.DataFrame({"dose": doses, "y": y}).cast({"dose": pl.Enum(order)}),
+        pa.table({"dose": pa.array(pd.Categorical(doses, order, ordered=True)), "y": y}),
+        pa.Table.from_pandas(pd.DataFrame({"dose": pd.Categorical(doses, order), "y": y})),
+    ):
+        assert pp.lm("y ~ 0 + dose", data).coef().index.tolist() == ["doselow", "dosemid", "dosehigh"]
+
+
+@pytest.mark.r
+def test_the_exported_script_gets_digits_zones_and_contrasts(sleep, tmp_path):
+    hours = pd.to_timedelta(sleep.Days * 0.5, "h")  # Through the hour that New York's clocks repeat.
+    data = sleep.assign(
+        id=(sleep.Subject.cat.codes.astype("Int64") + 123456789012345601).mask(sleep.index == 0),
+        at=(pd.Timestamp("2024-11-03 04:00", tz="UTC") + hours).dt.tz_convert("America/New_York"),
+        own=with_contrasts(pd.Categorical(sleep.Days % 3), pd.DataFrame({"a": [1, 0, -1], "b": [1, -2, 1]})),
+        late=sleep.Days > 6,
+    )
+    formula = 'Reaction ~ as.numeric(at - min(at), units = "hours") + own + late + (1 | id)'
+    report = pp.audit(pp.lmer(formula, data, contrasts="contr.sum", subset="id != 123456789012345603"))
+    assert report.passed, report
+    report.save_r(tmp_path)
+    assert_close(run_script(tmp_path), converged(report), rtol=1e-6)

@@ -9,6 +9,7 @@ from tests.support import assert_close, load, quietly, r_numbers
 
 pytestmark = pytest.mark.r
 SLEEP, CBPP, OHIO, ABDOM = "lme4::sleepstudy", "lme4::cbpp", "geepack::ohio", "gamlss.data::abdom"
+MACHINES = "nlme::Machines"
 HERDS = "cbind(incidence, size - incidence) ~ period"
 FITS = {
     "lm": (SLEEP, "lm(Reaction ~ Days, d)"),
@@ -34,6 +35,31 @@ FITS = {
     ),
     "lmer-nested": ("lme4::Pastes", "lme4::lmer(strength ~ 1 + (1 | batch/cask), d)"),
     "lmer-structured": (SLEEP, "lme4::lmer(Reaction ~ Days + diag(Days | Subject), d)"),
+    "lm-C": ("datasets::warpbreaks", "lm(breaks ~ C(wool, sum) + C(tension, base = 2), d)"),
+    "lm-options": (
+        "datasets::esoph",
+        "{old <- options(contrasts = c('contr.sum', 'contr.helmert')); m <- lm(ncases ~ agegp + I(ncontrols > 4), d);"
+        " options(old); m}",
+    ),
+    "lmer-column-contrasts": (
+        MACHINES,
+        "{contrasts(d$Machine) <- contr.sum(3); lme4::lmer(score ~ Machine + diag(Machine | Worker), d)}",
+    ),
+    "lmer-column-overruled": (
+        MACHINES,
+        "{contrasts(d$Machine) <- 'contr.helmert';"
+        " lme4::lmer(score ~ Machine + diag(Machine | Worker), d, contrasts = list(Machine = 'contr.treatment'))}",
+    ),
+    "lmer-options": (
+        MACHINES,
+        "{old <- options(contrasts = c('contr.helmert', 'contr.poly'));"
+        " m <- lme4::lmer(score ~ 1 + diag(Machine | Worker), d); options(old); m}",
+    ),
+    "lmer-C": (MACHINES, "lme4::lmer(score ~ C(Machine, sum) + diag(C(Machine, sum) | Worker), d)"),
+    "geeglm-within-centres": (
+        "geepack::respiratory",
+        "geepack::geeglm(outcome ~ treat + age, binomial, d, id = id, corstr = 'exchangeable')",
+    ),
     "glmer": (CBPP, f"lme4::glmer({HERDS} + (1 | herd), d, binomial)"),
     "glmer-quadrature": (
         CBPP,
@@ -68,6 +94,14 @@ def test_a_saved_fit_is_refitted_and_its_call_runs(name, tmp_path, monkeypatch):
             scope = {"pp": pp, "pd": pd, "data": (frame if data is None else data).copy()}
             exec(found.call, scope)  # noqa: S102
         assert_close(scope["fit"].tidy().estimate, found.fit.tidy().estimate, rtol=1e-6, atol=1e-12)
+
+
+def test_a_date_time_counts_seconds(tmp_path):
+    call = "{d$at <- as.POSIXct('2024-03-01', 'Asia/Tokyo') + 86400 * d$Days; lm(Reaction ~ at, d)}"
+    frame, coefficients = save(SLEEP, call, tmp_path / "fit.rds")
+    as_in_a_text_file = frame.assign(at=pd.Timestamp("2024-03-01") + pd.to_timedelta(frame.Days, "D"))
+    for data in (as_in_a_text_file, None):
+        assert_close(translate(tmp_path / "fit.rds", data).fit.coef(), coefficients, 1e-7)
 
 
 def test_it_prints_the_call_and_returns_the_fit(tmp_path, capsys):

@@ -51,7 +51,20 @@ def _one_or_more(_context: click.Context, _option: click.Parameter, values: tupl
     return values[0] if len(values) == 1 else list(values) or None
 
 
-_CONTRASTS = _pairs("--contrast contrasts", "FACTOR=CONTRAST", "treatment, sum, helmert, poly or SAS.")
+def _contrasts(_context: click.Context, _option: click.Parameter, given: tuple[str, ...]) -> Any:
+    named: dict[str, Any] = dict(text.rsplit("=", 1) for text in given if "=" in text)
+    if defaults := [name.strip() for text in given if "=" not in text for name in text.split(",")]:
+        named["."] = defaults
+    return named or None
+
+
+_CONTRASTS = _option(
+    "--contrast contrasts",
+    "treatment, sum, helmert, poly or SAS; without FACTOR, for all unordered factors. Repeatable.",
+    metavar="[FACTOR=]CONTRAST",
+    multiple=True,
+    callback=_contrasts,
+)
 _SUBSET = _option("--subset", "The rows to use, such as 'age > 18'.", metavar="CONDITION")
 _NA_ACTION = _choice("--na-action", "omit exclude fail", "What to do with incomplete rows.")
 _ROWS = (_CONTRASTS, _SUBSET, _NA_ACTION)

@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from pyport.errors import DataError, LimitError, suggest
-from pyport.formula.contrasts import Contrast, make_contrast
+from pyport.errors import DataError, DataWarning, LimitError, suggest, warn
+from pyport.formula.contrasts import OTHERS, R_DEFAULTS, Contrast, make_contrast
 from pyport.formula.syntax import Name, Node
 from pyport.formula.terms import Terms
 from pyport.formula.values import Factor, Value, as_factor, conformed
@@ -112,6 +112,21 @@ def _as_predictor(value: Value) -> Factor | None:
     return None
 
 
+def _choose_contrast(node: Node, value: Value, used: Factor, contrasts: Mapping[str, Any]) -> Contrast:
+    """As in R: those named in `contrasts=`, else the factor's own, else the default for its kind."""
+    default = contrasts.get(OTHERS, R_DEFAULTS)[used.kind == "ordered"]
+    given = contrasts.get(frame_name(node))
+    if given is None and isinstance(value, Factor) and value.contrasts is not None:
+        given = used.contrasts
+        if given is None:
+            warn(
+                f"The rows used lack some levels of {node.text}, so its contrasts are dropped, as in R, and it gets "
+                f"{default}. To keep them, remove the unused levels and then set the contrasts.",
+                DataWarning,
+            )
+    return make_contrast(given, node.text, used.levels, default)
+
+
 def _contrast_flags(terms: Terms, is_factor: Sequence[bool]) -> Iterator[tuple[bool, ...]]:
     """A factor gets contrasts when an earlier term covers the rest of its term."""
     earlier: dict[int, list[frozenset[int]]] = {}
@@ -162,8 +177,7 @@ def learn_coding(
                 "two or more. Remove it from the formula."
             )
         _require_size(len(factor.levels), rows, node.text)
-        given = contrasts.get(frame_name(node))
-        contrast = make_contrast(given, node.text, factor.levels, factor.kind == "ordered")
+        contrast = _choose_contrast(node, variables[node.text], factor, contrasts)
         factors[node.text], coded[node.text] = CodedFactor(factor.levels, contrast), factor
     contrasted = tuple(_contrast_flags(terms, [node.text in factors for node in terms.variables]))
     names, assign = [INTERCEPT] * terms.intercept, [0] * terms.intercept

@@ -1,6 +1,6 @@
 """Contrasts: the columns that stand for a factor's levels."""
 
-from collections.abc import Sequence
+from collections.abc import Container, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -13,6 +13,8 @@ from pyport.numerics.bases import OrthogonalPolynomials
 
 MAX_POLYNOMIAL_LEVELS = 95
 NAMED_CONTRASTS = ("contr.treatment", "contr.sum", "contr.helmert", "contr.poly", "contr.SAS")
+R_DEFAULTS = ("contr.treatment", "contr.poly")  # For unordered and for ordered factors.
+OTHERS = "."  # In `contrasts=`, the key of the pair that replaces those: R's options(contrasts=).
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -20,6 +22,16 @@ class Contrast:
     name: str | None  # R's function, or None for the user's own matrix.
     matrix: Floats  # (levels, columns)
     suffixes: tuple[str, ...]
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Wanted:
+    """Contrasts that a column carries or `C()` asks for. They are made once the levels in use are known."""
+
+    given: str | pd.DataFrame | None  # None for the default; a frame's rows go by position.
+    how_many: int | None = None
+    base: int | None = None  # Counted from 1.
+    completed: bool = False  # Whether a matrix with too few columns gets the rest.
 
 
 def _numbered(count: int) -> tuple[str, ...]:
@@ -71,15 +83,76 @@ def _user_contrast(given: Any, variable: str, levels: Sequence[str]) -> Contrast
     return Contrast(None, matrix, suffixes or _numbered(matrix.shape[1]))
 
 
-def make_contrast(given: Any, variable: str, levels: Sequence[str], ordered: bool) -> Contrast:
-    """Return the contrast that the user asked for, or R's default when `given` is None."""
+def full_name(given: str) -> str:
+    return "contr." + given.removeprefix("contr.")
+
+
+def _known_name(given: str) -> str:
+    if (name := full_name(given)) not in NAMED_CONTRASTS:
+        raise ModelError(f"There are no contrasts {given!r}. {suggest(name, NAMED_CONTRASTS)}")
+    return name
+
+
+def _completed(contrast: Contrast, variable: str, named: bool) -> Contrast:
+    """Add orthonormal columns for what the given ones leave out, as R does."""
+    count, width = contrast.matrix.shape
+    spanned = np.column_stack([np.ones(count), contrast.matrix])
+    if np.linalg.matrix_rank(spanned) <= width:
+        raise ModelError(f"The contrasts for {variable} depend on each other or on the intercept.")
+    rest = np.linalg.qr(spanned, mode="complete").Q[:, width + 1 :]
+    suffixes = contrast.suffixes + ("",) * rest.shape[1] if named else _numbered(count - 1)
+    return Contrast(None, np.hstack([contrast.matrix, rest]), suffixes)
+
+
+def _wanted_contrast(wanted: Wanted, variable: str, levels: Sequence[str], default: str) -> Contrast:
+    contrast = make_contrast(wanted.given, variable, levels, default)
+    if wanted.base is not None:
+        if contrast.name != "contr.treatment" or wanted.base > len(levels):
+            raise ModelError(f"In {variable}, base needs treatment contrasts and a number from 1 to {len(levels)}.")
+        others = [i for i in range(len(levels)) if i != wanted.base - 1]
+        contrast = Contrast(None, np.eye(len(levels))[:, others], tuple(levels[i] for i in others))
+    width = len(contrast.suffixes)
+    needs_more = wanted.completed or (wanted.how_many or 0) > width
+    if isinstance(wanted.given, pd.DataFrame) and width < len(levels) - 1 and needs_more:
+        contrast = _completed(contrast, variable, not isinstance(wanted.given.columns, pd.RangeIndex))
+    if wanted.how_many is not None and wanted.how_many < len(contrast.suffixes):
+        contrast = Contrast(None, contrast.matrix[:, : wanted.how_many], contrast.suffixes[: wanted.how_many])
+    return contrast
+
+
+def make_contrast(given: Any, variable: str, levels: Sequence[str], default: str) -> Contrast:
+    """Return the contrast that the user asked for, or the named `default` when `given` is None."""
     if given is None:
-        given = "contr.poly" if ordered else "contr.treatment"
+        return _named_contrast(default, variable, levels)
     if isinstance(given, Contrast):
         return given
-    if not isinstance(given, str):
-        return _user_contrast(given, variable, levels)
-    name = "contr." + given.removeprefix("contr.")
-    if name not in NAMED_CONTRASTS:
-        raise ModelError(f"There are no contrasts {given!r}. {suggest(name, NAMED_CONTRASTS)}")
-    return _named_contrast(name, variable, levels)
+    if isinstance(given, Wanted):
+        return _wanted_contrast(given, variable, levels, default)
+    if isinstance(given, str):
+        return _named_contrast(_known_name(given), variable, levels)
+    return _user_contrast(given, variable, levels)
+
+
+def _default_pair(given: Any) -> tuple[str, str]:
+    names = [given] if isinstance(given, str) else given
+    if not isinstance(names, list | tuple) or len(names) not in (1, 2) or not all(isinstance(n, str) for n in names):
+        raise ModelError(
+            "contrasts= must be a name such as 'contr.sum', a pair of names for unordered and ordered factors, "
+            "or map variables to contrasts, such as {'dose': 'contr.sum'}."
+        )
+    return _known_name(names[0]), _known_name(names[1]) if len(names) == 2 else R_DEFAULTS[1]
+
+
+def read_contrasts_option(given: Any) -> dict[str, Any]:
+    """Return any form of `contrasts=` as a dict by variable, with the defaults, if given, under `OTHERS`."""
+    if given is None:
+        return {}
+    contrasts = dict(given) if isinstance(given, Mapping) else {OTHERS: given}
+    if OTHERS in contrasts:
+        contrasts[OTHERS] = _default_pair(contrasts[OTHERS])
+    return contrasts
+
+
+def applying_to(names: Container[str], contrasts: Mapping[str, Any]) -> dict[str, Any]:
+    """Return the defaults, and the contrasts of these variables."""
+    return {name: value for name, value in contrasts.items() if name in names or name == OTHERS}

@@ -1,6 +1,6 @@
 """From a specification to the arrays that solvers take, with R's names and R's choice of rows."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from itertools import pairwise
 from typing import Any
@@ -11,6 +11,7 @@ import pandas as pd
 from pyport.errors import DataError, ModelError, suggest
 from pyport.formula.arguments import Function
 from pyport.formula.coding import Coding, frame_name, learn_coding
+from pyport.formula.contrasts import OTHERS, applying_to
 from pyport.formula.evaluation import Evaluator, Memory
 from pyport.formula.grouping import Grouping
 from pyport.formula.model_formula import RandomTerm
@@ -180,15 +181,21 @@ def _choose_rows(
 
 
 def random_designs(
-    terms: tuple[RandomTerm, ...], variables: dict[str, Value], index: pd.Index
+    terms: tuple[RandomTerm, ...],
+    variables: dict[str, Value],
+    index: pd.Index,
+    contrasts: Mapping[str, Any] | None = None,
 ) -> tuple[RandomDesign, ...]:
+    """As in lme4, contrasts given by a variable's name are for the fixed effects only."""
+    defaults = applying_to((), contrasts or {})
     groupings: dict[str, Grouping] = {}
     designs = []
     for term in terms:
         if term.group not in groupings:
             parts = [variables[node.text] for node in term.group_variables]
             groupings[term.group] = Grouping.of(term.group, parts)
-        designs.append(RandomDesign(term, *learn_coding(term.effects, variables, index, {}), groupings[term.group]))
+        coding, matrix = learn_coding(term.effects, variables, index, defaults)
+        designs.append(RandomDesign(term, coding, matrix, groupings[term.group]))
     if any(first.grouping.count < second.grouping.count for first, second in pairwise(designs)):
         designs = sorted(designs, key=lambda design: design.grouping.count)[::-1]  # lme4 reverses ties.
     return tuple(designs)
@@ -197,7 +204,7 @@ def random_designs(
 def _require_known_contrasts(specification: Specification, coding: Coding) -> None:
     factors = [frame_name(node) for node in coding.terms.variables if node.text in coding.factors]
     for name in specification.contrasts:
-        if name not in factors:
+        if name not in factors and name != OTHERS:
             raise ModelError(
                 f"contrasts= names {name!r}, which is not a factor among the fixed effects. "
                 + suggest(str(name), factors)
@@ -255,5 +262,5 @@ def assemble_design(
         total_offset(offsets, variables),
         coding,
         matrix,
-        random_designs(formula.random, variables, index),
+        random_designs(formula.random, variables, index, specification.contrasts),
     )

@@ -4,12 +4,14 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from pyport.errors import DataWarning, FormulaError, PyportError, suggest, warn
-from pyport.formula import basis_functions, factor_functions, math_functions  # noqa: F401 (they fill FUNCTIONS)
+from pyport.errors import DataError, DataWarning, FormulaError, PyportError, suggest, warn
+from pyport.formula import basis_functions, contrast_functions, factor_functions, math_functions  # noqa: F401
 from pyport.formula.arguments import FUNCTIONS, Function, Learnt
+from pyport.formula.long_integers import is_long_literal, read_long_literal
 from pyport.formula.operators import apply_binary, apply_unary
 from pyport.formula.syntax import Call, Literal, Name, Node, Operation, Sum
 from pyport.formula.table import CONSTANTS, Table
+from pyport.formula.times import TIMES, in_unit_of, require_unit
 from pyport.formula.values import Factor, Numeric, Value, conformed, text_value
 
 
@@ -20,6 +22,7 @@ class Memory:
     learnt: dict[str, Learnt] = field(default_factory=dict)
     factors: dict[str, Factor] = field(default_factory=dict)  # Levels and kind, with no rows.
     functions: dict[str, Function] = field(default_factory=dict)  # Those that only this kind of model may call.
+    times: dict[str, Numeric] = field(default_factory=dict)  # Kind and zone by column, with no rows.
 
 
 class Evaluator:
@@ -40,6 +43,7 @@ class Evaluator:
         else:
             with np.errstate(all="ignore"):
                 value = self._value(node)
+            require_unit(value)
         if isinstance(node, Literal):  # An option that is the same for every row.
             return value.take(np.zeros(len(self.table), dtype=np.int64))
         if len(value) != len(self.table):
@@ -52,10 +56,11 @@ class Evaluator:
                 raise FormulaError("NULL is not a value here.")
             if isinstance(node.value, str):
                 return text_value([node.value])
-            return Numeric(np.array([node.value]), node.kind)
+            return read_long_literal(node) if is_long_literal(node) else Numeric(np.array([node.value]), node.kind)
         if isinstance(node, Name):
             columns = self.table.columns
-            return self._on_fitted_levels(node, columns[node.name] if node.name in columns else CONSTANTS[node.name])
+            value = columns[node.name] if node.name in columns else CONSTANTS[node.name]
+            return self._on_fitted_levels(node, self._as_fitted(node, value) if isinstance(value, Numeric) else value)
         if isinstance(node, Call) and node.function not in self.functions and node.function != "cbind":
             raise FormulaError(
                 f"Formulas cannot call {node.function}(). {suggest(node.function, [*self.functions, 'cbind'])} "
@@ -89,6 +94,19 @@ class Evaluator:
             for keyword, operand in zip(node.keywords, node.operands, strict=True)
         ]
         return math_functions.bind_columns(values, names)
+
+    def _as_fitted(self, node: Name, value: Numeric) -> Numeric:
+        """Note how a column of times is read in the fit, and read new data in the same way."""
+        if self.fitting:
+            if value.unit and (value.floats % 1 > 0).any():
+                raise DataError(
+                    f"{node.text} holds durations that are not whole days, so its unit is unclear. "
+                    "Divide it by one, such as pd.Timedelta(hours=1) or pd.Timedelta(days=1)."
+                )
+            if value.kind in TIMES:
+                self.memory.times[node.name] = Numeric(np.empty(0), value.kind, zone=value.zone)
+            return value
+        return in_unit_of(value, self.memory.times[node.name]) if node.name in self.memory.times else value
 
     def _on_fitted_levels(self, node: Node, value: Value) -> Value:
         if self.fitting:

@@ -6,10 +6,10 @@ from dataclasses import replace
 from itertools import pairwise, product
 
 import numpy as np
-import pandas as pd
 
 from pyport.errors import DataError, FormulaError, LimitError, suggest
 from pyport.formula.arguments import Learnt, flag, one_text, r_function, single_column, vector, whole_number
+from pyport.formula.time_functions import in_units
 from pyport.formula.values import Factor, Numeric, Value, as_factor, text_value
 from pyport.numerics.arrays import Floats
 
@@ -45,7 +45,7 @@ def _factor(
         if len(names) == 1 < len(fitted_levels):
             names = [f"{names[0]}{i + 1}" for i in range(len(fitted_levels))]
         factor = _relabelled(factor.recoded(fitted_levels), names)
-    return replace(factor, kind="ordered" if flag(ordered, "ordered", x.kind == "ordered") else "factor")
+    return Factor(factor.codes, factor.levels, "ordered" if flag(ordered, "ordered", x.kind == "ordered") else "factor")
 
 
 @r_function("ordered")
@@ -65,7 +65,7 @@ def _as_ordered(x: Value) -> Value:
 
 @r_function("as.character")
 def _as_character(x: Value) -> Value:
-    return replace(as_factor(single_column(x)), kind="text")
+    return replace(as_factor(single_column(x)), kind="text", contrasts=None)
 
 
 def _parsed(text: str) -> float:
@@ -76,7 +76,9 @@ def _parsed(text: str) -> float:
 
 
 @r_function("as.numeric", "as.double")
-def _as_numeric(learnt: Learnt, x: Value) -> Numeric:
+def _as_numeric(learnt: Learnt, x: Value, *, units: Value | None = None) -> Numeric:
+    if units is not None:
+        x = in_units(x, units)
     if isinstance(x, Numeric):
         return Numeric(vector(x))
     if x.kind == "text":
@@ -90,19 +92,6 @@ def _as_numeric(learnt: Learnt, x: Value) -> Numeric:
 @r_function("as.integer")
 def _as_integer(learnt: Learnt, x: Value) -> Value:
     return Numeric(np.trunc(_as_numeric(learnt, x).floats), "integer")
-
-
-@r_function("as.Date")
-def _as_date(x: Value) -> Value:
-    if x.kind == "date":
-        return Numeric(np.floor(vector(x)), "date")
-    if not isinstance(x, Factor):
-        raise FormulaError("it needs dates, or text such as 2024-01-31.")
-    x = x.without_unused_levels()
-    days = pd.to_datetime([label[:10] for label in x.levels], format="%Y-%m-%d", errors="coerce")
-    if days.hasnans:
-        raise DataError(f"{x.levels[days.isna().argmax()]!r} is not a date such as 2024-01-31.")
-    return Numeric(np.append((days - pd.Timestamp(0)).days, np.nan)[x.codes], "date")
 
 
 @r_function("relevel")

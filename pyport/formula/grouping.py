@@ -6,7 +6,8 @@ from functools import cached_property
 
 import numpy as np
 
-from pyport.errors import FormulaError
+from pyport.errors import DataError, FormulaError
+from pyport.formula.long_integers import is_long, is_rounded
 from pyport.formula.values import Factor, Value, as_factor, conformed, level_codes
 from pyport.numerics.arrays import Ints, dense_codes
 
@@ -50,6 +51,8 @@ class Grouping:
 
     def match(self, variables: Sequence[Value]) -> Ints:
         """Return the group of each row of new data, or -1 where the fit has no such group."""
+        if any(is_long(fitted) and is_rounded(new) for fitted, new in zip(self.variables, variables, strict=True)):
+            raise DataError(f"{self.name} is stored as floats here, which lose its last digits. Read it as Int64.")
         joint = np.zeros(self.count + len(variables[0]), dtype=np.int64)
         for part, value in zip(self._parts, variables, strict=True):
             new = conformed(value, part.levels)

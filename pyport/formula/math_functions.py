@@ -8,7 +8,9 @@ import numpy as np
 
 from pyport.errors import FormulaError
 from pyport.formula.arguments import Learnt, flag, r_function, vector, whole_number
+from pyport.formula.long_integers import is_long, joined_digits
 from pyport.formula.operators import aligned, elementwise, numbers, result_kind
+from pyport.formula.times import like_times
 from pyport.formula.values import Factor, Numeric, Value, as_factor, text_value
 from pyport.numerics.arrays import Floats
 
@@ -51,7 +53,8 @@ def _summary(function: Callable[[Floats], np.floating]) -> Callable[..., Value]:
     def summarise(learnt: Learnt, x: Value, *, na_rm: Value | None = None) -> Value:
         if not learnt:
             learnt["value"] = function(_complete(x, na_rm))
-        return Numeric(np.array([learnt["value"]]))
+        summary = Numeric(np.array([learnt["value"]]))
+        return like_times(summary, x) if function in (np.mean, np.median, np.min, np.max) else summary
 
     return summarise
 
@@ -84,7 +87,7 @@ def _offset(object: Value) -> Value:
 
 @r_function("abs")
 def _abs(x: Value) -> Value:
-    return elementwise(np.abs, x, kind=result_kind(x))
+    return like_times(elementwise(np.abs, x, kind=result_kind(x)), x)
 
 
 @r_function("log")
@@ -103,19 +106,19 @@ def _round(x: Value, digits: Value | None = None) -> Value:
         below, above = values - down, up - values
         return np.where((below < above) | ((below == above) & (steps % 2 == 0)), down, up)
 
-    return elementwise(nearer_candidate, x, kind=result_kind(x))
+    return like_times(elementwise(nearer_candidate, x, kind=result_kind(x)), x)
 
 
 @r_function("pmin")
 def _pmin(*values: Value, na_rm: Value | None = None) -> Value:
     smaller = np.fmin if flag(na_rm, "na.rm") else np.minimum
-    return elementwise(lambda *arrays: reduce(smaller, arrays), *values, kind=result_kind(*values))
+    return like_times(elementwise(lambda *arrays: reduce(smaller, arrays), *values, kind=result_kind(*values)), *values)
 
 
 @r_function("pmax")
 def _pmax(*values: Value, na_rm: Value | None = None) -> Value:
     larger = np.fmax if flag(na_rm, "na.rm") else np.maximum
-    return elementwise(lambda *arrays: reduce(larger, arrays), *values, kind=result_kind(*values))
+    return like_times(elementwise(lambda *arrays: reduce(larger, arrays), *values, kind=result_kind(*values)), *values)
 
 
 @r_function("is.na")
@@ -130,7 +133,7 @@ def _quantile(learnt: Learnt, x: Value, probs: Value | None = None, na_rm: Value
         if not ((shares >= 0) & (shares <= 1)).all():
             raise FormulaError("probs must lie between 0 and 1.")
         learnt["value"] = np.quantile(_complete(x, na_rm), shares)
-    return Numeric(learnt["value"])
+    return like_times(Numeric(learnt["value"]), x)
 
 
 def _common_kind(*values: Value) -> str:
@@ -141,7 +144,10 @@ def _common_kind(*values: Value) -> str:
 def _concatenate(*values: Value) -> Value:
     if any(isinstance(value, Factor) for value in values):
         return text_value([label for value in values for label in as_factor(value).labels()])
-    return Numeric(np.concatenate([vector(value) for value in values]), _common_kind(*values))
+    joined = Numeric(np.concatenate([vector(value) for value in values]), _common_kind(*values))
+    if any(map(is_long, values)):
+        return replace(joined, digits=joined_digits([value for value in values if isinstance(value, Numeric)]))
+    return like_times(joined, *values)
 
 
 @r_function("ifelse")

@@ -5,6 +5,8 @@ from collections.abc import Callable
 import numpy as np
 
 from pyport.errors import FormulaError, LimitError
+from pyport.formula.long_integers import ROUNDED_FROM, exact_ranks, is_long
+from pyport.formula.times import TIMES, comparable, like_times, require_unit, time_arithmetic
 from pyport.formula.values import Factor, Numeric, Value, as_factor
 from pyport.numerics.arrays import Floats
 
@@ -18,6 +20,7 @@ _ARITHMETIC: dict[str, np.ufunc] = {
     "%%": np.mod,
     "%/%": np.floor_divide,
 }
+_SIGNS = {"+": Numeric(np.ones(1), "integer"), "-": Numeric(-np.ones(1), "integer")}
 _COMPARISONS: dict[str, np.ufunc] = {
     "==": np.equal,
     "!=": np.not_equal,
@@ -32,6 +35,7 @@ def numbers(value: Value) -> Floats:
     if isinstance(value, Factor):
         example = f", such as {value.levels[0]!r}" if value.levels else ""
         raise FormulaError(f"it needs numbers, but was given text or a factor{example}.")
+    require_unit(value)
     return value.floats
 
 
@@ -74,9 +78,16 @@ def _ranks(left: Value, right: Value, ordering: bool) -> tuple[Numeric, Numeric]
     return Numeric(np.where(first < 0, np.nan, first)), Numeric(np.where(second < 0, np.nan, second))
 
 
-def _compare(operator: str, left: Value, right: Value) -> Numeric:
+def _on_one_scale(left: Value, right: Value, ordering: bool) -> tuple[Numeric, Numeric]:
+    left, right = comparable(left, right), comparable(right, left)
     if isinstance(left, Factor) or isinstance(right, Factor):
-        left, right = _ranks(left, right, ordering=operator not in ("==", "!="))
+        return _ranks(left, right, ordering)
+    like_times(left, left, right)  # Refuses a mix of units or zones.
+    return exact_ranks(left, right) if is_long(left) or is_long(right) else (left, right)
+
+
+def _compare(operator: str, left: Value, right: Value) -> Numeric:
+    left, right = _on_one_scale(left, right, ordering=operator not in ("==", "!="))
     test = _COMPARISONS[operator]
     return elementwise(
         lambda a, b: np.where(np.isnan(a) | np.isnan(b), np.nan, test(a, b)), left, right, kind="logical"
@@ -98,8 +109,7 @@ def _logic(decisive: float, left: Value, right: Value) -> Numeric:
 
 
 def _is_in(left: Value, right: Value) -> Numeric:
-    if isinstance(left, Factor) or isinstance(right, Factor):
-        left, right = _ranks(left, right, ordering=False)
+    left, right = _on_one_scale(left, right, ordering=False)
     values, table = numbers(left).ravel(), numbers(right)
     found = np.isin(values, table) | (np.isnan(values) & np.isnan(table).any())
     return Numeric(found.astype(np.float64), "logical")
@@ -115,20 +125,30 @@ def _sequence(left: Value, right: Value) -> Numeric:
     return Numeric(start + np.copysign(steps, stop - start), "integer" if start.is_integer() else "double")
 
 
+def _arithmetic(operator: str, left: Value, right: Value) -> Numeric:
+    kind = "double" if operator in ("/", "^") else result_kind(left, right)
+    result = elementwise(_ARITHMETIC[operator], left, right, kind=kind)
+    assert isinstance(left, Numeric) and isinstance(right, Numeric)
+    if operator in ("%%", "%/%") and is_long(left) and (np.abs(left.floats) >= ROUNDED_FROM).any():
+        raise FormulaError("its numbers have too many digits to divide exactly. Compute it as a column first.")
+    if left.unit or right.unit or left.kind in TIMES or right.kind in TIMES:
+        return time_arithmetic(operator, result, left, right)
+    return result
+
+
 def apply_unary(operator: str, value: Value) -> Value:
     if operator == "(":
         return value
     if operator == "!":
         return elementwise(lambda x: 1 - _truth(x), value, kind="logical")
     if operator in ("+", "-"):
-        return elementwise(np.negative if operator == "-" else np.positive, value, kind=result_kind(value))
+        return value if operator == "+" and value.kind in TIMES else _arithmetic("*", value, _SIGNS[operator])
     raise FormulaError(f"{operator!r} has no meaning here.")
 
 
 def apply_binary(operator: str, left: Value, right: Value) -> Value:
     if operator in _ARITHMETIC:
-        kind = "double" if operator in ("/", "^") else result_kind(left, right)
-        return elementwise(_ARITHMETIC[operator], left, right, kind=kind)
+        return _arithmetic(operator, left, right)
     if operator in _COMPARISONS:
         return _compare(operator, left, right)
     if operator in ("&", "|"):

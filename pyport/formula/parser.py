@@ -2,10 +2,12 @@
 
 import math
 import re
+from decimal import Decimal
 from functools import lru_cache
 from typing import NamedTuple, NoReturn
 
 from pyport.errors import FormulaError, LimitError
+from pyport.formula.contrasts import full_name
 from pyport.formula.labels import NAME_PATTERN, RESERVED_WORDS, number_label, quoted
 from pyport.formula.syntax import Call, Literal, Name, Node, Operation, Sum, require_depth
 
@@ -49,6 +51,23 @@ class _Token(NamedTuple):
     kind: str
     text: str
     position: int
+
+
+def _number_text(written: str, value: float) -> str:
+    """R's label, unless that would turn a long identifier into another."""
+    label = number_label(value)
+    return written.lstrip("0") if written.isdigit() and label != "Inf" and Decimal(label) != Decimal(written) else label
+
+
+def _with_contrast_name(operands: list[Node], keywords: list[str | None]) -> list[Node]:
+    """In `C(f, sum)`, `sum` names contrasts and not a column."""
+    unnamed = [i for i, keyword in enumerate(keywords) if not keyword]
+    named = [i for i, keyword in enumerate(keywords) if keyword and "contr".startswith(keyword)]
+    after_object = unnamed if any(keyword and "object".startswith(keyword) for keyword in keywords) else unnamed[1:]
+    for i in (named or after_object)[:1]:
+        if isinstance(node := operands[i], Name):
+            operands[i] = Literal(full_name(node.name), "text", node.text)
+    return operands
 
 
 class _Parser:
@@ -109,7 +128,7 @@ class _Parser:
             value = float(token.text.removesuffix("L"))
             if token.text.endswith("L") and value.is_integer() and value < 2**31:
                 return Literal(value, "integer", str(int(value)))  # Column names show no L.
-            return Literal(value, "double", number_label(value))
+            return Literal(value, "double", _number_text(token.text, value))
         if token.kind == "string":
             text = self.unquote(token)
             return Literal(text, "text", quoted(text))
@@ -139,7 +158,9 @@ class _Parser:
                 self.tokens.pop()
             keywords.append(keyword)
             operands.append(self.expression(0, depth + 1))
-        return Call(function, tuple(operands), tuple(keywords))
+        return Call(
+            function, tuple(_with_contrast_name(operands, keywords) if function == "C" else operands), tuple(keywords)
+        )
 
     def unquote(self, token: _Token) -> str:
         def unescape(match: re.Match[str]) -> str:

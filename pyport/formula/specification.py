@@ -1,10 +1,11 @@
 """What the user asked for, frozen: the formula, the row options and a private copy of the raw columns."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from pyport.errors import DataError, ModelError, require_choice
+from pyport.errors import DataError, require_choice
+from pyport.formula.contrasts import read_contrasts_option
 from pyport.formula.model_formula import ModelFormula, RandomTerm, read_formula
 from pyport.formula.parser import parse
 from pyport.formula.syntax import Name, Node, names_in
@@ -24,7 +25,7 @@ class Specification:
     origin: Origin
     # weights, offset and subset, where given. An array is a column of the table named like `(weights)`.
     row_options: dict[str, Node]
-    contrasts: dict[str, Any]
+    contrasts: dict[str, Any]  # By variable, with any defaults under `contrasts.OTHERS`.
     na_action: str
 
 
@@ -65,15 +66,14 @@ def specify(
     formula: str,
     data: Any,
     *,
-    contrasts: Mapping[str, Any] | None = None,
+    contrasts: Mapping[str, Any] | Sequence[str] | None = None,
     na_action: str = "omit",
     also: Iterable[Node] = (),
     **row_options: Any,
 ) -> Specification:
     """Read a formula and copy what it needs from the caller's data, and `also` what other equations need."""
     require_choice("na_action", na_action, NA_ACTIONS)
-    if not isinstance(contrasts, Mapping | None):
-        raise ModelError("contrasts= must map variables to contrasts, such as {'dose': 'contr.sum'}.")
+    chosen = read_contrasts_option(contrasts)
     source = data if isinstance(data, Source) else Source(data)
     model = read_formula(formula, source.names)
     options, vectors = read_row_options(source, row_options)
@@ -83,4 +83,4 @@ def specify(
         raise DataError("The data have no rows.")
     labels = {node.text for node in (*unit_variables(model, options), options.get("zygosity")) if node}
     check_text_columns(table, [*(node for node in nodes if node.text not in labels), *model.fixed.variables])
-    return Specification(model, table, source.origin, options, dict(contrasts or {}), na_action)
+    return Specification(model, table, source.origin, options, chosen, na_action)

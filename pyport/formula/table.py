@@ -1,13 +1,18 @@
 """The caller's frame, read column by column into private copies."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
+from pyport.column_contrasts import contrasts_of
 from pyport.errors import DataError, FormulaError, suggest
+from pyport.formula.arrow_frames import restore_columns
+from pyport.formula.contrasts import Wanted
+from pyport.formula.long_integers import ROUNDED_FROM, with_digits
+from pyport.formula.times import read_times
 from pyport.formula.values import Factor, Numeric, Value, as_factor, number_labels, same_values
 
 # Names that R knows when the data have no such column.
@@ -20,6 +25,7 @@ _KINDS = {"f": "double", "i": "integer", "u": "integer", "b": "logical"}
 _INFERRED_KINDS = {
     "boolean": "logical",
     "integer": "integer",
+    "integer-na": "integer",
     **dict.fromkeys(("floating", "mixed-integer-float", "decimal", "empty"), "double"),
 }
 _DAY = pd.Timedelta(days=1)
@@ -36,16 +42,22 @@ class Table:
         return len(self.index)
 
 
+def _as_cells(cells: Any) -> Any:
+    """pandas would round a list of whole numbers that has a None."""
+    has_gaps = isinstance(cells, list | tuple) and any(cell is None for cell in cells)
+    return np.array(cells, dtype=object) if has_gaps and pd.api.types.infer_dtype(cells) == "integer" else cells
+
+
 def as_frame(data: Any) -> pd.DataFrame:
     """Return a pandas view of a pandas, polars or Arrow frame, or of a dict of columns."""
     if isinstance(data, pd.DataFrame):
         return data
     data = data.collect() if type(data).__name__ == "LazyFrame" else data
     if hasattr(data, "to_pandas") and isinstance(converted := data.to_pandas(), pd.DataFrame):
-        return converted
+        return restore_columns(converted, data)
     if isinstance(data, dict):
         try:
-            return pd.DataFrame(data)
+            return pd.DataFrame({name: _as_cells(cells) for name, cells in data.items()})
         except ValueError as error:
             raise DataError(f"The dict of columns does not form a table: {error}") from None
     raise DataError(f"The data must be a pandas, polars or Arrow frame, not {type(data).__name__}.")
@@ -101,9 +113,19 @@ class Source:
 
 
 def _numeric(column: pd.Series, kind: str) -> Numeric:
-    if kind == "integer" and not column.hasnans:
-        return Numeric(column.to_numpy(dtype=np.int64, copy=True), kind)
-    return Numeric(column.to_numpy(dtype=np.float64, na_value=np.nan, copy=True), kind)
+    value = Numeric(column.to_numpy(dtype=np.float64, na_value=np.nan, copy=True), kind)
+    if kind != "integer":
+        return value
+    value = with_digits(column, value)
+    return value if value.digits is not None or column.hasnans else Numeric(value.values.astype(np.int64), kind)
+
+
+def _dictionary(column: pd.Series, name: str) -> Value:
+    """An unordered Arrow dictionary lists its values as the rows brought them, which is no order of levels."""
+    cells = column.array.__arrow_array__()
+    if cells.type.ordered:
+        return read_column(cells.to_pandas(), name)
+    return as_factor(read_column(pd.Series(pd.arrays.ArrowExtensionArray(cells.cast(cells.type.value_type))), name))
 
 
 def _categorical(column: pd.Series, name: str) -> Factor:
@@ -118,7 +140,17 @@ def _categorical(column: pd.Series, name: str) -> Factor:
         levels = [str(label) for label in as_factor(read_column(categories.to_series(), name)).labels()]
     if len(set(levels)) < len(levels):
         raise DataError(f"Two categories of {name!r} print alike. Give them distinct names.")
-    return Factor(categorical.codes.astype(np.int64), levels, "ordered" if categorical.ordered else "factor")
+    factor = Factor(categorical.codes.astype(np.int64), levels, "ordered" if categorical.ordered else "factor")
+    if (given := contrasts_of(column)) is None:
+        return factor
+    return replace(factor, contrasts=Wanted(given if isinstance(given, str) else given.reset_index(drop=True)))
+
+
+def _are_long_integers(decimals: pd.Series) -> bool:
+    """Databases hand over long identifiers as decimals."""
+    cells = decimals.tolist()
+    whole = all(cell.is_finite() and cell == int(cell) for cell in cells)
+    return whole and any(abs(cell) >= ROUNDED_FROM for cell in cells)
 
 
 def _text(column: pd.Series, name: str) -> Factor:
@@ -136,23 +168,25 @@ def _text(column: pd.Series, name: str) -> Factor:
 def read_column(column: pd.Series, name: str) -> Value:
     """Copy a pandas column of any storage type into the value that R would hold."""
     dtype = column.dtype
-    if isinstance(dtype, np.dtype) and dtype.kind in _KINDS:
-        stored = np.int64 if dtype.kind in "iu" else np.float64
-        return Numeric(column.values.astype(stored), _KINDS[dtype.kind])
+    if isinstance(dtype, np.dtype) and dtype.kind in "fb":
+        return Numeric(column.values.astype(np.float64), _KINDS[dtype.kind])
+    if isinstance(dtype, np.dtype) and dtype.kind in "iu" and dtype != np.uint64:
+        return with_digits(column, Numeric(column.values.astype(np.int64), "integer"))
     if isinstance(dtype, pd.CategoricalDtype):
         return _categorical(column, name)
     if isinstance(dtype, pd.ArrowDtype) and str(dtype).startswith("dictionary"):
-        return read_column(column.array.__arrow_array__().to_pandas(), name)
+        return _dictionary(column, name)
     if dtype.kind in _KINDS:
         return _numeric(column, _KINDS[dtype.kind])
     inferred = pd.api.types.infer_dtype(column, skipna=True)
+    if inferred == "decimal" and _are_long_integers(column.dropna()):
+        inferred = "integer"
     if inferred in _INFERRED_KINDS:
         return _numeric(column, _INFERRED_KINDS[inferred])
     if dtype.kind == "M" or inferred in ("date", "datetime"):
-        moments = pd.Series(pd.to_datetime(column.to_numpy(), utc=True))
-        return _numeric((moments - pd.Timestamp(0, tz="UTC")) / _DAY, "date")
-    if dtype.kind == "m":
-        return _numeric(column / _DAY, "double")
+        return read_times(column)
+    if dtype.kind == "m" or inferred == "timedelta":
+        return replace(_numeric(pd.Series(pd.to_timedelta(column.to_numpy())) / _DAY, "double"), unit="days")
     try:
         return _text(column, name)
     except TypeError:
@@ -171,4 +205,4 @@ def read_vector(values: Any, option: str, index: pd.Index) -> Value:
             f"The index of {option}= differs from the data's, so its rows are ambiguous. "
             "Pass .reindex(data.index) to match by label or .to_numpy() to match by position."
         )
-    return read_column(pd.Series(values), option)
+    return read_column(pd.Series(_as_cells(values)), option)

@@ -10,7 +10,7 @@ from pyport.spelling import are_measurements, stray_cell, warn_of_lookalikes
 
 # What these are given is text on purpose.
 _TAKE_LABELS = {"factor", "as.factor", "ordered", "as.ordered", "as.character", "as.numeric", "as.double", "as.integer"}
-_TAKE_LABELS |= {"as.Date", "interaction", "is.na", "%in%"}
+_TAKE_LABELS |= {"C", "as.Date", "as.POSIXct", "difftime", "interaction", "is.na", "%in%"}
 
 
 def _names_as_values(node: Node) -> Iterator[Name]:

@@ -8,6 +8,7 @@ import numpy as np
 
 from pyport.errors import DataError, FormulaError
 from pyport.formula.coding import frame_name
+from pyport.formula.contrasts import applying_to
 from pyport.formula.design import Design, assemble_design, build_design
 from pyport.formula.evaluation import Evaluator
 from pyport.formula.grouping import Grouping
@@ -36,8 +37,7 @@ def equation_nodes(formula: ModelFormula) -> Iterator[Node]:
 
 
 def _contrasts_for(formula: ModelFormula, contrasts: Mapping[str, Any]) -> dict[str, Any]:
-    names = {frame_name(node) for node in formula.fixed.variables}
-    return {name: value for name, value in contrasts.items() if name in names}
+    return applying_to({frame_name(node) for node in formula.fixed.variables}, contrasts)
 
 
 def split_contrasts(
@@ -64,7 +64,8 @@ def one_per_unit(description: str, value: Value, units: Grouping) -> Value:
     present, example = np.flatnonzero(~value.missing()), np.empty(units.count, dtype=np.int64)
     example[units.codes] = np.arange(len(value))
     example[units.codes[present]] = present
-    cells = value.codes if isinstance(value, Factor) else value.values
+    exact = value if isinstance(value, Factor) or value.digits is None else value.digits
+    cells = exact.codes if isinstance(exact, Factor) else exact.values
     if (differing := present[cells[present] != cells[example][units.codes[present]]]).size:
         unit = units.codes[differing[0]]
         first, second = as_factor(value.take(np.array([differing[0], example[unit]]))).labels()

@@ -5,6 +5,7 @@ from typing import Any
 
 from pyport.errors import FormulaError, suggest
 from pyport.formula.coding import frame_name
+from pyport.formula.contrasts import applying_to
 from pyport.formula.model_formula import ModelFormula, is_random, read_formula, split_right_side
 from pyport.formula.parser import parse
 from pyport.formula.specification import Specification
@@ -60,7 +61,7 @@ def updated_arguments(specification: Specification, change: str | None, data: An
     return {
         "formula": formula,
         "data": Source.of_fit(specification.table, specification.origin) if data is None else data,
-        "contrasts": {name: value for name, value in specification.contrasts.items() if name in variables},
+        "contrasts": applying_to(variables, specification.contrasts),
         "na_action": specification.na_action,
         **specification.row_options,
     }

@@ -8,11 +8,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from pyport.errors import FormulaError
+from pyport.formula.contrasts import Wanted
 from pyport.formula.labels import collation_order, number_label
+from pyport.formula.zones import DAY, clock_labels, to_clock
 from pyport.numerics.arrays import Floats, Ints, Mask, dense_codes
 
 _LARGEST_R_INTEGER = 2**31 - 1
-_EXACT_DIGITS = 10**15
+EXACT_DIGITS = 10**15
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -20,8 +22,11 @@ class Numeric:
     """A vector (n,) or matrix (n, k) with NaN for missing. Complete integer columns stay int64."""
 
     values: NDArray[np.float64] | NDArray[np.int64]
-    kind: str = "double"  # Or integer, logical (0 and 1) or date (days since 1970).
+    kind: str = "double"  # Or integer, logical (0 and 1), date (days since 1970) or date-time (seconds).
     columns: tuple[str, ...] = ()  # A matrix's column names, if it has any.
+    zone: str = ""  # A date-time's.
+    unit: str = ""  # That of a difference of times.
+    digits: "Factor | None" = None  # Whole numbers too long for `values`, written out, in increasing order.
 
     def __len__(self) -> int:
         return len(self.values)
@@ -35,7 +40,8 @@ class Numeric:
         return missing if missing.ndim == 1 else np.logical_or.reduce(missing, axis=1)
 
     def take(self, rows: Ints) -> "Numeric":
-        return Numeric(self.values[rows], self.kind, self.columns)
+        digits = None if self.digits is None else self.digits.take(rows)
+        return Numeric(self.values[rows], self.kind, self.columns, self.zone, self.unit, digits)
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -45,6 +51,7 @@ class Factor:
     codes: Ints
     levels: Sequence[str]
     kind: str = "factor"  # Or ordered, or text.
+    contrasts: Wanted | None = None  # Its own, which last only as long as its levels.
 
     def __len__(self) -> int:
         return len(self.codes)
@@ -53,7 +60,7 @@ class Factor:
         return self.codes < 0
 
     def take(self, rows: Ints) -> "Factor":
-        return Factor(self.codes[rows], self.levels, self.kind)
+        return Factor(self.codes[rows], self.levels, self.kind, self.contrasts)
 
     def recoded(self, levels: Sequence[str]) -> "Factor":
         """Return the same values on other levels; those not among them become missing."""
@@ -79,17 +86,18 @@ def text_value(texts: Sequence[str | None]) -> Factor:
     return Factor(np.array(codes, dtype=np.int64), list(levels), "text")
 
 
-def number_labels(distinct: NDArray[Any], kind: str) -> list[str]:
+def number_labels(distinct: NDArray[Any], kind: str, zone: str = "") -> list[str]:
     numbers = distinct.tolist()
     if kind == "logical":
         return ["TRUE" if number else "FALSE" for number in numbers]
     if kind == "date":
-        stamps = np.datetime_as_string(np.round(distinct * 86_400_000).astype("datetime64[ms]"))
-        return [stamp.removesuffix(".000").removesuffix("T00:00:00").replace("T", " ") for stamp in stamps]
+        return clock_labels(np.round(distinct * DAY, 3))
+    if kind == "date-time":
+        return clock_labels(to_clock(distinct, zone))
     if kind == "integer":
         # R holds larger integers as doubles. Past 15 digits that would merge identifiers, so keep them whole.
         return [
-            number_label(number) if _LARGEST_R_INTEGER < abs(number) < _EXACT_DIGITS else str(int(number))
+            number_label(number) if _LARGEST_R_INTEGER < abs(number) < EXACT_DIGITS else str(int(number))
             for number in numbers
         ]
     return [number_label(number) for number in numbers]
@@ -102,12 +110,14 @@ def as_factor(value: Value) -> Factor:
             return value
         used = value.without_unused_levels()
         return replace(used.recoded([used.levels[i] for i in collation_order(used.levels)]), kind="factor")
+    if value.digits is not None:
+        return value.digits.without_unused_levels()
     if value.values.size != len(value):
         raise FormulaError("a matrix cannot serve as a factor or be compared with text.")
     numbers = value.values.reshape(len(value))
     present = ~np.isnan(numbers)
     distinct, inverse = np.unique(numbers[present], return_inverse=True)
-    merged = text_value(number_labels(distinct, value.kind))  # Numbers that print alike share a level.
+    merged = text_value(number_labels(distinct, value.kind, value.zone))  # Numbers that print alike share a level.
     codes = np.full(len(numbers), -1)
     codes[present] = merged.codes[inverse]
     return Factor(codes, merged.levels)
@@ -117,8 +127,10 @@ def level_codes(value: Value) -> tuple[Ints, int]:
     """Number the distinct values of a complete variable, without the cost of labelling them."""
     if isinstance(value, Factor):
         return dense_codes(value.codes)
+    if value.digits is not None:
+        return dense_codes(value.digits.codes)
     numbers = value.values.reshape(len(value))
-    if numbers.dtype == np.int64 or (np.abs(numbers).max() < _EXACT_DIGITS and (numbers == np.trunc(numbers)).all()):
+    if numbers.dtype == np.int64 or (np.abs(numbers).max() < EXACT_DIGITS and (numbers == np.trunc(numbers)).all()):
         return dense_codes(numbers.astype(np.int64, copy=False))
     return dense_codes(as_factor(value).codes)
 
@@ -148,5 +160,8 @@ def conformed(value: Value, levels: Sequence[str]) -> Factor:
 def same_values(first: Value, second: Value) -> bool:
     if isinstance(first, Factor) and isinstance(second, Factor):
         return list(first.levels) == list(second.levels) and np.array_equal(first.codes, second.codes)
-    both_numeric = isinstance(first, Numeric) and isinstance(second, Numeric)
-    return both_numeric and np.array_equal(first.values, second.values, equal_nan=True)  # type: ignore[union-attr]
+    if isinstance(first, Factor) or isinstance(second, Factor):
+        return False
+    if first.digits is not None and second.digits is not None:
+        return same_values(first.digits, second.digits)
+    return np.array_equal(first.values, second.values, equal_nan=True)

@@ -2,23 +2,87 @@
 
 import hashlib
 import json
+from collections.abc import Container, Iterator
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from pyport.formula.coding import frame_name
+from pyport.formula.contrasts import OTHERS, full_name
 from pyport.formula.design import Design
-from pyport.formula.specification import vector_name
-from pyport.formula.values import Factor, Value
+from pyport.formula.labels import quoted
+from pyport.formula.long_integers import is_long, is_long_literal
+from pyport.formula.specification import Specification, predictor_variables, unit_variables, vector_name
+from pyport.formula.syntax import Call, Literal, Name, Node, names_in
+from pyport.formula.values import Factor, Value, as_factor
+from pyport.formula.zones import zone_in_r
+from pyport.numerics.arrays import Floats
 from pyport.parity.session import call_r
+
+_TAKE_LABELS = {"factor", "as.factor", "ordered", "as.ordered", "as.character", "interaction", "C"}
+_TAKE_LABELS |= {"==", "!=", "<", "<=", ">", ">=", "%in%"}
+
+
+def _describe_contrasts(given: Any) -> Any:
+    if isinstance(given, str):
+        return full_name(given)
+    names = None if isinstance(given.columns, pd.RangeIndex) else list(given.columns)
+    return {"matrix": given.to_numpy(), "names": names}
+
+
+def column_traits(value: Value) -> dict[str, Any]:
+    """Return what R must know of a column besides its kind, values and levels."""
+    if isinstance(value, Factor):
+        return {} if value.contrasts is None else {"contrasts": _describe_contrasts(value.contrasts.given)}
+    return {"zone": zone_in_r(value.zone)} if value.kind == "date-time" else {}
 
 
 def describe_column(value: Value) -> dict[str, Any]:
     if isinstance(value, Factor):
         numbers = np.where(value.codes < 0, np.nan, value.codes + 1.0)
-        return {"kind": value.kind, "values": numbers, "levels": list(value.levels)}
-    return {"kind": value.kind, "values": value.floats, "levels": []}
+        return {"kind": value.kind, "values": numbers, "levels": list(value.levels)} | column_traits(value)
+    return {"kind": value.kind, "values": value.floats, "levels": []} | column_traits(value)
+
+
+def _expressions(specification: Specification) -> list[Node]:
+    formula = specification.formula
+    return [formula.response, *predictor_variables(formula.fixed, formula.random), *specification.row_options.values()]
+
+
+def _arguments_of(node: Node, actions: Container[str]) -> Iterator[Node]:
+    """Yield what these functions or operators are applied to, anywhere in an expression."""
+    if not isinstance(node, Literal | Name):
+        if (node.function if isinstance(node, Call) else getattr(node, "operator", "")) in actions:
+            yield from node.operands
+        for operand in node.operands:
+            yield from _arguments_of(operand, actions)
+
+
+def column_uses(specification: Specification) -> dict[str, dict[str, Any]]:
+    """Return the columns that R cannot take as plain numbers for what the model does with them.
+
+    Long integers that serve as labels go with their digits, and durations that are converted go with their unit.
+    """
+    columns, nodes = specification.table.columns, _expressions(specification)
+    labels = unit_variables(specification.formula, specification.row_options)
+    labels += [argument for node in nodes for argument in _arguments_of(node, _TAKE_LABELS)]
+    converted = [argument for node in nodes for argument in _arguments_of(node, ("as.numeric", "as.double"))]
+    uses: dict[str, dict[str, Any]] = {}
+    for name in (name for node in labels for name in names_in(node)):
+        if name in columns and is_long(columns[name]):
+            uses[name] = {"long": True}
+    for name in (node.name for node in converted if isinstance(node, Name)):
+        if unit := getattr(columns.get(name), "unit", ""):
+            uses[name] = {"unit": unit}
+    return uses
+
+
+def _with_quoted_digits(node: Node) -> Node:
+    if isinstance(node, Literal | Name):
+        return Literal(node.text, "text", quoted(node.text)) if is_long_literal(node) and node.text.isdigit() else node
+    return replace(node, operands=tuple(map(_with_quoted_digits, node.operands)))
 
 
 def describe_call(design: Design) -> dict[str, Any]:
@@ -30,10 +94,16 @@ def describe_call(design: Design) -> dict[str, Any]:
             contrast = design.coding.factors[node.text].contrast
             given = {"matrix": contrast.matrix, "names": list(contrast.suffixes)}
             contrasts[frame_name(node)] = contrast.name or given
+    options = dict(specification.row_options)
+    if "subset" in options and any(
+        is_long(specification.table.columns.get(name)) for name in names_in(options["subset"])
+    ):
+        options["subset"] = _with_quoted_digits(options["subset"])  # R's parser would round them.
     return {
         "formula": specification.formula.source,
-        "row_options": {option: node.text for option, node in specification.row_options.items()},
+        "row_options": {option: node.text for option, node in options.items()},
         "contrasts": contrasts,
+        "default_contrasts": list(specification.contrasts.get(OTHERS, ())) or None,
         "zero_weights": bool(len(design.zero_weight_rows)),
     }
 
@@ -41,16 +111,29 @@ def describe_call(design: Design) -> dict[str, Any]:
 def describe_data(design: Design) -> dict[str, Any]:
     """Return the raw columns, dropped rows included. Arrays given as options stay out of the frame, and of `.`."""
     columns = {name: describe_column(value) for name, value in design.specification.table.columns.items()}
+    for name, use in column_uses(design.specification).items():
+        columns[name] |= use
+        if "long" in use:
+            columns[name]["digits"] = describe_column(as_factor(design.specification.table.columns[name]))
     names = [vector_name(option) for option in design.specification.row_options]
     vectors = {name: columns.pop(name) for name in names if name in columns}
     return {"columns": columns, "vectors": vectors}
+
+
+def _bytes(values: Floats) -> bytes:
+    return np.where(np.isnan(values), np.nan, values).astype("<f8").tobytes()
 
 
 def data_hash(data: dict[str, Any]) -> str:
     digest = hashlib.sha256()
     for name, column in sorted((data["columns"] | data["vectors"]).items()):
         digest.update(json.dumps([name, column["kind"], column["levels"]]).encode())
-        digest.update(np.where(np.isnan(column["values"]), np.nan, column["values"]).astype("<f8").tobytes())
+        digest.update(_bytes(column["values"]))
+        if traits := {trait: column[trait] for trait in ("contrasts", "zone") if trait in column}:
+            digest.update(json.dumps(traits, default=np.ndarray.tolist).encode())
+        digits = column.get("digits")
+        if digits and len(set(map(float, digits["levels"]))) < len(digits["levels"]):  # As doubles, some are one.
+            digest.update(json.dumps(digits["levels"]).encode() + _bytes(digits["values"]))
     return digest.hexdigest()
 
 

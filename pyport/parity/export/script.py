@@ -1,7 +1,7 @@
 """The R side of an audit as one script, which needs no Python and holds no data."""
 
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -11,10 +11,12 @@ import pandas as pd
 
 from pyport._version import __version__
 from pyport.formula.labels import RESERVED_WORDS
+from pyport.formula.long_integers import is_long
 from pyport.formula.specification import Specification, unit_variables, vector_name
 from pyport.formula.syntax import names_in
 from pyport.formula.values import Factor, Value, as_factor
 from pyport.parity.installation import SCRIPTS
+from pyport.parity.transfer import column_traits, column_uses
 from pyport.storage import SPREADSHEET_FORMULA, csv_text, require_empty, save_text
 
 _SOURCE = re.compile(r'^source\("(\w+\.R)", local = (\w+)\)$', re.MULTILINE)
@@ -65,16 +67,19 @@ def literal(value: Any, indent: str = "") -> str:
 
 @cache
 def _inlined(name: str) -> str:
-    def replace(found: re.Match[str]) -> str:
+    def inline(found: re.Match[str]) -> str:
         return _inlined(found[1]) if found[2] == "TRUE" else f"local(envir = {found[2]}, {{\n{_inlined(found[1])}}})"
 
-    return _SOURCE.sub(replace, (SCRIPTS / name).read_text(encoding="utf-8"))
+    return _SOURCE.sub(inline, (SCRIPTS / name).read_text(encoding="utf-8"))
 
 
 def _cells(value: Value) -> Any:
     if isinstance(value, Factor):
         return value.labels()
-    return as_factor(value).labels() if value.kind in ("logical", "date") else value.values
+    if value.kind == "date-time":  # In UTC, since a zone's clock shows one hour twice a year.
+        labels = as_factor(replace(value, zone="UTC")).labels()
+        return [label and (label if " " in label else f"{label} 00:00:00") + "Z" for label in labels]
+    return as_factor(value).labels() if value.kind in ("logical", "date") or is_long(value) else value.values
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -95,12 +100,16 @@ class Request:
         """Identifiers are read as text, so that the script names no subject."""
         formula, options = self.specification.formula, self.specification.row_options
         units = {name for node in unit_variables(formula, options) for name in names_in(node)}
-        units -= {name for node in formula.fixed.variables for name in names_in(node)}
+        coded = [formula.fixed, *(term.effects for term in formula.random)]
+        units -= {name for terms in coded for node in terms.variables for name in names_in(node)}
+        uses = column_uses(self.specification)
         columns: dict[str, Any] = {}
         for name, value in self.specification.table.columns.items():
             columns[name] = {"kind": "text" if name in units and isinstance(value, Factor) else value.kind}
             if isinstance(value, Factor) and columns[name]["kind"] != "text":
                 columns[name]["levels"] = list(value.levels)
+            if columns[name]["kind"] != "text":
+                columns[name] |= column_traits(value) | uses.get(name, {})
         vectors = [name for name in map(vector_name, options) if name in columns]
         facts = {
             "rows": len(self.specification.table),

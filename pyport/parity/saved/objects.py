@@ -1,6 +1,6 @@
 """What each class of saved fit says about its model, and the numbers that it holds."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -53,6 +53,8 @@ class SavedFit:
     ordered: set[str]
     equations: dict[str, Node] = field(default_factory=dict)  # Further formulas, by option.
     columns: dict[str, Floats] = field(default_factory=dict)  # Values to check the data by, beside the frame's.
+    carried: dict[str, Any] = field(default_factory=dict)  # The contrasts on the model frame's columns.
+    random_columns: list[Floats] = field(default_factory=list)  # Each random effect's values, by row.
 
     def row_options(self) -> dict[str, Node]:
         given = self.call.members
@@ -90,18 +92,18 @@ def _ordered(*terms: RObject) -> set[str]:
     return {name for own in classes for name, kind in own.items() if kind == "ordered"}
 
 
-def _contrasts(given: RObject | None, terms: RObject) -> dict[str, Any]:
-    """Those that are not the default."""
-    contrasts = {}
-    for name, contrast in given.members.items() if given else ():
-        if contrast.kind in ("double", "integer"):
-            labels = contrast.attributes["dimnames"].value[1] if "dimnames" in contrast.attributes else None
-            contrasts[name] = (
-                pd.DataFrame(contrast.array(), columns=labels.value) if labels else contrast.array().tolist()
-            )
-        elif _one(contrast) != ("contr.poly" if name in _ordered(terms) else "contr.treatment"):
-            contrasts[name] = _one(contrast)
-    return {"contrasts": contrasts} if contrasts else {}
+def _contrast(contrast: RObject) -> Any:
+    if contrast.kind == "character":
+        return _one(contrast)
+    if contrast.kind not in ("double", "integer"):
+        raise ModelError("it has contrasts that are neither a name nor an ordinary matrix")
+    labels = contrast.attributes["dimnames"].value[1] if "dimnames" in contrast.attributes else None
+    return pd.DataFrame(contrast.array(), columns=labels.value) if labels else contrast.array().tolist()
+
+
+def _contrasts(given: RObject | None) -> dict[str, Any]:
+    """Those of every fixed factor, whether its column, the call or R's options set them."""
+    return {"contrasts": {name: _contrast(own) for name, own in given.members.items()}} if given else {}
 
 
 def _family(family: RObject, estimates_theta: bool) -> dict[str, Any]:
@@ -119,7 +121,7 @@ def _padded(omitted: RObject | None) -> dict[str, str]:
 
 def _regression(model: str, fit: RObject, options: dict[str, Any], numbers: dict[str, Numbers]) -> SavedFit:
     members = fit.members
-    options |= _contrasts(members.get("contrasts"), fit["terms"]) | _padded(members.get("na.action"))
+    options |= _contrasts(members.get("contrasts")) | _padded(members.get("na.action"))
     data = members["data"] if members.get("data") and "data.frame" in members["data"].classes else None
     factors = _levels(members.get("xlevels")), _ordered(fit["terms"])
     formula = to_node(fit["terms"], _data_name(fit["call"]))
@@ -159,10 +161,24 @@ def _geeglm(fit: RObject) -> SavedFit:
     return _regression("geeglm", fit, options, numbers)
 
 
+def _sparse(matrix: RObject) -> sparse.csc_array:
+    slots = matrix.attributes
+    return sparse.csc_array((slots["x"].value, slots["i"].value, slots["p"].value), shape=slots["Dim"].value)
+
+
+def _random_columns(fit: RObject) -> list[Floats]:
+    """Z' has a row for each effect of each group, and a row of data belongs to one group."""
+    transposed, starts = _sparse(fit["pp"]["Zt"]).tocsr(), fit["Gp"].value
+    return [
+        transposed[start + i : stop : len(names.value)].sum(axis=0)
+        for start, stop, names in zip(starts[:-1], starts[1:], fit["cnms"].value, strict=True)
+        for i in range(len(names.value))
+    ]
+
+
 def _variances(fit: RObject, variance: float) -> Numbers:
     """Each term's first block of Λ'Λ, listed as `varcorr` lists them."""
-    slots = fit["pp"]["Lambdat"].attributes
-    factor = sparse.csc_array((slots["x"].value, slots["i"].value, slots["p"].value), shape=slots["Dim"].value)
+    factor = _sparse(fit["pp"]["Lambdat"])
     values, units = [], []
     for start, names in zip(fit["Gp"].value, fit["cnms"].value, strict=False):
         block = factor[start : start + len(names.value), start : start + len(names.value)].toarray()
@@ -197,14 +213,20 @@ def _mixed(fit: RObject) -> SavedFit:
     if sizes.get("nAGQ", 1) <= 1:  # With more nodes lme4 leaves out a constant.
         numbers["loglik"] = _single(-found["REML" if restricted else "dev"] / 2, 1.0)
     frame = fit["frame"]
-    options |= _contrasts(state["X"].attributes.get("contrasts"), frame.attributes["terms"])
+    options |= _contrasts(state["X"].attributes.get("contrasts"))
     options |= _padded(frame.attributes.get("na.action"))
     formula = to_node(
         call["formula"] if "formula" in call["formula"].classes else frame.attributes["formula"], _data_name(call)
     )
     levels = {name: own.attributes["levels"].value for name, own in frame.members.items() if "factor" in own.classes}
     ordered = {name for name, own in frame.members.items() if "ordered" in own.classes}
-    return SavedFit("lmer" if linear else "glmer", formula, call, frame, None, options, numbers, levels, ordered)
+    carried = {
+        name: _contrast(own.attributes["contrasts"])
+        for name, own in frame.members.items()
+        if "contrasts" in own.attributes
+    }
+    saved = SavedFit("lmer" if linear else "glmer", formula, call, frame, None, options, numbers, levels, ordered)
+    return replace(saved, carried=carried, random_columns=_random_columns(fit))
 
 
 def _gamlss(fit: RObject) -> SavedFit:
@@ -224,7 +246,7 @@ def _gamlss(fit: RObject) -> SavedFit:
         formulas[f"{name}_formula"] = to_node(fit[f"{name}.formula"], _data_name(fit["call"]))
         levels |= _levels(fit.members.get(f"{name}.xlevels"))
         matrix, fitted = fit[f"{name}.x"], fit[f"{name}.fv"].array()[used]
-        if chosen := _contrasts(matrix.attributes.get("contrasts"), fit[f"{name}.terms"]):
+        if chosen := _contrasts(matrix.attributes.get("contrasts")):
             options["contrasts"] = options.get("contrasts", {}) | chosen["contrasts"]
         labels = matrix.attributes["dimnames"].value[1].value
         columns |= {f"{name}: {label}": values for label, values in zip(labels, matrix.array().T, strict=True)}

@@ -1,5 +1,6 @@
 """The data for a saved fit: the user's, the object's own, or its model frame."""
 
+from collections.abc import Container
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -19,6 +20,7 @@ from pyport.formula.table import Source, read_column
 from pyport.formula.values import Factor, Value, as_factor
 from pyport.numerics.arrays import Floats
 from pyport.parity.saved.objects import SavedFit
+from pyport.parity.saved.python_code import code
 
 
 class Inputs(NamedTuple):
@@ -26,7 +28,7 @@ class Inputs(NamedTuple):
     data: pd.DataFrame
     row_options: dict[str, Any]
     stand_ins: list[str]  # Expressions whose stored values replace them.
-    categories: dict[str, list[Any]]  # Columns that were given R's levels.
+    steps: list[str]  # The Python that prepares the user's data, such as by giving a column R's levels.
 
 
 def _key(text: str) -> str:
@@ -49,13 +51,25 @@ def _same(value: Value, column: RObject, rows: Any = slice(None)) -> bool:
     if isinstance(value, Factor) or column.kind == "character" or "factor" in column.classes:
         [stored] = split_matrix("", column).values()
         return as_factor(value).labels() == as_factor(read_column(pd.Series(stored)[rows], "")).labels()
-    return agree(value.floats, column.array()[rows] / (86_400 if "POSIXct" in column.classes else 1))
+    if "integer64" in column.classes:
+        return agree(value.floats, column.value.view(np.int64)[rows].astype(np.float64))
+    return agree(value.floats, column.array()[rows])
+
+
+def _zones_to_restore(saved: SavedFit, frame: pd.DataFrame) -> dict[str, str]:
+    """A text file loses a date-time's zone."""
+    return {
+        name: (column.attributes["tzone"].value[0] if "tzone" in column.attributes else "") or "UTC"
+        for name, column in (saved.frame.members.items() if saved.frame else ())
+        if "POSIXct" in column.classes and name in frame and pd.api.types.is_datetime64_dtype(frame[name])
+    }
 
 
 def from_columns(saved: SavedFit, data: Any) -> Inputs:
     """Use raw data. A text file loses the order of levels, so R's is restored."""
     frame, categories, formula = Source(data).frame, {}, read_formula(saved.formula.text, ())
     groups = {frame_name(node) for node in unit_variables(formula, {})} - set(map(frame_name, formula.fixed.variables))
+    groups -= {frame_name(node) for term in formula.random for node in term.effects.variables}
     for name, levels in saved.levels.items():
         if name in frame and name not in groups and not isinstance(frame[name].dtype, pd.CategoricalDtype):
             distinct = frame[name].drop_duplicates().dropna()
@@ -70,9 +84,15 @@ def from_columns(saved: SavedFit, data: Any) -> Inputs:
     frame = frame.assign(
         **{name: pd.Categorical(frame[name], order, name in saved.ordered) for name, order in categories.items()}
     )
-    return Inputs(
-        saved.formula.text, frame, {name: node.text for name, node in saved.row_options().items()}, [], categories
-    )
+    zones = _zones_to_restore(saved, frame)
+    frame = frame.assign(**{name: frame[name].dt.tz_localize(zone) for name, zone in zones.items()})
+    options = {name: node.text for name, node in saved.row_options().items()}
+    steps = []
+    for name, order in categories.items():
+        ordered = ", ordered=True" if name in saved.ordered else ""
+        steps.append(f"data[{code(name)}] = pd.Categorical(data[{code(name)}], {order!r}{ordered})")
+    steps += [f"data[{code(name)}] = data[{code(name)}].dt.tz_localize({code(zone)})" for name, zone in zones.items()]
+    return Inputs(saved.formula.text, frame, options, [], steps)
 
 
 def _replaced(node: Node, stand_ins: dict[str, Node]) -> Node:
@@ -109,11 +129,11 @@ def from_model_frame(saved: SavedFit) -> Inputs:
     options = {name: f"({name})" for name in saved.row_options() if name != "subset"}
     if lacking := [name for name, column in options.items() if column not in frame]:
         raise DataError(f"The saved fit does not hold its {lacking[0]}. Pass the data with data= or --data.")
-    return Inputs(_replaced(saved.formula, stand_ins).text, frame, options, list(stand_ins), {})
+    return Inputs(_replaced(saved.formula, stand_ins).text, frame, options, list(stand_ins), [])
 
 
-def require_same_rows(saved: SavedFit, designs: dict[str, Design]) -> None:
-    """Raise unless the refit used the values that R did. `designs` are by distributional parameter."""
+def require_same_rows(saved: SavedFit, designs: dict[str, Design], changed: Container[str] = ()) -> None:
+    """Raise unless the refit used the values that R did, `changed` options aside. `designs` are by parameter."""
     design, differing = next(iter(designs.values())), []
     if saved.frame:
         stored, options = _stored(saved.frame), design.specification.row_options
@@ -121,7 +141,8 @@ def require_same_rows(saved: SavedFit, designs: dict[str, Design]) -> None:
         count, rows = len(to_frame(saved.frame)), np.isin(positions, design.positions)
         if count != len(positions):
             raise DataError(f"R fitted {count} rows, but these data give {len(positions)}. Pass the data that R had.")
-        stored |= {_key(node.text): stored[f"({name})"] for name, node in options.items() if f"({name})" in stored}
+        kept = [name for name in options if f"({name})" in stored and name not in changed]
+        stored |= {_key(options[name].text): stored[f"({name})"] for name in kept}
         differing = [
             text
             for text, value in design.variables.items()

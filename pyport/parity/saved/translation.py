@@ -20,7 +20,10 @@ from pyport.formula.evaluation import Evaluator
 from pyport.formula.model_formula import STRUCTURES
 from pyport.formula.specification import specify
 from pyport.formula.syntax import Call, Literal, Name, Node
+from pyport.parity.saved.contrasts import contrasts_option, with_carried_contrasts
 from pyport.parity.saved.objects import READERS, SavedFit, read_fit
+from pyport.parity.saved.python_code import code
+from pyport.parity.saved.runs import with_runs_as_subjects
 from pyport.parity.saved.sources import Inputs, from_columns, from_model_frame, require_same_rows
 from pyport.results.text import align
 
@@ -117,47 +120,39 @@ def _compare(fit: Any, saved: SavedFit) -> pd.DataFrame:
     return pd.DataFrame(rows, columns=["quantity", "term", "pyport", "saved", "difference", "verdict"])
 
 
-def _code(value: Any) -> str:
-    if isinstance(value, dict):
-        return "{" + ", ".join(f"{_code(key)}: {_code(item)}" for key, item in value.items()) + "}"
-    if isinstance(value, pd.DataFrame):
-        return f"pd.DataFrame({value.to_dict('list')!r})"
-    return f'"{repr(value)[1:-1]}"' if isinstance(value, str) and not {"'", '"'} & set(value) else repr(value)
-
-
-def _call(saved: SavedFit, inputs: Inputs, options: dict[str, Any]) -> str:
+def _call(saved: SavedFit, inputs: Inputs, options: dict[str, Any], changed: dict[str, str]) -> str:
     """The call on the user's own data."""
     try:
         given = {name: node.text for name, node in saved.row_options().items()}
     except ModelError:  # A vector from outside the data.
         given = inputs.row_options
-    arguments = [
-        _code(saved.formula.text),
-        "data",
-        *(f"{name}={_code(value)}" for name, value in (options | given).items()),
-    ]
-    lines = [
-        f"data[{_code(name)}] = pd.Categorical(data[{_code(name)}], "
-        f"{order!r}{', ordered=True' * (name in saved.ordered)})"
-        for name, order in inputs.categories.items()
-    ]
-    return "\n".join([*lines, f"fit = pp.{saved.model}({', '.join(arguments)})"])
+    keywords = [f"{name}={code(value)}" for name, value in (options | given | changed).items()]
+    return "\n".join(
+        [*inputs.steps, f"fit = pp.{saved.model}({', '.join([code(saved.formula.text), 'data', *keywords])})"]
+    )
 
 
 def _refit(saved: SavedFit, data: Any) -> Translation:
     known = {*FUNCTIONS, "cbind", *(SMOOTHERS if saved.model == "gamlss" else STRUCTURES)}
     for formula in (saved.formula, *saved.equations.values()):
         _require_known_functions(formula, known)
-    inputs, options = _inputs(saved, data), saved.options | {name: node.text for name, node in saved.equations.items()}
+    inputs, changed = with_runs_as_subjects(saved, with_carried_contrasts(saved, _inputs(saved, data)))
+    options = {name: value for name, value in saved.options.items() if name != "contrasts"}
+    options |= contrasts_option(saved, inputs) | {name: node.text for name, node in saved.equations.items()}
     fit = getattr(pyport, saved.model)(inputs.formula, inputs.data, **options, **inputs.row_options)
     equations = zip(fit.parameters, fit.equations, strict=True) if isinstance(fit, GamlssFit) else ()
-    require_same_rows(saved, {name: own.design for name, own in equations} or {"": fit.design})
+    require_same_rows(saved, {name: own.design for name, own in equations} or {"": fit.design}, changed)
     notes = []
+    if changed:
+        notes.append(
+            "The id comes back in separate runs of rows. As in geepack, each run is a subject, which is right if "
+            "subjects are numbered within sites; id='interaction(site, id)' then says so in any order of rows."
+        )
     if inputs.stand_ins:
         notes.append(
             f"The fit used R's stored values of {', '.join(inputs.stand_ins)}. To predict from raw columns, pass data=."
         )
-    return Translation(fit, _call(saved, inputs, options), _compare(fit, saved), notes)
+    return Translation(fit, _call(saved, inputs, options, changed), _compare(fit, saved), notes)
 
 
 def translate(path: str | os.PathLike[str], data: Any = None, name: str | None = None) -> Translation:
