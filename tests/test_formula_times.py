@@ -66,6 +66,14 @@ def test_new_data_are_read_in_the_unit_of_the_fit(visits, term):
         assert_close(fit.predict(new), expected, 1e-6)
 
 
+def test_marginal_means_are_taken_at_the_same_instants(visits):
+    two = visits.assign(at=visits["at"].iloc[[0, 5] * 12].array, arm=["a", "a", "b", "b"] * 6)
+    by_time, by_number = (
+        pp.emmeans(pp.lm("y ~ arm + at", data), "arm").tidy().estimate for data in (two, two.assign(at=[0, 5] * 12))
+    )
+    assert_close(by_time, by_number, 1e-7)
+
+
 TERMS = [
     "at",
     "clock",

@@ -135,8 +135,16 @@ MODELS: dict[str, tuple[str, str, tuple[click.Option, ...]]] = {
         "y ~ x + (1 | school)",
         (
             _column("--weights", "Each row's, given its cluster."),
-            _pairs("--cluster-weights", "[GROUP=]COLUMN", "Each cluster's, given the level above."),
-            _choice("--scale", "A B none", "Scale row weights to the cluster's size, its effective size, or not."),
+            _pairs(
+                "--cluster-weights",
+                "[GROUP=]COLUMN",
+                "Each cluster's, given the level above; or 1 if all had the same chance.",
+            ),
+            _choice(
+                "--scale",
+                "auto A B none",
+                "Scale row weights to the cluster's size, its effective size, or not. auto: A if multilevel.",
+            ),
             _choice("--family", "gaussian binomial poisson", "Of the response."),
             _choice("--errors", "wemix stata full model", "The convention for standard errors."),
             _choice("--method", "ml mql1 mql2 pql1 pql2", "The estimator."),

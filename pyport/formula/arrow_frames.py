@@ -8,7 +8,7 @@ import pandas as pd
 
 def _is_altered(column: Any) -> bool:
     """`to_pandas` rounds integers beside a null, orders levels as the rows come, and makes dates of midnights."""
-    import pyarrow as pa
+    import pyarrow as pa  # type: ignore[import-untyped, unused-ignore]
 
     if pa.types.is_dictionary(column.type):
         return not column.type.ordered

@@ -23,7 +23,9 @@ def _with_contrasts(
     given: str | pd.DataFrame | None = None
     if isinstance(contr, Numeric):
         given = pd.DataFrame(contr.floats, columns=list(contr.columns) or None)
-    elif contr is not None and (given := one_text(contr, "contr")) not in NAMED_CONTRASTS:
+    elif contr is not None:
+        given = one_text(contr, "contr")
+    if isinstance(given, str) and given not in NAMED_CONTRASTS:
         raise FormulaError(f"there are no contrasts {given!r}. {suggest(given, NAMED_CONTRASTS)}")
     wanted = Wanted(given, _position(how_many, "how.many"), _position(base, "base"), completed=how_many is None)
     return replace(as_factor(single_column(object)), contrasts=wanted)

@@ -52,7 +52,7 @@ def in_unit_of(value: Numeric, fitted: Numeric) -> Numeric:
     if value.kind == "date-time" and fitted.kind == "date":
         numbers = to_clock(numbers, value.zone) / DAY
     elif value.kind in TIMES and fitted.kind == "date-time":
-        if not value.zone:
+        if value.kind == "date" or not value.zone:
             numbers = from_clock(numbers * DAY if value.kind == "date" else numbers, fitted.zone)
         elif not fitted.zone and not is_universal(value.zone):
             raise DataError(

@@ -24,7 +24,7 @@ class Numeric:
     values: NDArray[np.float64] | NDArray[np.int64]
     kind: str = "double"  # Or integer, logical (0 and 1), date (days since 1970) or date-time (seconds).
     columns: tuple[str, ...] = ()  # A matrix's column names, if it has any.
-    zone: str = ""  # A date-time's.
+    zone: str = "UTC"  # A date-time's; "" for clock times whose zone nobody gave.
     unit: str = ""  # That of a difference of times.
     digits: "Factor | None" = None  # Whole numbers too long for `values`, written out, in increasing order.
 

@@ -65,12 +65,24 @@ def _zones_to_restore(saved: SavedFit, frame: pd.DataFrame) -> dict[str, str]:
     }
 
 
+def _wrapped_levels(saved: SavedFit, frame: pd.DataFrame) -> dict[str, list[str]]:
+    """The levels of text columns that the fit knows only as, say, `C(f, sum)`."""
+    formula, levels = read_formula(saved.formula.text, ()), {_key(text): own for text, own in saved.levels.items()}
+    found = {}
+    for node in predictor_variables(formula.fixed, formula.random):
+        if isinstance(node, Call) and _key(node.text) in levels and isinstance(column := node.operands[0], Name):
+            keeps_levels = node.function == "C" or (node.function.endswith("factor") and len(node.operands) == 1)
+            if keeps_levels and column.name in frame and pd.api.types.is_string_dtype(frame[column.name].dropna()):
+                found[column.name] = levels[_key(node.text)]
+    return found
+
+
 def from_columns(saved: SavedFit, data: Any) -> Inputs:
     """Use raw data. A text file loses the order of levels, so R's is restored."""
     frame, categories, formula = Source(data).frame, {}, read_formula(saved.formula.text, ())
     groups = {frame_name(node) for node in unit_variables(formula, {})} - set(map(frame_name, formula.fixed.variables))
     groups -= {frame_name(node) for term in formula.random for node in term.effects.variables}
-    for name, levels in saved.levels.items():
+    for name, levels in (_wrapped_levels(saved, frame) | saved.levels).items():
         if name in frame and name not in groups and not isinstance(frame[name].dtype, pd.CategoricalDtype):
             distinct = frame[name].drop_duplicates().dropna()
             factor = as_factor(value := read_column(distinct, name))
