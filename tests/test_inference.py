@@ -213,7 +213,7 @@ def test_a_constant_response_has_a_summary_but_no_tests(sleep, value, family):
         null = fit.update("~ 1")
     assert any("perfect" in note for note in fit.notes())
     assert fit.notes()[-1] in str(fit.summary())
-    for call in (fit.drop1, fit.anova, lambda: fit.anova(2), fit.confint, lambda: pp.anova(null, fit)):
+    for call in (fit.drop1, fit.anova, lambda: fit.anova(2), fit.confint, fit.plot, lambda: pp.anova(null, fit)):
         with pytest.raises(pp.ModelError, match="response y is"):
             call()
 

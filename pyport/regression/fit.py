@@ -199,6 +199,7 @@ class GlmFit(GeneralisedFit, RegressionFit):
         return Profiler(evaluate, np.zeros(len(self.beta))), listed
 
     def _diagnostics(self) -> tuple[Floats, Floats]:
+        self._require_variation("A plot of residuals")
         return self._terms[MEAN], self._residuals("pearson") / self.sigma()
 
     def _leverages(self) -> Floats:

@@ -75,7 +75,8 @@ class MarginalMeans:
             p_values[family] = adjusted_p(columns["statistic"][family], columns["df"][family], adjust)
         table = table.assign(lower=table.estimate - margins, upper=table.estimate + margins, p_value=p_values)
         if self.scale:
-            ends = np.sort(self.scale.inverse(table[["lower", "upper"]].to_numpy()), axis=1)
+            with np.errstate(over="ignore"):  # Under separation a limit is infinite.
+                ends = np.sort(self.scale.inverse(table[["lower", "upper"]].to_numpy()), axis=1)
             errors = table.std_error * np.abs(self.scale.slope(table.estimate.to_numpy()))
             table = table.assign(estimate=self.scale.inverse(table.estimate.to_numpy()), std_error=errors)
             table[["lower", "upper"]] = ends

@@ -95,8 +95,12 @@ def covariance_hypotheses(coding: Coding, kept: list[int], covariance: Floats, t
     for number in range(1, len(coding.terms.terms) + 1):
         own = assign == number
         after = assign > number if type == 1 else np.isin(assign, _supersets(coding, number))
-        hypotheses.append(
-            unit[own]
-            - np.linalg.solve(covariance[np.ix_(after, after)], covariance[np.ix_(after, own)]).T @ unit[after]
-        )
+        try:
+            slopes = np.linalg.solve(covariance[np.ix_(after, after)], covariance[np.ix_(after, own)])
+        except np.linalg.LinAlgError:
+            raise ModelError(
+                f"Type {type} tests need an invertible covariance of the coefficients. The response may be constant, "
+                "or there may be too few clusters."
+            ) from None
+        hypotheses.append(unit[own] - slopes.T @ unit[after])
     return hypotheses
