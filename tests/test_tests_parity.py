@@ -230,6 +230,9 @@ def test_lmertest_tests_a_nesting_factor_at_the_first_nested_level():
 
 def test_a_scaled_covariate_is_tested_as_a_column_of_its_values():
     frame = thinned("lme4::cake")
-    ours = pp.lmer("angle ~ scale(temp) * recipe + (1 | replicate)", frame).anova(2)
+    fit = pp.lmer(formula := "angle ~ scale(temp) * recipe + (1 | replicate)", frame)
+    without_interaction = r_numbers(f"anova(tight_lmer({formula}, d), type = 2)[2, 5]", frame)
+    assert_close(fit.anova(1).statistic[["recipe"]], without_interaction, 1e-5)
+    ours = fit.anova(2)
     code = "d$x <- c(scale(d$temp)); anova(tight_lmer(angle ~ x * recipe + (1 | replicate), d), type = 2)[, 5]"
     assert_close(ours.statistic, r_numbers(code, frame))
