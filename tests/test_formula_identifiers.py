@@ -19,6 +19,7 @@ FORMS = {
     "decimals": lambda columns: pd.DataFrame(columns | {"id": [own and Decimal(own) for own in columns["id"]]}),
     "categorical": lambda columns: pd.DataFrame(columns | {"id": pd.Categorical(pd.array(columns["id"], "Int64"))}),
     "dict": dict,
+    "dict with NaN": lambda columns: columns | {"id": [own or np.nan for own in columns["id"]]},
     "polars": pl.DataFrame,
     "Arrow": pa.table,
 }
@@ -32,7 +33,7 @@ def columns_of(sleep, first=FIRST):
 @pytest.mark.parametrize("form", FORMS)
 def test_long_identifiers_stay_apart_when_one_is_missing(sleep, form):
     data, expected = FORMS[form](columns_of(sleep)), pp.lmer("Reaction ~ Days + (1 | Subject)", sleep[1:])
-    for group in ("interaction(id, Days >= 0)", "factor(id)", "id"):
+    for group in ("interaction(id, Days >= 0)", "factor(id)", "as.numeric(id)", "id"):
         fit = pp.lmer(f"Reaction ~ Days + (1 | {group})", data)
         assert_close(fit.loglik(), expected.loglik(), 1e-9)
         assert_close(fit.predict(data, allow_new_levels=True)[1:], expected.fitted(), 1e-7)
@@ -64,6 +65,17 @@ def test_comparisons_are_exact(sleep, subset):
 @pytest.mark.parametrize("subset", SUBSETS)
 def test_r_gets_every_digit(sleep, subset):
     assert pp.audit(pp.lmer("Reaction ~ Days + (1 | id)", columns_of(sleep), subset=subset)).passed
+
+
+def test_ifelse_keeps_the_digits(sleep):
+    assert len(pp.lm("Reaction ~ factor(ifelse(Days < 1, 0, id))", columns_of(sleep)).coef()) == 19
+
+
+@pytest.mark.r
+def test_negative_identifiers(sleep):
+    fit = pp.lmer("Reaction ~ Days + (1 | id)", columns_of(sleep, -FIRST), subset=f"id > -{FIRST - 9}")
+    assert len(fit.fitted()) == 80
+    assert pp.audit(fit).passed
 
 
 def test_digits_are_never_lost_unnoticed(sleep):

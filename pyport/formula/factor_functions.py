@@ -80,7 +80,7 @@ def _as_numeric(learnt: Learnt, x: Value, *, units: Value | None = None) -> Nume
     if units is not None:
         x = in_units(x, units)
     if isinstance(x, Numeric):
-        return Numeric(vector(x))
+        return Numeric(vector(x), digits=x.digits)
     if x.kind == "text":
         x = x.without_unused_levels()
         return Numeric(np.array([*map(_parsed, x.levels), np.nan])[x.codes])
@@ -91,7 +91,8 @@ def _as_numeric(learnt: Learnt, x: Value, *, units: Value | None = None) -> Nume
 
 @r_function("as.integer")
 def _as_integer(learnt: Learnt, x: Value) -> Value:
-    return Numeric(np.trunc(_as_numeric(learnt, x).floats), "integer")
+    number = _as_numeric(learnt, x)
+    return Numeric(np.trunc(number.floats), "integer", digits=number.digits)
 
 
 @r_function("relevel")

@@ -45,6 +45,11 @@ def read_long_literal(node: Literal) -> Numeric:
     return Numeric(np.array([node.value]), digits=digits)
 
 
+def negated_digits(digits: Factor) -> Factor:
+    codes = np.where(digits.codes < 0, -1, len(digits.levels) - 1 - digits.codes)
+    return Factor(codes, [str(Decimal(level).copy_negate()) for level in reversed(digits.levels)])
+
+
 def _exactly(value: Numeric) -> tuple[Ints, list[Decimal]]:
     if value.digits is not None:
         return value.digits.codes, list(map(Decimal, value.digits.levels))

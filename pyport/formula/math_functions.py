@@ -158,7 +158,12 @@ def _ifelse(test: Value, yes: Value, no: Value) -> Value:
         return np.where(np.isnan(condition), np.nan, np.where(condition != 0, first, second))
 
     if isinstance(yes, Numeric) and isinstance(no, Numeric):
-        return elementwise(choose, test, yes, no, kind=_common_kind(yes, no))
+        chosen = elementwise(choose, test, yes, no, kind=_common_kind(yes, no))
+        if not is_long(yes) and not is_long(no):
+            return chosen
+        digits = joined_digits([yes, no])
+        codes = choose(*aligned(vector(test), *np.split(digits.codes.astype(np.float64), [len(yes)])))
+        return replace(chosen, digits=Factor(np.nan_to_num(codes, nan=-1).astype(np.int64), digits.levels))
     if {yes.kind, no.kind} & {"factor", "ordered"}:
         raise FormulaError("R would return the factor's codes. Wrap the factor in as.character().")
     branches = as_factor(yes), as_factor(no)

@@ -5,7 +5,7 @@ from collections.abc import Callable
 import numpy as np
 
 from pyport.errors import FormulaError, LimitError
-from pyport.formula.long_integers import ROUNDED_FROM, exact_ranks, is_long
+from pyport.formula.long_integers import ROUNDED_FROM, exact_ranks, is_long, negated_digits
 from pyport.formula.times import TIMES, comparable, like_times, require_unit, time_arithmetic
 from pyport.formula.values import Factor, Numeric, Value, as_factor
 from pyport.numerics.arrays import Floats
@@ -141,6 +141,8 @@ def apply_unary(operator: str, value: Value) -> Value:
         return value
     if operator == "!":
         return elementwise(lambda x: 1 - _truth(x), value, kind="logical")
+    if operator == "-" and isinstance(value, Numeric) and value.digits is not None:
+        return Numeric(-value.floats, value.kind, digits=negated_digits(value.digits))
     if operator in ("+", "-"):
         return value if operator == "+" and value.kind in TIMES else _arithmetic("*", value, _SIGNS[operator])
     raise FormulaError(f"{operator!r} has no meaning here.")

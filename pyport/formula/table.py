@@ -43,9 +43,11 @@ class Table:
 
 
 def _as_cells(cells: Any) -> Any:
-    """pandas would round a list of whole numbers that has a None."""
-    has_gaps = isinstance(cells, list | tuple) and any(cell is None for cell in cells)
-    return np.array(cells, dtype=object) if has_gaps and pd.api.types.infer_dtype(cells) == "integer" else cells
+    """pandas would round a list of whole numbers that has a gap."""
+    if not isinstance(cells, list | tuple) or pd.api.types.infer_dtype(cells) not in ("integer", "integer-na"):
+        return cells
+    objects = np.array(cells, dtype=object)
+    return objects if pd.isna(objects).any() else cells
 
 
 def as_frame(data: Any) -> pd.DataFrame:

@@ -15,7 +15,7 @@ from pyport.formula.design import Design
 from pyport.formula.labels import quoted
 from pyport.formula.long_integers import is_long, is_long_literal
 from pyport.formula.specification import Specification, predictor_variables, unit_variables, vector_name
-from pyport.formula.syntax import Call, Literal, Name, Node, names_in
+from pyport.formula.syntax import Call, Literal, Name, Node, Operation, names_in
 from pyport.formula.values import Factor, Value, as_factor
 from pyport.formula.zones import zone_in_r
 from pyport.numerics.arrays import Floats
@@ -82,6 +82,8 @@ def column_uses(specification: Specification) -> dict[str, dict[str, Any]]:
 def _with_quoted_digits(node: Node) -> Node:
     if isinstance(node, Literal | Name):
         return Literal(node.text, "text", quoted(node.text)) if is_long_literal(node) and node.text.isdigit() else node
+    if isinstance(node, Operation) and node.text.removeprefix("-").isdigit() and is_long_literal(node.operands[0]):
+        return Literal(node.text, "text", quoted(node.text))
     return replace(node, operands=tuple(map(_with_quoted_digits, node.operands)))
 
 
