@@ -128,3 +128,36 @@ def test_group_deletion(sleep):
     )  # lme4's default optimum.
     cooks = pp.lm("Reaction ~ Days", sleep).influence().cooks_distance
     assert_close(cooks, r_numbers("cooks.distance(lm(Reaction ~ Days, d))", sleep), 1e-7)
+
+
+@pytest.fixture
+def weighted(sleep):
+    """`root` turns the weighted model into the same one without weights, which R handles soundly."""
+    frame = sleep.drop(index=sleep.index[[2, 14, 15, 39, 76]])
+    weights = np.resize([0.5, 1, 2, 4, 3, 1.5, 0.7], len(frame))
+    return frame.assign(w=weights, root=weights**0.5)
+
+
+def test_kenward_roger_with_weights_is_that_of_the_rescaled_rows(weighted):
+    def theirs(call):
+        code = f"assign('d', d, globalenv()); coef(summary(lmerTest::lmer({call}), ddf = 'Kenward-Roger'))[, 2:3]"
+        return r_numbers(code, weighted)
+
+    columns = "0 + root + I(root * Days)"
+    rescaled = theirs(f"I(root * Reaction) ~ {columns} + ({columns} | Subject), d")
+    for weights in ("w", "10 * w"):
+        ours = pp.lmer(SLEEP, weighted, weights=weights).tidy(ddf="kenward-roger")[:2]
+        assert_close([*ours.std_error, *ours.df], rescaled)
+    assert theirs(f"{SLEEP}, d, weights = 10 * w")[2] > 5 * rescaled[2]  # pbkrtest's df depend on the weights' unit.
+
+
+def test_profile_with_weights_is_that_of_the_rescaled_rows(weighted):
+    formula = "Reaction ~ Days + (1 | Subject)"
+    ours = pp.lmer(formula, weighted, weights="w").confint()
+    rescaled = r_table(
+        "confint(lmer(I(root * Reaction) ~ 0 + root + I(root * Days) + (0 + root | Subject), d))", weighted
+    )
+    assert_same_limits(ours, rescaled.set_axis(ours.index))
+    theirs = r_table(f"suppressWarnings(confint(lmer({formula}, d, weights = w)))", weighted)
+    assert_same_limits(ours[:2], theirs[:2])
+    assert np.ptp(theirs.loc["Days"]) < 0.5 * np.ptp(ours.loc["Days"])  # lme4 loses the coefficients' profiles.

@@ -7,6 +7,7 @@ G needs no inverse. One extra solve gives the gradient's share that comes from t
 """
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -81,6 +82,14 @@ class GeneralisedDeviance(MixedObjective):
         self.model = replace(self.model, response=response) if response is not self.model.response else self.model
         self.response = laplace.Observed(*self.family.codes, response.values, response.weights)
         self.factored = False  # Whether `terms` and `system` belong to `mode`.
+
+    def bookmark(self) -> Callable[[], None]:
+        chart, mode = self.chart, self.mode
+
+        def resume() -> None:
+            self.chart, self.mode, self.factored = chart, mode, False
+
+        return resume
 
     def find_mode(self, covariance: Floats, coefficients: Floats, near: bool = False) -> bool:
         """Leave `mode`, `terms` and `system` at the mode, and the Laplace deviance's parts in attributes.

@@ -22,6 +22,7 @@ from pyport.results.generalised import separated_columns, separation_message
 
 # Without more to go on, a random effect is taken to move the predictor by about this much.
 _STARTING_VARIANCE = 0.5
+_TELLING_REPEATS = 5  # Of each outcome within groups. Fewer can agree by chance, among groups of mostly one row.
 _Optimum = tuple[Floats, Point, Convergence]
 
 
@@ -36,6 +37,21 @@ class GeneralisedSolution:
     convergence: Convergence
 
 
+def _require_variation_within(design: Design, response: Response) -> None:
+    """Refuse a binomial response that belongs to the groups, not the rows: its likelihood has no maximum."""
+    for grouping in design.groupings.values():
+        sizes, successes = np.bincount(grouping.codes), np.bincount(grouping.codes, response.values)
+        if successes.dot(sizes - successes):
+            continue
+        repeats = np.maximum(sizes - 1, 0)
+        if min(repeats[successes == 0].sum(), repeats[successes > 0].sum()) >= _TELLING_REPEATS:
+            raise ModelError(
+                f"The response {design.specification.formula.response.text} is constant within each level of "
+                f"{grouping.name}, so the random effects fit it exactly and their variance has no finite estimate. "
+                "Analyse one row per group."
+            )
+
+
 def fit_marginal(design: Design, family: Family, response: Response) -> tuple[GlmSolution, tuple[int, ...]]:
     """Return the fit without random effects, and the columns that separate the responses."""
     if (family.kind == "binomial" and response.values.min() == response.values.max()) or not response.values.any():
@@ -44,6 +60,8 @@ def fit_marginal(design: Design, family: Family, response: Response) -> tuple[Gl
     separated = separated_columns(design, marginal)
     if separated and family.deviances(marginal.terms, response).sum() < 1e-6:
         raise ModelError(f"{separation_message(design, separated)} No variation is left for the random effects.")
+    if family.kind == "binomial":
+        _require_variation_within(design, response)
     return marginal, separated
 
 

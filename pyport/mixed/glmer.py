@@ -102,6 +102,7 @@ class GlmerFit(LinkedMixedFit, GeneralisedFit, RegressionFit):
         if not self.nagq:
             raise ModelError("A fit with nagq=0 does not maximise over the coefficients. Profile one with nagq=1.")
         deviance, count = self._deviance_function(), self.chart.count + len(self.beta)
+        rivals = [peak[:count] for peak in deviance.lower_peaks(self.parameters)]
         deviance.quadrature = make_quadrature(self.model, self.nagq) if self.nagq > 1 else None
 
         def evaluate(parameters: Floats) -> Point:
@@ -112,7 +113,7 @@ class GlmerFit(LinkedMixedFit, GeneralisedFit, RegressionFit):
         listed = profiles.quantities(
             self.random, self.chart, self.beta - slopes @ self.mode.coefficients, slopes, weight, None
         )
-        return Profiler(evaluate, self.parameters[:count]), listed
+        return Profiler(evaluate, self.parameters[:count], rivals), listed
 
     def _latent_variance(self) -> float:
         """For counts, the lognormal approximation at the mean of the model with only an intercept."""

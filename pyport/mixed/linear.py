@@ -29,6 +29,8 @@ from pyport.numerics.triangular import identity, pseudo_inverse
 # Shares of the response's variation that are left as residual.
 _RECOMPUTE_BELOW = 1e-6
 _NO_RESIDUAL_BELOW = 1e-13
+_FREE_VARIANCE = 1e8  # Relative to the sampling variance of a level's effect.
+_REFITS = 10
 _NO_VECTOR, _NO_MATRIX, _NO_DIRECTIONS = np.empty(0), np.empty((0, 0)), np.empty((0, 0, 0))
 
 
@@ -236,13 +238,18 @@ class LinearDeviance(MixedObjective):
                 break
         return covariance
 
+    def residual(self) -> Floats:
+        """Return the sorted rows' residuals at the last solve, in units of `scale`."""
+        fixed = self.coefficients @ self.dense[:-1]
+        return self.dense[-1] - self.random.add_predictor(self.covariance @ self.scores, fixed)
+
     def repair_cancellation(self) -> bool:
         """If y'Py is tiny, recompute it from the rows: loading subtracted nearly equal sums, leaving an error."""
         if self.system.pivots[-1] >= _RECOMPUTE_BELOW:
             return False
         self._evaluate(self.covariance, True)
         modes = self.covariance @ self.scores
-        residual = self.dense[-1] - self.random.add_predictor(modes, self.coefficients @ self.dense[:-1])
+        residual = self.residual()
         exact = self._weighted(residual) @ residual + np.vdot(modes, self.scores)
         self.system.corner(self.system.within)[-1, -1] += exact - self.system.pivots[-1]
         self.value(self.covariance)
@@ -251,10 +258,15 @@ class LinearDeviance(MixedObjective):
     def estimate(self, start: Floats | None = None) -> LinearSolution:
         """Minimise, from a covariance if one is given."""
         parameters, point, convergence = self.search_widely(self.start() if start is None else start)
-        if math.isfinite(point.value) and self.repair_cancellation():
+        if repaired := math.isfinite(point.value) and self.repair_cancellation():
             parameters, point, convergence = self.search(self.covariance)
         if not math.isfinite(point.value) or self.system.pivots[-1] < _NO_RESIDUAL_BELOW:
             raise _no_residual_error()
+        if repaired or not convergence.converged:
+            left, residual_df = _least_squares_residual(self.model, self.random.pattern.unsort(self.dense[-1]))
+            # With an effect for every row any response is fitted exactly, yet the likelihood can have a maximum.
+            if left < _NO_RESIDUAL_BELOW and (residual_df > 0.5 or (repaired and not convergence.converged)):
+                raise _no_residual_error()
         parameters, covariance = self.snapped(parameters)
         return LinearSolution(
             self.chart,
@@ -267,6 +279,31 @@ class LinearDeviance(MixedObjective):
             point.value,
             convergence,
         )
+
+
+def _least_squares_residual(model: LinearModel, response: Floats) -> tuple[float, float]:
+    """Return the share of the variation that is left if the random effects are free, and its degrees of freedom.
+
+    A search cannot tell: as the variances run away, rounding stops it at any small residual. So fit at a
+    variance that is large but safe, and refit the residuals to undo what shrinkage remains.
+    """
+    deviance, pattern = LinearDeviance(model, response), model.random.pattern
+    covariance = np.zeros((deviance.chart.size, deviance.chart.size))
+    for term in model.random.terms:
+        own = covariance[term.effects, term.effects]
+        np.fill_diagonal(own, _FREE_VARIANCE * term.design.grouping.count / len(response))
+    left, residual_df = 1.0, 0.0
+    for _ in range(_REFITS):
+        if math.isnan(deviance._evaluate(covariance, True)):
+            break
+        residual_df = model.degrees - float(np.vdot(covariance, deviance.moments[0]))
+        residual = deviance.residual()
+        share = float(deviance.weights @ residual**2)
+        left *= share
+        if left < _NO_RESIDUAL_BELOW or share > 0.99:
+            break
+        deviance.load(pattern.unsort(residual))
+    return left, residual_df
 
 
 def _no_residual_error() -> ModelError:

@@ -168,7 +168,9 @@ class LmerFit(MixedFit, RegressionFit):
         deviance = fit._deviance_function()
         slopes, weight = deviance.scale * fit.model.fixed.inverse, float(deviance.weights.sum())
         listed = profiles.quantities(fit.random, fit.chart, fit.beta, slopes, weight, fit.sigma() ** 2)
-        return Profiler(profiles.Unprofiled(deviance), np.pad(fit.parameters, (0, len(fit.beta) + 1))), listed
+        peaks = [fit.parameters, *deviance.lower_peaks(fit.parameters)]
+        optimum, *rivals = (np.pad(peak, (0, len(fit.beta) + 1)) for peak in peaks)
+        return Profiler(profiles.Unprofiled(deviance), optimum, rivals), listed
 
     def _diagnostics(self) -> tuple[Floats, Floats]:
         return self._fitted_predictor, self._residuals(weighted=True) / self.sigma()

@@ -1,6 +1,7 @@
 """The search over covariance parameters that linear and generalised models share."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from dataclasses import replace
 from functools import cache
 
@@ -12,6 +13,7 @@ from pyport.numerics.optimiser import Convergence, Point, minimise
 from pyport.numerics.triangular import eigen, identity, solve_positive
 
 _START_SCALES = (0.03, 0.3, 1.0, 10.0, 0.1, 3.0, 1.0, 0.3)
+_MANY_LEVELS = 1_000  # Past this a start is dear, and chance makes fewer peaks.
 
 
 class MixedObjective(ABC):
@@ -30,6 +32,15 @@ class MixedObjective(ABC):
         self.chart, moved = better
         return moved
 
+    def bookmark(self) -> Callable[[], None]:
+        """Return a function that brings back what the next evaluation starts from, after a search elsewhere."""
+        chart = self.chart
+
+        def resume() -> None:
+            self.chart = chart
+
+        return resume
+
     def search(self, covariance: Floats, others: Floats | None = None) -> tuple[Floats, Point, Convergence]:
         """Minimise from a covariance and starting values of any further parameters."""
         self.chart, start = self.chart.near(covariance)
@@ -40,16 +51,43 @@ class MixedObjective(ABC):
         parameters, point, convergence = self.search(covariance, others)
         if convergence.converged and not self._may_have_other_peaks(parameters):
             return parameters, point, convergence
-        chart, best, evaluations = self.chart, point.value, convergence.evaluations
-        others = parameters[chart.count :] if np.isfinite(best) else others
-        for start in _scattered_starts(chart.size):
+        resume, best, evaluations = self.bookmark(), point.value, convergence.evaluations
+        others = parameters[self.chart.count :] if np.isfinite(best) else others
+        for start in self._other_starts(self.chart.expand(parameters)[0]):
             found, point, convergence = self.search(start, others)
             evaluations += convergence.evaluations
             if point.value < best - 1e-8:
-                chart, parameters, best = self.chart, found, point.value
-        self.chart = chart
+                resume, parameters, best = self.bookmark(), found, point.value
+        resume()
         parameters, point, convergence = minimise(self, parameters, self.rechart)
         return parameters, point, replace(convergence, evaluations=evaluations + convergence.evaluations)
+
+    def lower_peaks(self, optimum: Floats) -> list[Floats]:
+        """Return the likelihood's other peaks in the present chart. The workspace is left at the `optimum`."""
+        if not self._may_have_other_peaks(optimum):
+            return []
+        values, peaks = [self(optimum).value], []
+        chart, resume = self.chart, self.bookmark()
+        for start in self._other_starts(chart.expand(optimum)[0]):
+            found, point, convergence = self.search(start, optimum[chart.count :])
+            if convergence.converged and min(abs(point.value - value) for value in values) > 1e-5:
+                values.append(point.value)
+                peaks.append(np.append(chart.locate(self.covariance), found[chart.count :]))
+        resume()
+        self(optimum)
+        return peaks
+
+    def _other_starts(self, covariance: Floats) -> list[Floats]:
+        """Return starts that lead to other peaks than the one at `covariance`."""
+        scattered = _scattered_starts(len(covariance))
+        if not self.random.has_uneven_slopes:
+            return scattered
+        variances = covariance.diagonal() + 0.01
+        for term in self.random.terms:
+            variances[term.effects][term.first_slope :] = 1e-4
+        if self.random.pattern.counts[0] > _MANY_LEVELS and not self.random.is_fragile:
+            scattered = [scattered[0], scattered[3], scattered[-1]]  # Small, large and huge.
+        return [np.diag(variances), *scattered]
 
     def snapped(self, parameters: Floats) -> tuple[Floats, Floats]:
         """Return the result of a search with its covariance, exactly on any boundary that it has reached."""
@@ -59,7 +97,7 @@ class MixedObjective(ABC):
         return parameters, self.chart.expand(parameters)[0]
 
     def _may_have_other_peaks(self, parameters: Floats) -> bool:
-        if self.random.is_fragile:
+        if self.random.is_fragile or self.random.has_uneven_slopes:
             return True
         correlated = [term.block for term in self.random.terms if term.design.term.structure in ("cs", "ar1")]
         return any(self.chart.singular_blocks(self.chart.expand(parameters)[0])[block] for block in correlated)

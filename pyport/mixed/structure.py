@@ -13,10 +13,12 @@ from pyport.numerics.arrays import Floats
 from pyport.numerics.blocks import rows
 from pyport.numerics.blocks.pattern import Pattern, find_pattern
 from pyport.numerics.covariance import BlockCovariance, Structure, make_structure
+from pyport.numerics.spread import is_narrow_within
 from pyport.numerics.triangular import eigen, upper_inverse
 
 MAX_EFFECTS, MAX_UNSTRUCTURED = 200, 60
 _FRAGILE_ROWS = 2_000
+_NARROW = 0.7  # In log variance. Chance stays below this, and simulated designs show second peaks from about here.
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -27,6 +29,10 @@ class PlacedTerm:
     effects: slice  # Among the effects of all factors.
     local: slice  # Among those of its factor.
     basis: Floats  # Maps the solver's standardised effects to the user's.
+
+    @property
+    def first_slope(self) -> int:
+        return int(self.design.coding.terms.intercept)
 
 
 @dataclass(frozen=True, eq=False)
@@ -79,6 +85,19 @@ class RandomStructure:
             if len(columns) > 1 and not free:
                 spectrum = eigen(columns @ columns.T)[0]
                 if spectrum[0] < 0.05 * spectrum.mean():
+                    return True
+        return False
+
+    @cached_property
+    def has_uneven_slopes(self) -> bool:
+        """Whether a slope's covariate differs much by level in range or mean.
+
+        Levels then speak to its variance on different scales, and the likelihood can have a peak on each.
+        """
+        for term in self.terms:
+            grouping, matrix = term.design.grouping, term.design.matrix
+            for column in range(term.first_slope, matrix.shape[1]):
+                if is_narrow_within(matrix[:, column], grouping.codes, grouping.count, _NARROW):
                     return True
         return False
 

@@ -37,6 +37,9 @@ class Structure(Protocol):
     def near(self, covariance: Floats) -> tuple[Self, Floats]:
         """Return well-conditioned coordinates, and in them the parameters of a nearby covariance."""
 
+    def locate(self, covariance: Floats) -> Floats:
+        """Return the parameters of a nearby covariance in the present coordinates."""
+
     def is_skewed(self, parameters: Floats) -> bool:
         """Return whether `near` would give much better coordinates."""
 
@@ -89,6 +92,11 @@ class Unstructured:
         root, order = pivoted_root(covariance)
         chart = Unstructured.pivoted(tuple(order.tolist()))
         return chart, root.take(chart.places)
+
+    def locate(self, covariance: Floats) -> Floats:
+        order = self.places[: self.size] // self.size
+        ridge = 1e-12 * (1 + covariance.trace()) * np.eye(self.size)
+        return np.linalg.cholesky(covariance[np.ix_(order, order)] + ridge).T[np.triu_indices(self.size)]
 
     def is_skewed(self, parameters: Floats) -> bool:
         values = parameters.tolist()
@@ -178,6 +186,9 @@ class Patterned:
         middle, radius = self.correlation_range
         return self, np.append(own, np.arcsin(np.clip((pairs.mean() - middle) / radius, -0.95, 0.95)))
 
+    def locate(self, covariance: Floats) -> Floats:
+        return self.near(covariance)[1]
+
     def is_skewed(self, parameters: Floats) -> bool:
         return False
 
@@ -244,6 +255,9 @@ class BlockCovariance:
         charts = [structure.near(covariance[effects, effects]) for structure, effects, _ in self._blocks()]
         structures, parameters = zip(*charts, strict=True)
         return BlockCovariance(structures, self.effects, self.parameters), np.concatenate(parameters)
+
+    def locate(self, covariance: Floats) -> Floats:
+        return np.concatenate([structure.locate(covariance[own, own]) for structure, own, _ in self._blocks()])
 
     def recharted(self, parameters: Floats) -> tuple["BlockCovariance", Floats] | None:
         """Return the same point in better coordinates, or None if the present ones are good."""

@@ -79,6 +79,8 @@ def minimise(
     correction = no_correction = np.zeros(point.curvature.shape)
     converged, decrement = False, np.inf
     for _ in range(MAX_ITERATIONS):
+        if point is REJECTED:  # An objective with an inner iteration can fail where it once succeeded.
+            break
         step, saddle = solve_positive(point.curvature + correction, -point.gradient), False
         if step is None:
             correction = no_correction
@@ -105,6 +107,8 @@ def minimise(
             evaluations += 1
     else:
         converged = decrement < _ROUNDING_TOLERANCE and not saddle
+    if point is REJECTED:
+        return parameters, point, Convergence(False, True, decrement, evaluations)
     shifted = point.curvature - _FLAT * (point.curvature * identity(len(start)))
     identified = solve_positive(shifted, point.gradient) is not None
     return parameters, point, Convergence(converged, identified, decrement, evaluations)

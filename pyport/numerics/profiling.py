@@ -15,7 +15,8 @@ from pyport.numerics.arrays import Floats
 from pyport.numerics.optimiser import REJECTED, Point, minimise
 from pyport.numerics.triangular import pseudo_inverse
 
-_STIFFNESS = 10.0  # Of the penalty, relative to the profile's curvature.
+_FIRMNESS = 10.0  # Of the penalty at first, relative to the profile's curvature.
+_FIRMEST = 1e5
 _ZETA_TOLERANCE = 1e-3  # A last Newton step then leaves about its square.
 _VISITS = 60
 
@@ -63,15 +64,19 @@ class _Stop(NamedTuple):
 
 
 class Profiler:
-    def __init__(self, deviance: Callable[[Floats], Point], optimum: Floats) -> None:
+    def __init__(self, deviance: Callable[[Floats], Point], optimum: Floats, rivals: Sequence[Floats] = ()) -> None:
+        """`rivals` are starts near any other peaks of the likelihood, whose surroundings an interval must cover."""
+        self._rivals = [Profiler(deviance, minimise(deviance, start)[0]) for start in rivals]
         self.deviance, self.optimum, self.best = deviance, optimum, deviance(optimum)
         self.covariance = 2 * pseudo_inverse(self.best.curvature)
         self.lowest = self.best.value  # The lowest deviance met, which exposes an optimum that was none.
         self._known: dict[tuple[object, ...], list[float]] = {}
 
-    def _visit(self, quantity: Quantity, side: int, start: Floats, target: float, zeta: float, slope: float) -> _Stop:
+    def _visit(
+        self, quantity: Quantity, side: int, start: Floats, *, target: float, zeta: float, slope: float, firmness: float
+    ) -> _Stop:
         """Aim at `target`, where the profile is thought to have this zeta and slope."""
-        pull, stiffness, seen = 2 * zeta * slope, _STIFFNESS * slope**2, [math.nan, math.nan]
+        pull, stiffness, seen = 2 * zeta * slope, firmness * slope**2, [math.nan, math.nan]
 
         def penalised(parameters: Floats) -> Point:
             point, psi = self.deviance(parameters), quantity.function(parameters)
@@ -102,6 +107,7 @@ class Profiler:
         inside = _Stop(self.optimum, origin, 0.0, 1 / (error or quantity.unit))
         for zeta in zetas:
             last, outside, found = inside, None, math.nan
+            firmness, nearest = _FIRMNESS, math.inf
             for _ in range(_VISITS):
                 if self._on_bound(quantity, side, inside.position) or inside.position - origin > 1e12 * (error or 1):
                     found = bound
@@ -121,9 +127,16 @@ class Profiler:
                 elif not outside and not target < furthest:
                     target, slope = furthest, (zeta - inside.zeta + 0.1) / (furthest - inside.position)
                 start = last if last.slope > 0 else inside
-                last = self._visit(quantity, side, start.parameters, min(target, bound), zeta, slope)
+                last = self._visit(
+                    quantity, side, start.parameters, target=min(target, bound), zeta=zeta, slope=slope,
+                    firmness=firmness,
+                )  # fmt: skip
                 if not math.isfinite(last.zeta):
                     break
+                # Where the profile bends sharply, a soft penalty lets the visits slide off their target.
+                if abs(zeta - last.zeta) > 0.5 * nearest:
+                    firmness = min(4 * firmness, _FIRMEST)
+                nearest = min(nearest, abs(zeta - last.zeta))
                 if last.zeta < zeta:
                     inside = last if last.position > inside.position else inside
                 elif not outside or last.position < outside.position:
@@ -139,8 +152,18 @@ class Profiler:
             self._known[key] = found + [quantity.upper if side > 0 else quantity.lower] * (len(zetas) - len(found))
         return self._known[key]
 
+    def _outermost(self, quantity: Quantity, side: int, zetas: Sequence[float]) -> Floats:
+        """The furthest crossings around any peak that is high enough to have them."""
+        found = np.array(self._crossings(quantity, side, zetas))
+        for rival in self._rivals:
+            rise = max(rival.best.value - self.best.value, 0.0)
+            if left := [math.sqrt(zeta**2 - rise) for zeta in zetas if zeta**2 > rise]:
+                own, other = found[-len(left) :], np.array(rival._crossings(quantity, side, left))
+                np.copyto(own, other, where=side * other > side * own)
+        return found
+
     def trace(self, quantity: Quantity, zetas: Sequence[float]) -> Floats:
         """Return ψ at the negated `zetas`, which must ascend, then at the optimum, then at the `zetas`."""
         centre = quantity.function(self.optimum).value
-        values = np.array([*self._crossings(quantity, -1, zetas)[::-1], centre, *self._crossings(quantity, 1, zetas)])
+        values = np.array([*self._outermost(quantity, -1, zetas)[::-1], centre, *self._outermost(quantity, 1, zetas)])
         return np.sqrt(np.maximum(values, 0.0)) if quantity.is_variance else values
