@@ -60,6 +60,11 @@ FITS = {
         "geepack::respiratory",
         "geepack::geeglm(outcome ~ treat + age, binomial, d, id = id, corstr = 'exchangeable')",
     ),
+    "geeglm-within-centres-subset": (
+        "geepack::respiratory",
+        "geepack::geeglm(outcome ~ treat, binomial, d, subset = age > 15, id = factor(id), waves = visit,"
+        " corstr = 'ar1')",
+    ),
     "glmer": (CBPP, f"lme4::glmer({HERDS} + (1 | herd), d, binomial)"),
     "glmer-quadrature": (
         CBPP,
