@@ -1,6 +1,7 @@
 """Slips in a column of text: stray cells among numbers, and labels that are nearly the same."""
 
 import re
+import unicodedata
 from collections.abc import Sequence
 
 import numpy as np
@@ -11,7 +12,17 @@ from pyport.errors import DataWarning, warn
 _NUMBER = re.compile(r"\s*[-+]?(?:\d[\d.,]*|[.,]\d+)(?:[eE][-+]?\d+)?\s*")
 _MAY_HOLD_NUMBER = re.compile(r"\x00[-+.,\s\d]")
 _NO_VALUE = re.compile(r"\W*|\.[a-z]|#.*|n[./]?[ad]\.?|nan|null|missing", re.IGNORECASE)
+_INVISIBLE = re.compile(r"[\xad\u200b-\u200f\u2060\ufeff]")
 _MANY_NUMBERS, _FEW_ROWS, _FEW_SHARE = 5, 2, 0.02
+
+
+def is_number(label: str) -> bool:
+    return _NUMBER.fullmatch(label) is not None
+
+
+def marks_missing(label: str) -> bool:
+    """Whether a cell is empty, or holds one of the signs that people write for no value."""
+    return _NO_VALUE.fullmatch(label) is not None
 
 
 def stray_cell(labels: Sequence[str], codes: NDArray[np.int64]) -> tuple[int, bool] | None:
@@ -21,12 +32,12 @@ def stray_cell(labels: Sequence[str], codes: NDArray[np.int64]) -> tuple[int, bo
     """
     if not _MAY_HOLD_NUMBER.search("\0" + "\0".join(labels)):
         return None
-    numeric = np.array([_NUMBER.fullmatch(label) is not None for label in labels], dtype=bool)
+    numeric = np.array(list(map(is_number, labels)), dtype=bool)
     if not numeric.any():
         return None
     counts = np.bincount(codes + 1, minlength=len(labels) + 1)[1:]
     stray = ~numeric & (counts > 0)
-    markers = all(_NO_VALUE.fullmatch(labels[i].strip()) for i in np.flatnonzero(stray).tolist())
+    markers = all(marks_missing(labels[i].strip()) for i in np.flatnonzero(stray).tolist())
     measured = numeric.sum() >= max(_MANY_NUMBERS, 2 * stray.sum())
     suspect = markers or numeric.sum() >= _MANY_NUMBERS or counts[stray].sum() < counts[numeric].sum()
     if not stray.any() or not suspect:
@@ -42,15 +53,18 @@ def are_measurements(labels: Sequence[str]) -> bool:
 
 
 def warn_of_lookalikes(name: str, labels: Sequence[str]) -> None:
-    """Point out distinct labels that differ only by case or spaces."""
-    plain = "".join("\0".join(labels).split()).casefold().split("\0")
+    """Point out distinct labels that differ only by case, spaces or the way that Unicode spells a letter."""
+    text = "\0".join(labels)
+    if not text.isascii():
+        text = _INVISIBLE.sub("", unicodedata.normalize("NFKD", text))
+    plain = "".join(text.split()).casefold().split("\0")
     seen: dict[str, str] = {}
     for key, label in zip(plain, labels, strict=False) if len(set(plain)) < len(labels) else ():
         if (first := seen.setdefault(key, label)) != label:
             first, second = sorted([first, label])
-            warn(
-                f"Column {name!r} has the labels {first!r} and {second!r}, which differ only by case or spaces. "
-                "They count as different levels, as in R.",
-                DataWarning,
-            )
+            if "".join(first.split()).lower() == "".join(second.split()).lower():
+                pair = f"{first!r} and {second!r}, which differ only by case or spaces"
+            else:
+                pair = f"{first!a} and {second!a}, which differ only in their Unicode form"
+            warn(f"Column {name!r} has the labels {pair}. They count as different levels, as in R.", DataWarning)
             return

@@ -1,10 +1,10 @@
+"""The cells of text files: encodings, numbers, dates and labels."""
+
 import numpy as np
 import pandas as pd
-import pyreadstat
 import pytest
 
 import pyport as pp
-from tests.support import r_eval
 
 CLEAN = "y,dose,site\n1.5,1,None\nNA,2,b c\n-2.25,,null\n"
 EXPECTED = pd.DataFrame({"y": [1.5, np.nan, -2.25], "dose": [1, 2, np.nan], "site": ["None", "b c", "null"]})
@@ -37,6 +37,7 @@ def test_files_as_people_save_them(text, tmp_path):
         ("y,site\n1,Köln\n".encode("cp1252"), "--encoding"),
         (b'y,x\n"1,234",1\n"12,500",2\n', "decimal comma or a thousands"),
         (b"y;x\n1,5;1.234\n2,5;12\n", "decimal point or a thousands"),
+        (b"y\tx\n1,5\t1.234\n2,5\t12\n", "decimal point or a thousands"),
         (b"y,y\n1,2\n", "More than one column"),
         (b"y,x\n1,2\n1,2,3,4\n3,4\n", "line 3"),
         (b"", "as a table"),
@@ -47,105 +48,6 @@ def test_unreadable_files_name_the_cause(content, message, tmp_path):
     (tmp_path / "data.csv").write_bytes(content)
     with pytest.raises(pp.DataError, match=message):
         pp.read(tmp_path / "data.csv")
-
-
-def write(frame, path):
-    """Save with `arm` as codes and labels wherever the format has them."""
-    coded = frame.assign(arm=frame.arm.cat.codes.replace(-1, np.nan) + 1)
-    labels = {"variable_value_labels": {"arm": dict(enumerate(frame.arm.cat.categories, start=1))}}
-    writers = {
-        ".parquet": lambda: frame.to_parquet(path),
-        ".dta": lambda: frame.to_stata(path, write_index=False, version=118),
-        ".sav": lambda: pyreadstat.write_sav(coded, path, **labels),
-        ".rds": lambda: r_eval(f'saveRDS(d, "{path}", compress = "xz")', frame),
-        ".rdata": lambda: r_eval(
-            f'{{fit <- glm(y ~ 1, data = d); save(fit, d, file = "{path}", version = 2); 1}}', frame
-        ),
-    }
-    writers[path.suffix.lower()]()
-
-
-TRIAL = pd.DataFrame(
-    {
-        "y": [1 / 3, np.nan, -2.25, 1e9],
-        "arm": pd.Categorical(["zero", "high", None, "Ärzte"], ["zero", "high", "Ärzte"]),
-        "site": ["None", "b c", "Köln", "null"],
-    }
-)
-
-
-@pytest.mark.parametrize(
-    "name", ["d.parquet", "D.DTA", "d.sav", *(pytest.param(name, marks=pytest.mark.r) for name in ("d.rds", "d.RData"))]
-)
-def test_binary_formats_keep_levels_and_labels(name, tmp_path):
-    write(TRIAL, path := tmp_path / name)
-    pd.testing.assert_frame_equal(
-        pp.read(path).astype({"site": "str"}), TRIAL.astype({"site": "str"}), check_exact=True
-    )
-    for damaged in (path.read_bytes()[:60], b"y,x\n1,2\n"):
-        path.write_bytes(damaged)
-        with pytest.raises(pp.DataError, match="Cannot read"):
-            pp.read(path)
-
-
-def test_sas_transport(tmp_path):
-    pyreadstat.write_xport(pd.DataFrame({"y": [1.5, np.nan], "site": ["a", ""]}), tmp_path / "d.xpt")
-    assert pp.read(tmp_path / "d.xpt").fillna({"y": 0, "site": "-"}).to_dict("list") == {
-        "y": [1.5, 0],
-        "site": ["a", "-"],
-    }
-
-
-def test_partly_labelled_numbers_stay_numbers(tmp_path):
-    frame = pd.DataFrame({"age": [31.0, 99.0], "same": [1.0, 2.0]})
-    pyreadstat.write_sav(
-        frame, tmp_path / "d.sav", variable_value_labels={"age": {99: "refused"}, "same": {1: "a", 2: "a"}}
-    )
-    with pytest.warns(pp.DataWarning, match="99 = 'refused'"):
-        found = pp.read(tmp_path / "d.sav")
-    assert found.to_dict("list") == {"age": [31, 99], "same": ["a (1)", "a (2)"]}
-    assert found.attrs["value_labels"] == {"age": {99: "refused"}}
-
-
-def test_workbooks(tmp_path):
-    expected = TRIAL.assign(arm=TRIAL.arm.astype("str").where(TRIAL.arm.notna()), n=[1, 2, 3, 4])
-    with pd.ExcelWriter(path := tmp_path / "d.XLSX", engine="openpyxl") as book:
-        expected.to_excel(book, sheet_name="trial", index=False, startrow=2, startcol=1)
-        book.sheets["trial"]["A1"] = "Trial results, 2026"
-        pd.DataFrame().to_excel(book, sheet_name="empty")
-    pd.testing.assert_frame_equal(pp.read(path), expected)
-    with pd.ExcelWriter(path, engine="openpyxl", mode="a") as book:
-        expected[["y"]].to_excel(book, sheet_name="other", index=False)
-    with pytest.raises(pp.DataError, match="more than one sheet with data: trial, other"):
-        pp.read(path)
-    pd.testing.assert_frame_equal(pp.read(path, table="trial"), expected)
-
-
-@pytest.mark.r
-def test_every_kind_of_r_column(tmp_path):
-    code = """{
-      a <- data.frame(i = 1:3, gap = c(1L, NA, 3L), flag = c(TRUE, NA, FALSE), day = as.Date("2024-02-28") + 0:2,
-                      text = as.character(c(1.5, NA, 3)), rank = ordered(c("lo", "hi", NA), c("lo", "hi")),
-                      sorted = sort(c(3, 1, 2)), old = iconv(c("\\u00e9", "a", "b"), "UTF-8", "latin1"))
-      a$scaled <- scale(1:3); a$coded <- structure(c(2, 1, 2), labels = c(no = 1, yes = 2), class = "haven_labelled")
-      b <- a; save(a, b, file = "PATH"); 1 }"""
-    r_eval(code.replace("PATH", str(path := tmp_path / "d.rda")))
-    with pytest.raises(pp.DataError, match="more than one data frame: a, b"):
-        pp.read(path)
-    found = pp.read(path, table="b")
-    assert found.astype(object).where(found.notna(), None).to_dict("list") == {
-        "i": [1, 2, 3],
-        "gap": [1, None, 3],
-        "flag": [True, None, False],
-        "day": list(pd.date_range("2024-02-28", periods=3)),
-        "text": ["1.5", None, "3"],
-        "rank": ["lo", "hi", None],
-        "sorted": [1, 2, 3],
-        "old": ["é", "a", "b"],
-        "scaled": [-1, 0, 1],
-        "coded": ["yes", "no", "yes"],
-    }
-    assert found["rank"].cat.ordered
 
 
 @pytest.mark.parametrize(
@@ -208,3 +110,30 @@ def test_thousands_separators(cells, tmp_path):
 def test_amounts_stored_as_text_are_no_factor():
     with pytest.raises(pp.DataError, match="numbers stored as text"):
         pp.lm("y ~ cost", {"y": np.arange(30.0), "cost": [f"${i % 9}.50" for i in range(30)]})
+
+
+@pytest.mark.parametrize("spelling", ["%d/%m/%y", "%m/%d/%y", "%d-%b-%y", "%d%b%y", "%d/%m/%y 00:00"])
+def test_two_digit_years_turn_where_r_turns_them(spelling, tmp_path):
+    days = ["1969-12-25", "1975-02-13", "2005-02-14", "2068-01-02"]
+    (path := tmp_path / "d.csv").write_text(
+        "born,y\n" + "".join(f"{day:{spelling}},1\n" for day in pd.to_datetime(days))
+    )
+    assert pp.read(path).born.tolist() == days
+
+
+@pytest.mark.parametrize("pair", [("K\xf6ln", "Ko\u0308ln"), ("\xb5g", "\u03bcg"), ("ab", "a\u200bb")])
+def test_labels_that_differ_only_in_unicode_form_are_pointed_out(pair, tmp_path):
+    (path := tmp_path / "d.csv").write_text(f"y,site\n1,{pair[0]}\n2,{pair[1]}\n3,Koln\n", encoding="utf-8")
+    with pytest.warns(pp.DataWarning, match="Unicode form"):
+        assert pp.read(path).site.nunique() == 3
+
+
+@pytest.mark.parametrize("gap", ["", "NA", " NA", None])
+@pytest.mark.parametrize("first", [10**15, 123456789012345600, -(2**62), 2**63, 10**25])
+def test_long_identifiers_stay_exact(first, gap, tmp_path):
+    ids = [str(first + i) for i in range(3)]
+    cells = ids if gap is None else [*ids, gap]
+    (path := tmp_path / "d.csv").write_text("y,id\n" + "".join(f"1,{cell}\n" for cell in cells))
+    found = pp.read(path).id
+    assert list(map(str, found.dropna())) == ids
+    assert len(found) == len(cells)

@@ -1,190 +1,253 @@
-"""Delimited text, as people really save it."""
+"""Delimited text, as people really save it. A cell belongs to the name at its own position, or the file is refused."""
 
 import csv
 import io
 import re
 from collections import Counter
-from itertools import islice
-from typing import Any, NamedTuple
+from functools import cache
+from itertools import count, islice
+from typing import Any
 
 import numpy as np
 import pandas as pd
 from pandas.api.types import infer_dtype
 
-from pyport.data.dates import iso_dates
+from pyport.data.cells import typed
+from pyport.data.header import SAMPLE_ROWS, Row, find_header, find_separator, is_value, rows_of
+from pyport.data.identifiers import long_columns
 from pyport.errors import DataError, DataWarning, warn
 
-_SEPARATORS = ("\t", ";", ",", "|", " ")
-_SAMPLE_ROWS, _SAMPLE_CHARACTERS = 200, 2_000_000
-_TITLE_ROWS = 30
-# Each way to write numbers, by its decimal mark, with the marks that may group the thousands.
-_CONVENTIONS = {
-    decimal: re.compile(
-        rf"[-+]?(?:[1-9]\d{{0,2}}(?:[{group} '’\xa0\u202f]\d{{3}})+|\d*)(?:[{decimal}]\d+)?(?:[eE][-+]?\d+)?(?<=\d)"
-    )
-    for decimal, group in (".,", ",.")
-}
-_WHOLE = re.compile(r"[-+]?\d{1,18}")
+_SAMPLE_CHARACTERS = 2_000_000
 _TOTAL = re.compile(r"(?:grand )?totals?:?|sum:?", re.IGNORECASE)
-_LOGICAL = {"TRUE": True, "FALSE": False}
 
 
-class _Layout(NamedTuple):
-    score: tuple[bool, float]
-    separator: str
-    header_line: int
-
-
-def _filled(cells: list[str]) -> int:
-    return sum(bool(cell.strip()) for cell in cells)
-
-
-def _has_number(cells: list[str]) -> bool:
-    return any(re.fullmatch(r"NA|[-+]?[\d.,]*\d(?:[eE][-+]?\d+)?", cell.strip()) for cell in cells)
-
-
-def _cells(text: str, separator: str) -> Any:
-    return csv.reader((line[0] for line in re.finditer("[^\n]*\n?", text)), delimiter=separator, skipinitialspace=True)
-
-
-def _layout(text: str, separator: str) -> _Layout:
-    """Find the header, the first row as full as the table is wide, and score how well the separator fits."""
-    reader = _cells(text, separator)
-    lines, rows, line = [], [], 0
-    for cells in islice(reader, _SAMPLE_ROWS):
-        if "".join(cells).strip():
-            lines.append(line)
-            rows.append(cells)
-        line = reader.line_num
-    widths = list(map(len, rows))
-    width = Counter(widths[::-1]).most_common(1)[0][0] if rows else 0
-    used = sum(
-        bool("".join(column).strip()) for column in zip(*(cells for cells in rows if len(cells) == width), strict=True)
-    )
-    for position, cells in enumerate(rows[:_TITLE_ROWS]):
-        # R's row names have an empty cell in the header, or none at all. A title can look like the latter.
-        short = len(cells) == width - 1 > 1 and _has_number(rows[min(position + 1, len(rows) - 1)])
-        row_names = _filled(cells) == used - 1 and (short or not cells[0].strip())
-        if len(cells) <= width and (_filled(cells) >= used or row_names):
-            regular = 1 + widths[position + 1 :].count(width)
-            return _Layout((_filled(cells) > 1, regular / (len(rows) - position)), separator, lines[position])
-    return _Layout((False, 0.0), separator, lines[0] if lines else 0)
-
-
-def _as_numbers(name: str, labels: list[str], decimal_commas: bool) -> list[float] | None:
-    """Read numbers by the one convention that fits them all. `decimal_commas` says that the file leans to those."""
-    if labels and not re.search(r"\A[-+−.,\d]|(?i:\Ainf|\Anan)", labels[0]):
-        return None
-    labels = [label.replace("−", "-") for label in labels]
-    readings = {
-        decimal: [float(re.sub(rf"[^-+\deE{decimal}]", "", label).replace(",", ".")) for label in labels]
-        for decimal, pattern in _CONVENTIONS.items()
-        if all(map(pattern.fullmatch, labels))
-    }
-    if len(readings) == 2 and readings["."] != readings[","]:
-        example = next(label for label, *pair in zip(labels, *readings.values(), strict=True) if pair[0] != pair[1])
-        if ("," in example) != decimal_commas:
-            raise DataError(
-                f"In column {name!r}, {example!r} could have a decimal {'comma' if ',' in example else 'point'} or a "
-                "thousands separator. Save the numbers with a decimal point and no separator."
-            )
-        return readings["," if decimal_commas else "."]
-    if readings:
-        return next(iter(readings.values()))
-    try:  # Such as NaN and Inf.
-        return None if any("_" in label for label in labels) else list(map(float, labels))
-    except ValueError:
-        return None
-
-
-def _pointed_columns(sample: list[list[str]]) -> list[int]:
+def _pointed_columns(sample: list[list[str]], separator: str) -> list[int]:
     """In a file with decimal commas, the columns whose points pandas must not take for decimal ones."""
-    if not any(re.fullmatch(r"[-+]?[\d.]*,\d+", cell) for cells in sample for cell in cells):
+    decimals = r"\d+" if separator == ";" else r"(?!\d{3}$)\d+"  # Elsewhere, 1,234 is no sign of them.
+    if not any(re.fullmatch(rf"[-+]?[\d.]*,{decimals}", cell) for cells in sample for cell in cells if "," in cell):
         return []
     return sorted({i for cells in sample for i, cell in enumerate(cells) if re.fullmatch(r"[-+]?\d+\.\d{3}", cell)})
 
 
 def _without_totals(body: str, separator: str) -> str:
-    rest, _, last = body.rstrip("\n").rpartition("\n")
-    label = next((cell.strip() for cell in last.replace('"', "").split(separator) if cell.strip()), "")
-    if "\n" in rest and _TOTAL.fullmatch(label) and label not in rest.partition("\n")[2]:
+    first, last = body.find("\n"), body.rfind("\n")
+    label = next((cell.strip() for cell in body[last + 1 :].replace('"', "").split(separator) if cell.strip()), "")
+    if first < last and _TOTAL.fullmatch(label) and body.find(label, first, last) < 0:
         warn(f"The last row is headed {label!r}, so it was left out.", DataWarning)
-        return rest
+        return body[:last]
     return body
 
 
-def _converted(column: pd.Series, separator: str, day_first: bool | None) -> Any:
-    """Give a column that pandas left as text its type, working on its distinct cells. None leaves it as it is."""
-    codes, distinct = pd.factorize(column)
-    name, raw = str(column.name), distinct.tolist()
-    stripped = list(map(str.strip, raw))
-    labels = [label for label in stripped if label not in ("", "NA")]
-
-    def spread(values: Any, dtype: Any = None) -> Any:
-        meaning = dict(zip(labels, values, strict=True))
-        return pd.Series(list(map(meaning.get, stripped)), dtype=dtype).array.take(codes, allow_fill=True)
-
-    if labels and all(label.upper() in _LOGICAL for label in labels):
-        return spread([_LOGICAL[label.upper()] for label in labels], "boolean")
-    if (numbers := _as_numbers(name, labels, separator == ";")) is not None:
-        whole = len(labels) == len(raw) and codes.min(initial=0) >= 0 and all(map(_WHOLE.fullmatch, labels))
-        return spread(map(int, labels), np.int64) if whole else spread(numbers, np.float64)
-    if dates := iso_dates(name, labels, day_first):
-        return spread(dates)
-    if "" in stripped:
-        warn(
-            f"Column {name!r} is empty in {column.str.strip().eq('').sum()} rows. As in R's read.csv, an empty text "
-            "is a level of its own; write NA for a missing value.",
-            DataWarning,
-        )
-    if stripped == raw or len(set(stripped)) < len(raw):  # Dropping the padding must not merge what R keeps apart.
-        return None
-    return pd.Series([None if label == "NA" else label for label in stripped]).array.take(codes, allow_fill=True)
+def _without_empty_rows(body: str, separator: str) -> str:
+    empty = rf'\n(?:[ \t{separator}]|"")*+(?=\n|\Z)'
+    if not re.search(empty, body):
+        return body
+    quoted = rf'("(?<![^\n {separator}]")(?:[^"]++|"")*+")'  # An empty line within a cell is part of its text.
+    return re.sub(f"{quoted}|{empty}", r"\1", body) if '"' in body else re.sub(empty, "", body)
 
 
-def parse_table(text: str, day_first: bool | None = None, from_sheet: bool = False) -> pd.DataFrame:
-    """Find the table in a text, and give its columns their types. A sheet's empty cells are all missing."""
-    sample = text[:_SAMPLE_CHARACTERS]
-    separators = [own for own in _SEPARATORS if own == "," or (own in sample and not from_sheet)]
-    layout = max((_layout(sample, separator) for separator in separators), key=lambda layout: layout.score)
-    separator = layout.separator if layout.score[0] else ","
-    body = text.split("\n", layout.header_line)[-1]
-    body = _without_totals(re.sub(rf'\n(?:[ \t{separator}]|"")*(?=\n|\Z)', "", body), separator)
-    sample, content = body[:_SAMPLE_CHARACTERS], body.encode()
-    names = [name.strip() for name in next(_cells(sample, separator), [])]
-    if repeated := [name for name, count in Counter(names).items() if name and count > 1]:
-        raise DataError(f"More than one column is named {repeated[0]!r}. Rename all but one.")
-    spaced = separator == " " or f'{separator} "' in sample or f"{separator} " in sample.partition("\n")[0]
+def _needs_its_text(column: pd.Series, from_sheet: bool) -> bool:
+    """Whether pandas took an empty text for a missing one, or made objects of numbers too long for it."""
+    if (kind := infer_dtype(column)) == "string":
+        return column.hasnans and not from_sheet
+    return kind != "boolean"
+
+
+def _below_header(content: bytes) -> io.BytesIO:
+    stream = io.BytesIO(content)
+    stream.readline()  # pandas' own skiprows= slows every row.
+    return stream
+
+
+def _read_cells(content: bytes, separator: str, width: int, pointed: list[int], from_sheet: bool) -> pd.DataFrame:
+    """Parse rows into columns numbered by position."""
+    padded = separator == " " or content.find(f"{separator} ".encode(), 0, content.find(b"\n")) >= 0
+    if b'"' in content and content.find(f'{separator} "'.encode(), 0, _SAMPLE_CHARACTERS) >= 0:
+        padded = True
     options = {
         "sep": separator,
+        "header": None,
+        "names": range(width + (separator == " ")),  # A space at the end of a line opens another cell.
         "keep_default_na": False,
-        "skipinitialspace": spaced and not from_sheet,
+        "skipinitialspace": padded and not from_sheet,
         "low_memory": False,
     }
-    pointed = _pointed_columns(list(islice(_cells(sample, separator), _SAMPLE_ROWS))) if separator == ";" else []
-    precision = "round_trip" if from_sheet else None
     frame = pd.read_csv(
-        io.BytesIO(content),
+        _below_header(content),
         na_values=["NA", ""],
-        float_precision=precision,
+        float_precision="round_trip" if from_sheet else None,
         dtype=dict.fromkeys(pointed, str) or None,
         **options,
     )
-    texts = [
-        i for i, dtype in enumerate(frame.dtypes) if dtype.kind == "O" and infer_dtype(frame.iloc[:, i]) == "string"
-    ]
-    if not from_sheet and (gappy := [i for i in texts if frame.iloc[:, i].hasnans]):  # An empty text is not missing.
-        again = pd.read_csv(
-            io.BytesIO(content), na_values=["NA"], dtype=dict.fromkeys(frame.columns[gappy], str), **options
+    objects = [i for i, dtype in enumerate(frame.dtypes) if dtype.kind == "O"]
+    if again := long_columns(frame, "fu") + [i for i in objects if _needs_its_text(frame[i], from_sheet)]:
+        missing = ["NA", ""] if from_sheet else ["NA"]
+        texts = pd.read_csv(_below_header(content), na_values=missing, dtype=dict.fromkeys(again, str), **options)
+        frame.isetitem(again, texts[again])
+    return frame
+
+
+def _counts_rows(cells: Any) -> bool:
+    """Whether a column only numbers the rows, as R's and pandas' writers do."""
+    numbers = np.asarray(cells)
+    return numbers.dtype.kind == "i" and any(np.array_equal(numbers, np.arange(len(numbers)) + i) for i in (0, 1))
+
+
+def _is_empty(column: pd.Series) -> bool:
+    filled = column.dropna()
+    return filled.empty or (filled.dtype.kind == "O" and not "".join(map(str, filled.unique())).strip())
+
+
+def _has_row_names(frame: pd.DataFrame, header: Row, sample: list[Row], body: str, separator: str) -> bool:
+    """R's rule: the header is one cell short, and no first cell recurs. A separator that ends most rows is no cell."""
+    named = len(header.cells)
+    if any(len(row.cells) != named + 1 for row in sample) or not sample:
+        return False
+    lines = body[:_SAMPLE_CHARACTERS].split("\n", len(sample) + 1)[1 : len(sample) + 1]
+    open_ended = sum(line.rstrip(" ").endswith(separator) for line in lines)
+    if 2 * open_ended > len(lines) or not frame[0].is_unique or frame[0].hasnans:
+        return False
+    quoted = lines[0].lstrip().startswith('"')
+    if not quoted and (named == 1 or frame[0].dtype.kind == "f" or open_ended):
+        raise DataError(
+            f"Line {sample[0].line} has one cell more than the header, so either its first cell is a row name or its "
+            "last has no name. Add a name at the start or at the end of the header."
         )
-        frame.isetitem(gappy, again.iloc[:, gappy])
-    frame.columns, frame.index = [name or f"X{i or ''}" for i, name in enumerate(names)], pd.RangeIndex(len(frame))
-    for i in texts:
-        if (converted := _converted(frame.iloc[:, i], separator, day_first)) is not None:
+    if not (quoted and _counts_rows(frame[0])):
+        warn(
+            "The header is one cell short, so the first column is taken for row names, as in R, and left out. To keep "
+            "every column, add a name at the start or at the end of the header.",
+            DataWarning,
+        )
+    return True
+
+
+def _count_separators(content: bytes, separator: str) -> int:
+    """Count those below the header and outside quotation marks."""
+    characters = np.frombuffer(content, np.uint8)[content.find(b"\n") :]
+    separators = characters == ord(separator)
+    if b'"' in content:
+        separators &= ~np.logical_xor.accumulate(characters == ord('"'))
+    return int(np.count_nonzero(separators))
+
+
+def _may_be_ragged(frame: pd.DataFrame, content: bytes, separator: str, width: int) -> bool:
+    """Going through the rows in Python is slow, so it waits for a sign of a joined, long or short one."""
+    if b'"' in content and len(frame) != content.count(b"\n"):
+        return True
+    if not all(_is_empty(frame[i]) for i in frame.columns[width:]):
+        return True
+    if separator != " " and frame.shape[1] > width and f"{separator}NA\n".encode() in content + b"\n":
+        return True
+    last = frame[width - 1]
+    if not last.hasnans and not (last.dtype.kind == "O" and last.eq("").any()):
+        return False
+    cells = width if separator == " " else frame.shape[1]
+    return _count_separators(content, separator) != len(frame) * (cells - 1)
+
+
+def _check_quotes(text: str, separator: str, rows: list[Row], width: int) -> None:
+    """A stray quotation mark joins the lines up to the next one into one cell."""
+    lines = text.split("\n")
+    for row in rows:
+        if row.last_line == row.line:
+            continue
+        own = lines[row.line - 1 : row.last_line]
+        try:
+            list(csv.reader(own, delimiter=separator, skipinitialspace=True, strict=True))
+        except csv.Error:
+            raise DataError(
+                f"A quotation mark on line {row.line} opens a cell that runs on to line {row.last_line}. Close it or "
+                "delete it."
+            ) from None
+        if separator != " " and all(line.count(separator) == width - 1 > 0 for line in own):
+            warn(f"Quotation marks join lines {row.line} to {row.last_line} into one row.", DataWarning)
+
+
+def _check_lengths(rows: list[Row], separator: str, width: int, last_named: int) -> None:
+    """Refuse rows whose cells may have moved. Only a note may lie past the last name, and only the end be absent."""
+    labels = {row.cell(width - 1) for row in rows if not any(row.cells[width:])} - {""}
+    short, noted = [], []
+    for row in rows:
+        extra = [cell for cell in row.cells[width:] if cell]
+        if (separator == " " and len(row.cells) != width) or any(
+            is_value(own) or own == "NA" or own in labels for own in extra
+        ):
+            raise DataError(
+                f"Expected {width} cells on line {row.line}, but found {len(row.cells)}. Name every column, write NA "
+                f"for a missing value, and put quotation marks round any cell that holds {separator!r}."
+            )
+        if extra:
+            noted.append(row.line)
+        elif len(row.cells) <= last_named:
+            short.append(row.line)
+    if noted:
+        warn(f"Text past the last named column, first on line {noted[0]}, is kept in a column of its own.", DataWarning)
+    if short:
+        warn(
+            f"Some rows have fewer than {width} cells, first on line {short[0]}. As in R's read.csv, their last "
+            "columns are taken to be empty.",
+            DataWarning,
+        )
+
+
+def _named(frame: pd.DataFrame, names: list[str]) -> pd.DataFrame:
+    """Call columns without a name X, X.1 and so on, as R does, unless they are empty or only number the rows."""
+    names = names + [""] * (frame.shape[1] - len(names))
+    kept = [i for i, name in enumerate(names) if name or not _is_empty(frame.iloc[:, i])]
+    if len(kept) > 1 and not names[kept[0]] and _counts_rows(frame.iloc[:, kept[0]]):
+        kept = kept[1:]
+    spare = (name for i in count() if (name := f"X.{i}" if i else "X") not in names)
+    names = [name or next(spare) for name in names]
+    if len(kept) < len(names):
+        frame = frame.take(kept, axis=1)
+    frame.columns = [names[i] for i in kept]
+    return frame
+
+
+def parse_table(
+    text: str, day_first: bool | None = None, header_line: int | None = None, from_sheet: bool = False
+) -> pd.DataFrame:
+    """Find the table in a text, and give its columns their types. A sheet's empty cells are all missing."""
+    if header_line:
+        text = "\n" * (header_line - 1) + "".join(text.split("\n", header_line - 1)[header_line - 1 :])
+    separator = "," if from_sheet else find_separator(text[:_SAMPLE_CHARACTERS])
+    sample = list(islice(rows_of(text, separator), SAMPLE_ROWS))
+    if header_line and (not sample or sample[0].line != header_line):
+        raise DataError(f"header={header_line} names a line that is empty. Lines count from 1.")
+    header = sample[0] if header_line else find_header(sample)
+    names, sample = header.cells, [row for row in sample if row.line > header.line]
+    if repeated := [name for name, times in Counter(names).items() if name and times > 1]:
+        raise DataError(f"More than one column is named {repeated[0]!r}. Rename all but one.")
+
+    @cache
+    def all_rows() -> list[Row]:
+        return [row for row in rows_of(text, separator) if row.line > header.line]
+
+    body = text.split("\n", header.last_line - 1)[-1].rstrip("\n")  # From the header's last line.
+    if header.last_line > header.line:  # Its closing quotation mark would seem to open a cell.
+        body = "names" + "".join(body.partition("\n")[1:])
+    body = _without_totals(_without_empty_rows(body, separator), separator)
+    content = body.encode()
+    pointed = _pointed_columns([row.cells for row in sample], separator)
+    width = max(len(row.cells) for row in (header, *sample))
+    try:
+        frame = _read_cells(content, separator, width, pointed, from_sheet)
+    except pd.errors.ParserError:  # A later row is longer, or a quotation never ends.
+        _check_quotes(text, separator, all_rows(), width)
+        frame = _read_cells(content, separator, max(len(row.cells) for row in all_rows()), pointed, from_sheet)
+
+    row_names = _has_row_names(frame, header, sample, body, separator)
+    expected = len(names) + row_names
+    if not from_sheet and _may_be_ragged(frame, content, separator, expected):
+        _check_quotes(text, separator, all_rows(), expected)
+        _check_lengths(
+            all_rows(), separator, expected, last_named=row_names + max(i for i, own in enumerate(names) if own)
+        )
+
+    frame = _named(frame.iloc[:, 1:] if row_names else frame, names)
+    for i, dtype in enumerate(frame.dtypes):
+        is_text = dtype.kind == "O" and infer_dtype(frame.iloc[:, i]) == "string"
+        if is_text and (converted := typed(frame.iloc[:, i], separator == ";" or bool(pointed), day_first)) is not None:
             frame.isetitem(i, converted)
-    unused = [
-        own
-        for own, name in zip(frame.columns, names, strict=True)
-        if not name and (own == "X" or frame[own].isna().all())
-    ]
-    return frame.drop(columns=unused) if unused else frame
+    return frame

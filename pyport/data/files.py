@@ -4,12 +4,14 @@ import csv
 import io
 import os
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import pandas as pd
 
 from pyport.data.delimited import parse_table
+from pyport.data.identifiers import LONG, with_exact_identifiers
 from pyport.data.r_frames import read_r_frame
 from pyport.data.value_labels import labelled_frame
 from pyport.errors import DataError, DataWarning, PyportError, suggest, warn
@@ -20,16 +22,17 @@ class _Options(NamedTuple):
     encoding: str | None
     table: str | None
     day_first: bool | None
+    header: int | None
 
 
 def _text(file: Path, options: _Options) -> pd.DataFrame:
     if "\0" in (text := file.read_text(encoding=options.encoding or "utf-8")):
         raise UnicodeError("it holds NUL characters")
-    return parse_table(text.removeprefix("\ufeff"), options.day_first)
+    return parse_table(text.removeprefix("\ufeff"), options.day_first, options.header)
 
 
 def _written(cell: Any) -> Any:
-    return int(cell) if isinstance(cell, float) and cell.is_integer() and abs(cell) < 1e15 else cell
+    return int(cell) if isinstance(cell, float) and cell.is_integer() and abs(cell) < LONG else cell
 
 
 def _spreadsheet(file: Path, options: _Options) -> pd.DataFrame:
@@ -47,28 +50,51 @@ def _spreadsheet(file: Path, options: _Options) -> pd.DataFrame:
         )
 
     text = io.StringIO()
-    rows = (map(_written, row) for row in sheets[filled[0]].to_python())
+    sheet = sheets[filled[0]]
+    text.write("\n" * (sheet.start[0] if sheet.start else 0))  # So that lines are numbered as the sheet's rows are.
+    rows = (map(_written, row) for row in sheet.to_python())
     csv.writer(text, lineterminator="\n").writerows(rows)
-    return parse_table(text.getvalue(), options.day_first, from_sheet=True)
+    return parse_table(text.getvalue(), options.day_first, options.header, from_sheet=True)
 
 
 def _parquet(file: Path, _: _Options) -> pd.DataFrame:
-    frame = pd.read_parquet(file)
-    return frame.reset_index(drop=not any(frame.index.names))
+    from pyport.data.parquet import read_parquet
+
+    return _with_zones(read_parquet(file))
+
+
+def _with_zones(frame: pd.DataFrame) -> pd.DataFrame:
+    """Give date-times UTC if they have no zone, because a zone is what tells them from dates."""
+    for i, (_, column) in enumerate(frame.items()):
+        if pd.api.types.is_datetime64_dtype(column):
+            frame.isetitem(i, column.dt.tz_localize("UTC"))
+    return frame
+
+
+def _catalogue(file: Path) -> Path | None:
+    """SAS keeps its labels in a catalogue, usually beside the data."""
+    beside = {path.name.lower(): path for path in file.parent.iterdir()}
+    return beside.get(f"{file.stem.lower()}.sas7bcat") or beside.get("formats.sas7bcat")
 
 
 def _statistical(reader: str) -> Callable[[Path, _Options], pd.DataFrame]:
     def read_labelled(file: Path, options: _Options) -> pd.DataFrame:
         import pyreadstat
 
-        frame, about = getattr(pyreadstat, reader)(file, encoding=options.encoding)
+        if options.encoding and reader == "read_por":
+            raise DataError(f"{file} has its own table of characters, so it takes no encoding=.")
+        encoding = {"encoding": options.encoding} if options.encoding else {}
+        read_file = partial(getattr(pyreadstat, reader), file, **encoding)
+        frame, about = read_file()
+        if times := [name for name, column in frame.items() if pd.api.types.infer_dtype(column) == "time"]:
+            elapsed = read_file(usecols=times, disable_datetime_conversion=True)[0]  # A clock would wrap at 24 hours.
+            frame[times] = elapsed[times] / (1000 if reader == "read_dta" else 1)
         labels = about.variable_value_labels
-        if reader == "read_sas7bdat":  # SAS keeps its labels in a catalogue, usually beside the data.
-            catalogues = [file.with_suffix(".sas7bcat"), file.with_name("formats.sas7bcat")]
-            for catalogue in [path for path in catalogues if path.exists()][:1]:
-                formats = pyreadstat.read_sas7bcat(catalogue, encoding=options.encoding)[1].value_labels
-                labels = {name: formats[own] for name, own in about.variable_to_label.items() if own in formats}
-        return labelled_frame(frame.replace("", None).infer_objects(), labels)  # They have no other missing text.
+        if reader == "read_sas7bdat" and (catalogue := _catalogue(file)):
+            formats = pyreadstat.read_sas7bcat(catalogue, **encoding)[1].value_labels
+            labels = {name: formats[own] for name, own in about.variable_to_label.items() if own in formats}
+        frame = frame.replace("", None).infer_objects()  # They have no other missing text.
+        return labelled_frame(_with_zones(frame), labels)
 
     return read_labelled
 
@@ -91,7 +117,8 @@ _READERS: dict[str, Callable[[Path, _Options], pd.DataFrame]] = {
 
 
 def _point_out_slips(frame: pd.DataFrame) -> None:
-    for name, column in frame.items():
+    for i in [i for i, dtype in enumerate(frame.dtypes) if dtype.kind == "O"]:
+        name, column = frame.columns[i], frame.iloc[:, i]
         if isinstance(column.dtype, pd.CategoricalDtype):
             warn_of_lookalikes(str(name), list(map(str, column.cat.categories)))
         elif pd.api.types.infer_dtype(column) == "string":
@@ -111,6 +138,7 @@ def read(
     encoding: str | None = None,
     table: str | None = None,
     day_first: bool | None = None,
+    header: int | None = None,
 ) -> pd.DataFrame:
     """Read delimited text, or an Excel, Parquet, Stata, SPSS, SAS, RDS or RData file, as its name says.
 
@@ -121,15 +149,20 @@ def read(
         encoding: By default UTF-8, or that which a binary file declares.
         table: The sheet of a workbook, or the data frame of an RData file, if there are several.
         day_first: Whether a date such as 01/02/2024 starts with the day, if the column leaves that open.
+        header: The line of a text, or row of a sheet, that names the columns, from 1. By default it is found.
     """
     file = Path(path)
     if (reader := _READERS.get(file.suffix.lower())) is None:
         raise DataError(f"Cannot read {file}: its name must end in one of {', '.join(_READERS)}.")
     if table is not None and reader not in (_spreadsheet, _r_file):
         raise DataError(f"{file} holds a single table, so it takes no table=.")
+    if header is not None and reader not in (_text, _spreadsheet):
+        raise DataError(f"{file} declares its columns' names, so it takes no header=.")
+    if header is not None and (type(header) is not int or header < 1):
+        raise DataError(f"header= must be the number of a line, counted from 1, not {header!r}.")
     try:
         file.open("rb").close()
-        frame = reader(file, _Options(encoding, table, day_first))
+        frame = with_exact_identifiers(reader(file, _Options(encoding, table, day_first, header)))
     except (PyportError, Warning):
         raise
     except ImportError:

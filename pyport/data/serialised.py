@@ -15,8 +15,10 @@ from typing import Any
 import numpy as np
 
 from pyport.errors import DataError
+from pyport.number_text import number_label
 
-NA_INTEGER = -(2**31)
+NA_INTEGER, NA_INTEGER64 = -(2**31), -(2**63)
+_NA_PAYLOAD = 1954  # The low word that tells NA from NaN.
 _DECOMPRESSORS: dict[bytes, Any] = {b"\x1f\x8b": gzip, b"BZ": bz2, b"\xfd7": lzma}
 _ARRAYS = {
     10: ("logical", ">i4"),
@@ -66,8 +68,21 @@ class RObject:
 
     def array(self) -> Any:
         """Return numbers as doubles in their shape, with NaN for NA."""
-        values = self.value if self.kind == "double" else np.where(self.value == NA_INTEGER, np.nan, self.value)
+        if "integer64" in self.classes:
+            values = np.where(self.value.view(np.int64) == NA_INTEGER64, np.nan, self.value.view(np.int64))
+        elif self.kind == "double":  # R's NA is a signalling NaN, on which numpy's arithmetic warns.
+            values = np.where(np.isnan(self.value), np.nan, self.value)
+        else:
+            values = np.where(self.value == NA_INTEGER, np.nan, self.value)
         return values.reshape(self.attributes["dim"].value, order="F") if "dim" in self.attributes else values
+
+
+def _as_character(numbers: RObject, scipen: int) -> list[str | None]:
+    if numbers.kind != "double":
+        return [None if number == NA_INTEGER else str(number) for number in numbers.value.tolist()]
+    missing = np.isnan(numbers.value) & (numbers.value.view(np.int64) & 0xFFFFFFFF == _NA_PAYLOAD)
+    cells = zip(numbers.value.tolist(), missing.tolist(), strict=True)
+    return [None if is_missing else number_label(number, scipen) for number, is_missing in cells]
 
 
 def _expanded(name: str, state: RObject) -> RObject:
@@ -76,8 +91,7 @@ def _expanded(name: str, state: RObject) -> RObject:
         values = state.value[1] + state.value[2] * np.arange(int(state.value[0]))
         return RObject("integer", values.astype(np.int32)) if name == "compact_intseq" else RObject("double", values)
     if name == "deferred_string":
-        numbers = state.value[0].array().ravel(order="F").tolist()
-        return RObject("character", [None if number != number else f"{number:.15g}" for number in numbers])
+        return RObject("character", _as_character(state.value[0], int(state.value[1].value[0])))
     if name.startswith("wrap_"):
         return RObject(state.value[0].kind, state.value[0].value)
     return RObject(name)
@@ -134,7 +148,10 @@ class _Reader:
             chain.tags.append(tag.value if tag and tag.kind == "symbol" else None)
             chain.value.append(self.item())
             if (flags := self.integer()) & 0xFF not in (2, 6):
-                self.item(flags)
+                tail = self.item(flags)
+                if tail is not None and chain.kind == "pairlist":  # A dotted pair, as in a deferred string.
+                    chain.value.append(tail)
+                    chain.tags.append(None)
                 return chain
 
     def unchained(self, code: int, flags: int) -> RObject | None:
