@@ -1,10 +1,8 @@
 """Delimited text, as people really save it. A cell belongs to the name at its own position, or the file is refused."""
 
-import csv
 import io
 import re
 from collections import Counter
-from functools import cache
 from itertools import count, islice
 from typing import Any
 
@@ -13,8 +11,9 @@ import pandas as pd
 from pandas.api.types import infer_dtype
 
 from pyport.data.cells import typed
-from pyport.data.header import SAMPLE_ROWS, Row, find_header, find_separator, is_value, rows_of
+from pyport.data.header import SAMPLE_ROWS, Row, find_header, find_separator, rows_of
 from pyport.data.identifiers import long_columns
+from pyport.data.ragged import check_lengths, check_quotes, is_empty, may_be_ragged
 from pyport.errors import DataError, DataWarning, warn
 
 _SAMPLE_CHARACTERS = 2_000_000
@@ -93,11 +92,6 @@ def _counts_rows(cells: Any) -> bool:
     return numbers.dtype.kind == "i" and any(np.array_equal(numbers, np.arange(len(numbers)) + i) for i in (0, 1))
 
 
-def _is_empty(column: pd.Series) -> bool:
-    filled = column.dropna()
-    return filled.empty or (filled.dtype.kind == "O" and not "".join(map(str, filled.unique())).strip())
-
-
 def _has_row_names(frame: pd.DataFrame, header: Row, sample: list[Row], body: str, separator: str) -> bool:
     """R's rule: the header is one cell short, and no first cell recurs. A separator that ends most rows is no cell."""
     named = len(header.cells)
@@ -122,79 +116,10 @@ def _has_row_names(frame: pd.DataFrame, header: Row, sample: list[Row], body: st
     return True
 
 
-def _count_separators(content: bytes, separator: str) -> int:
-    """Count those below the header and outside quotation marks."""
-    characters = np.frombuffer(content, np.uint8)[content.find(b"\n") :]
-    separators = characters == ord(separator)
-    if b'"' in content:
-        separators &= ~np.logical_xor.accumulate(characters == ord('"'))
-    return int(np.count_nonzero(separators))
-
-
-def _may_be_ragged(frame: pd.DataFrame, content: bytes, separator: str, width: int) -> bool:
-    """Going through the rows in Python is slow, so it waits for a sign of a joined, long or short one."""
-    if b'"' in content and len(frame) != content.count(b"\n"):
-        return True
-    if not all(_is_empty(frame[i]) for i in frame.columns[width:]):
-        return True
-    if separator != " " and frame.shape[1] > width and f"{separator}NA\n".encode() in content + b"\n":
-        return True
-    last = frame[width - 1]
-    if not last.hasnans and not (last.dtype.kind == "O" and last.eq("").any()):
-        return False
-    cells = width if separator == " " else frame.shape[1]
-    return _count_separators(content, separator) != len(frame) * (cells - 1)
-
-
-def _check_quotes(text: str, separator: str, rows: list[Row], width: int) -> None:
-    """A stray quotation mark joins the lines up to the next one into one cell."""
-    lines = text.split("\n")
-    for row in rows:
-        if row.last_line == row.line:
-            continue
-        own = lines[row.line - 1 : row.last_line]
-        try:
-            list(csv.reader(own, delimiter=separator, skipinitialspace=True, strict=True))
-        except csv.Error:
-            raise DataError(
-                f"A quotation mark on line {row.line} opens a cell that runs on to line {row.last_line}. Close it or "
-                "delete it."
-            ) from None
-        if separator != " " and all(line.count(separator) == width - 1 > 0 for line in own):
-            warn(f"Quotation marks join lines {row.line} to {row.last_line} into one row.", DataWarning)
-
-
-def _check_lengths(rows: list[Row], separator: str, width: int, last_named: int) -> None:
-    """Refuse rows whose cells may have moved. Only a note may lie past the last name, and only the end be absent."""
-    labels = {row.cell(width - 1) for row in rows if not any(row.cells[width:])} - {""}
-    short, noted = [], []
-    for row in rows:
-        extra = [cell for cell in row.cells[width:] if cell]
-        if (separator == " " and len(row.cells) != width) or any(
-            is_value(own) or own == "NA" or own in labels for own in extra
-        ):
-            raise DataError(
-                f"Expected {width} cells on line {row.line}, but found {len(row.cells)}. Name every column, write NA "
-                f"for a missing value, and put quotation marks round any cell that holds {separator!r}."
-            )
-        if extra:
-            noted.append(row.line)
-        elif len(row.cells) <= last_named:
-            short.append(row.line)
-    if noted:
-        warn(f"Text past the last named column, first on line {noted[0]}, is kept in a column of its own.", DataWarning)
-    if short:
-        warn(
-            f"Some rows have fewer than {width} cells, first on line {short[0]}. As in R's read.csv, their last "
-            "columns are taken to be empty.",
-            DataWarning,
-        )
-
-
 def _named(frame: pd.DataFrame, names: list[str]) -> pd.DataFrame:
     """Call columns without a name X, X.1 and so on, as R does, unless they are empty or only number the rows."""
     names = names + [""] * (frame.shape[1] - len(names))
-    kept = [i for i, name in enumerate(names) if name or not _is_empty(frame.iloc[:, i])]
+    kept = [i for i, name in enumerate(names) if name or not is_empty(frame.iloc[:, i])]
     if len(kept) > 1 and not names[kept[0]] and _counts_rows(frame.iloc[:, kept[0]]):
         kept = kept[1:]
     spare = (name for i in count() if (name := f"X.{i}" if i else "X") not in names)
@@ -220,9 +145,8 @@ def parse_table(
     if repeated := [name for name, times in Counter(names).items() if name and times > 1]:
         raise DataError(f"More than one column is named {repeated[0]!r}. Rename all but one.")
 
-    @cache
-    def all_rows() -> list[Row]:
-        return [row for row in rows_of(text, separator) if row.line > header.line]
+    def odd_rows(width: int) -> list[Row]:
+        return [row for row in rows_of(text, separator, unless_width=width) if row.line > header.line]
 
     body = text.split("\n", header.last_line - 1)[-1].rstrip("\n")  # From the header's last line.
     if header.last_line > header.line:  # Its closing quotation mark would seem to open a cell.
@@ -234,16 +158,17 @@ def parse_table(
     try:
         frame = _read_cells(content, separator, width, pointed, from_sheet)
     except pd.errors.ParserError:  # A later row is longer, or a quotation never ends.
-        _check_quotes(text, separator, all_rows(), width)
-        frame = _read_cells(content, separator, max(len(row.cells) for row in all_rows()), pointed, from_sheet)
+        odd = odd_rows(width)
+        check_quotes(text, separator, odd, width)
+        frame = _read_cells(content, separator, max([width, *(len(row.cells) for row in odd)]), pointed, from_sheet)
 
     row_names = _has_row_names(frame, header, sample, body, separator)
     expected = len(names) + row_names
-    if not from_sheet and _may_be_ragged(frame, content, separator, expected):
-        _check_quotes(text, separator, all_rows(), expected)
-        _check_lengths(
-            all_rows(), separator, expected, last_named=row_names + max(i for i, own in enumerate(names) if own)
-        )
+    if not from_sheet and may_be_ragged(frame, content, separator, expected):
+        odd = odd_rows(expected)
+        last_named = row_names + max(i for i, name in enumerate(names) if name)
+        check_quotes(text, separator, odd, expected)
+        check_lengths(odd, separator, expected, last_named, frame[expected - 1])
 
     frame = _named(frame.iloc[:, 1:] if row_names else frame, names)
     for i, dtype in enumerate(frame.dtypes):

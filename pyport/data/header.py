@@ -32,15 +32,15 @@ class Row(NamedTuple):
         return self.cells[position] if position < len(self.cells) else ""
 
 
-def rows_of(text: str, separator: str) -> Iterator[Row]:
-    """Yield the rows that are not empty, with their cells stripped."""
+def rows_of(text: str, separator: str, unless_width: int | None = None) -> Iterator[Row]:
+    """Yield the rows that are not empty, with their cells stripped. Single lines of `unless_width` are passed over."""
     lines = (match[0] for match in re.finditer("[^\n]*\n?", text))
     if separator == " ":
         lines = (line.rstrip(" \n") + "\n" for line in lines)
     reader = csv.reader(lines, delimiter=separator, skipinitialspace=True)
     line = 1
     for cells in reader:
-        if "".join(cells).strip():
+        if (len(cells) != unless_width or reader.line_num > line) and "".join(cells).strip():
             yield Row(line, reader.line_num, list(map(str.strip, cells)))
         line = reader.line_num + 1
 
