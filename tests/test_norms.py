@@ -189,3 +189,25 @@ def test_the_study_shows_the_naive_bias():
 def test_bad_input(change, options, message):
     with pytest.raises(pp.PyportError, match=message):
         pp.growth_norms(LINEAR, screened().assign(**change), **options)
+
+
+@pytest.mark.parametrize("options", [{"aux": "score"}, {"weights": "~ score"}, {"missingness": True}])
+def test_a_correction_needs_the_unmeasured_children(options):
+    with pytest.raises(pp.DataError, match=r"Add a row for each child.*weights='column'"):
+        pp.growth_norms(LINEAR, screened().dropna(subset="y"), **options)
+
+
+def test_unmeasured_children_without_scores_correct_nothing():
+    frame = screened()
+    frame["score"] = frame.score.where(frame.groupby("id").y.transform("count") > 0)
+    with pytest.raises(pp.DataError, match="no child with a score and no measurement"):
+        pp.growth_norms(LINEAR, frame, aux="score")
+
+
+def test_an_aic_says_when_it_includes_scores():
+    with quietly():
+        joint, plain = (pp.growth_norms(LINEAR, screened(), aux=aux) for aux in ("score", None))
+    assert ["densities" in str(own.summary()) for own in (joint, plain)] == [True, False]
+    assert [own.glance().likelihood_of[0] for own in (joint, plain)] == ["y, score", "y"]
+    with pytest.raises(pp.ModelError):
+        pp.anova(joint, plain)

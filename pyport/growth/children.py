@@ -65,6 +65,15 @@ class Children:
     def label(self, child: int) -> str:
         return f"{self.everyone.name} {self.everyone.levels[int(np.argmax(self.everyone.order == child))]}"
 
+    def require_unmeasured(self, option: str, among: Mask | bool = True) -> None:
+        """Without the children who were only screened, nothing shows how the sample differs from the population."""
+        if not (among & ~self.sampled).any():
+            raise DataError(
+                f"{option} needs the unsampled children, but the data have no child with a score and no measurement, "
+                "so nothing would be corrected. Add a row for each child who was only screened; or leave this option "
+                "out, and if the sample is not the population give known inverse probabilities as weights='column'."
+            )
+
     def sampler(self) -> Callable[[Ints], "Children"]:
         """Return a function from children's numbers, which may repeat, to those children."""
         growth = ClusterSampler(self.growth, replace(self.everyone, codes=self.measured))

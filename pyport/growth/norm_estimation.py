@@ -55,8 +55,7 @@ def _scores(children: Children, choices: Choices) -> list[Score]:
         for own, family in zip(children.scores, choices.families, strict=True)
     ]
     if choices.missingness:
-        if children.sampled.all():
-            raise DataError("missingness=True needs the unsampled children: a row each, with no measurement.")
+        children.require_unmeasured("missingness=True")
         ones = np.ones(children.everyone.count)
         own = ChildEquation(children.growth, children.sampled * ones, ones[:, None], 0 * ones, ones > 0)
         scores.append(Score.of("sampled", ("(Intercept)",), own, "binomial", False))
@@ -72,8 +71,7 @@ def _weights(children: Children) -> tuple[Floats | None, Floats | None]:
         if (bad := children.sampled & (own.values <= 0)).any():
             raise DataError(f"{children.label(int(bad.argmax()))} was measured, so it needs a positive {own.name}.")
         return own.values * sampled, None
-    if children.sampled.all():
-        raise DataError("A selection model needs the unsampled children: a row each, with no measurement.")
+    children.require_unmeasured("A selection model")
     if not own.known.all():
         raise DataError(f"The selection model's variables are missing for {children.label(int(own.known.argmin()))}.")
     response = Response(sampled, np.ones(len(sampled)))

@@ -5,6 +5,8 @@ from collections.abc import Mapping, Sequence
 from numbers import Real
 from typing import Any
 
+import numpy as np
+
 from pyport.errors import ModelError, require_choice
 from pyport.growth.children import read_children
 from pyport.growth.norm_estimation import Choices
@@ -55,6 +57,9 @@ def growth_norms(
     if isinstance(boxcox, bool) or not (math.isfinite(boxcox) if isinstance(boxcox, Real) else boxcox in (None, "ml")):
         raise ModelError(f"boxcox= must be a number or 'ml', not {boxcox!r}.")
     choices = Choices(families, zero_skew, missingness, corrected, boxcox)
-    fit = GrowthNormsFit.of(read_children(formula, data, scores, weights, contrasts), choices)
+    children = read_children(formula, data, scores, weights, contrasts)
+    if scores:
+        children.require_unmeasured("aux=", among=np.any([score.known for score in children.scores], axis=0))
+    fit = GrowthNormsFit.of(children, choices)
     fit._warn_of_problems()
     return fit

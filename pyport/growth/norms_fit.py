@@ -110,7 +110,13 @@ class GrowthNormsFit(ReferenceFit):
         return variances + self._score_rows() + [("boxcox", None, "lambda", self.boxcox)] * (self.boxcox is not None)
 
     def _other_measures(self) -> dict[str, Any]:
-        return {"children": self.sample.everyone.count, "sampled": int(self.sample.sampled.sum())}
+        counts = {"children": self.sample.everyone.count, "sampled": int(self.sample.sampled.sum())}
+        return counts | {"likelihood_of": self._likelihood_of}
+
+    @property
+    def _likelihood_of(self) -> str:
+        scores = [f"transformed {own.name}" if own.transform else own.name for own in self.found.scores]
+        return ", ".join([self.design.specification.formula.response.text, *scores])
 
     def is_singular(self) -> bool:
         return self.found.singular
@@ -277,6 +283,8 @@ class GrowthNormsFit(ReferenceFit):
         ]
         conditional = {
             f"Scores depend on the level at {self.design.random[0].coding.names[1]} = 0.": self.found.scores,
+            f"The log-likelihood, AIC and BIC include the scores' densities: they are of {self._likelihood_of}. "
+            "Compare them only between fits of the same variables.": self.found.scores,
             "The missingness equation biases the norms if sampling depended on a score.": self.choices.missingness,
             "Without aux= or weights=, these norms describe the measured children only.": not (
                 self.found.scores or self.sample.weights or self.sample.sampled.all()

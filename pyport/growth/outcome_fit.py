@@ -148,7 +148,9 @@ class GrowthOutcomeFit(RefittingFit):
 
     def _other_measures(self) -> dict[str, Any]:
         counts = {"subjects": self.cohort.subjects.count, "outcomes": self.equation.subjects}
-        return {"method": self.method, **counts, "singular": self.singular}
+        return {"method": self.method, **counts, "singular": self.singular} | (
+            {"likelihood_of": self._likelihood_of} if self.is_joint else {}
+        )
 
     def _interval_parameters(self) -> pd.Series:
         labels = [parameter_label(*row[1:3]) for row in self._outcome_rows()]
@@ -184,6 +186,10 @@ class GrowthOutcomeFit(RefittingFit):
             problems.append(("The variances are not identified: other values fit equally well.", ConvergenceWarning))
         return problems
 
+    @property
+    def _likelihood_of(self) -> str:
+        return f"{self.design.specification.formula.response.text}, {self._outcome_name}"
+
     def notes(self) -> list[str]:
         subjects, outcomes = self.cohort.subjects.count, len(self.cohort.outcome)
         counts = {
@@ -192,6 +198,11 @@ class GrowthOutcomeFit(RefittingFit):
             - self.equation.subjects,
         }
         lines = [f"{count} of {subjects} subjects had {reason}." for reason, count in counts.items() if count]
+        if self.is_joint:
+            lines.append(
+                f"The log-likelihood, AIC and BIC include the outcome's density: they are of {self._likelihood_of}. "
+                "Compare them only between joint fits of the same variables."
+            )
         return [*lines, *super().notes(), *filter(None, [_CAUTIONS.get(self.method, _TWO_STAGE_CAUTION)])]
 
     def summary(self) -> text.Summary:
