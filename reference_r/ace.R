@@ -81,7 +81,7 @@ twin_model <- function(model, twins) {
     variances <- setNames(c(variances, if (liability) 1 - sum(variances)), letters) * twins$unit^2
     beta <- setNames(twins$beta(x[paste0("b", seq_len(ncol(twins$x)))]), colnames(twins$x))
     cuts <- if (liability) c(0, x[paste0("cut", seq_along(start$cuts))[-1]]) - beta[1]
-    c(beta, variances, setNames(variances / sum(variances), SHARES[letters]),
+    c(beta, variances, shares_of(variances),
       if (liability) setNames(cuts, paste(head(twins$categories, -1), twins$categories[-1], sep = "|")))
   }
   write <- function(estimates) { # For a liability.
@@ -102,6 +102,7 @@ quantities <- function(model, twins, fit, read) {
   errors <- sqrt(diag(covariance))
   on_bound <- model$bounded & shares < 1e-8
   errors[c(parts[on_bound], parts[on_bound | sum(!on_bound) == 1] + length(parts), parts[length(twins$categories) && sum(!on_bound) == 1])] <- NA
+  if (model$components == "ADE") errors[max(parts) + 4] <- errors[max(parts) + 3] # h2 is 1 - e2.
   units <- ifelse(is.na(errors), 0.05 * ifelse(seq_along(errors) %in% parts, sum(estimates[parts]), 1), errors)
   c(sample_quantities(twins), likelihood_quantities(-fit$deviance / 2, length(fit$x), length(twins$dz)),
     coefficient_quantities(estimates[fixed], covariance[fixed, fixed, drop = FALSE])["correlation"],

@@ -101,7 +101,9 @@ draw <- function(model, twins, sampler, count) {
   letters <- strsplit(model$components, "")[[1]]
   variances <- t(matrix(draws$v, length(letters))) * twins$unit^2
   beta <- t(matrix(apply(matrix(draws$b, ncol(twins$x)), 2, twins$beta), ncol(twins$x)))
-  `colnames<-`(cbind(beta, variances, variances / rowSums(variances)), c(colnames(twins$x), letters, SHARES[letters]))
+  colnames(beta) <- colnames(twins$x)
+  colnames(variances) <- letters
+  cbind(beta, variances, do.call(rbind, apply(variances, 1, shares_of, simplify = FALSE)))
 }
 
 # Differences are measured in Monte Carlo errors, those of both samplers together.

@@ -1,7 +1,12 @@
 # From one row per twin to pairs, for ace.R and ace_bayes.R.
 
 RESEMBLANCE <- rbind(MZ = c(A = 1, C = 1, D = 1, E = 0), DZ = c(0.5, 1, 0.25, 0))
-SHARES <- c(A = "h2", C = "c2", D = "d2", E = "e2")
+
+# Each component's share. The heritability h2 is that of A, or under ADE that of A plus D, which then comes last.
+shares_of <- function(variances) {
+  shares <- setNames(variances / sum(variances), paste0(tolower(names(variances)), "2"))
+  if ("d2" %in% names(shares)) c(shares, h2 = shares[["a2"]] + shares[["d2"]]) else setNames(shares, sub("a2", "h2", names(shares)))
+}
 
 read_twins <- function(model) {
   contrasts <- if (length(model$contrasts)) lapply(model$contrasts, as_contrast)

@@ -1,6 +1,7 @@
 """The algebra and the guards of twin models. No R."""
 
 import pickle
+from contextlib import suppress
 
 import matplotlib.pyplot as plt
 import numpy as np
@@ -144,7 +145,7 @@ def test_zygosity_labels():
     labels = np.where(
         frame.zygosity == "MZ",
         np.array(["MZFF", "mz", "Identical", "MZ_M"])[frame.pair % 4],
-        np.array(["DZOS", "dz", "DZ-mm", "dos"])[frame.pair % 4],
+        np.array(["DZF", "dz", "DZ-mm", "fraternal"])[frame.pair % 4],
     )
     assert (
         fit(frame.assign(zygosity=pd.Series(labels, frame.index).where(~frame.pair.duplicated()))).loglik()
@@ -154,6 +155,73 @@ def test_zygosity_labels():
     assert fit(coded, codes={1: "MZ", 2: "dz", 9: None}).loglik() == pytest.approx(
         fit(frame, subset="pair >= 5").loglik()
     )
+
+
+@pytest.mark.parametrize("function", [pp.ace, pp.ace_bayes])
+@pytest.mark.parametrize(
+    "label", ["DZOS", "os", "DOS", "DZFM", "dz_mf", "opposite sex", "DZ (opposite-sex)", "OSDZ", "DZO"]
+)
+def test_opposite_sex_pairs_are_not_pooled_unasked(function, label):
+    frame = simulated().assign(zygosity=lambda own: np.where(own.pair % 5, own.zygosity, label))
+    with pytest.raises(pp.DataError, match="opposite-sex") as caught:
+        function("y ~ 1", frame, **PAIRS)
+    assert f"codes={ {label: None} }" in str(caught.value)
+    assert f"codes={ {label: 'DZ'} }" in str(caught.value)
+
+
+def test_codes_place_opposite_sex_pairs():
+    frame = simulated().assign(zygosity=lambda own: np.where(own.pair % 5, own.zygosity, "DZOS"))
+    pooled, left_out = (fit(frame, "y ~ sex", codes={"DZOS": place}).loglik() for place in ("DZ", None))
+    assert pooled == fit(frame.replace("DZOS", "DZ"), "y ~ sex").loglik()
+    assert left_out == pytest.approx(fit(frame, "y ~ sex", subset="zygosity != 'DZOS'").loglik())
+    with pytest.raises(pp.ModelError, match="codes= must map"):
+        fit(frame, codes={"DZOS": "OS"})
+
+
+def dominant_twins(pairs=3000):
+    """A, D and E are 0.3, 0.5 and 0.2."""
+    rng, pair = np.random.default_rng(3), np.arange(pairs).repeat(2)
+    shared = np.where(pair % 2, 0.3 / 2 + 0.5 / 4, 0.8)
+    y = shared**0.5 * rng.normal(size=pairs)[pair] + (1 - shared) ** 0.5 * rng.normal(size=len(pair))
+    return pd.DataFrame({"pair": pair, "zygosity": np.where(pair % 2, "DZ", "MZ"), "y": y})
+
+
+@pytest.mark.parametrize("formula", ["y ~ 1", "I(y > 0) ~ 1"])
+def test_heritability_under_ade_counts_dominance(formula):
+    result = fit(dominant_twins(), formula, model="ADE")
+    broad, narrow, shares = result.heritability(), result.heritability(kind="narrow"), result.components().share
+    assert broad.estimate == pytest.approx(0.8, abs=0.04)
+    assert_close([broad.estimate, result.glance().h2[0], narrow.estimate], [shares.A + shares.D] * 2 + [shares.A])
+    assert_close(broad[["upper", "lower"]], 1 - result.confint("e2").iloc[0], 1e-5)
+    assert_close(result.confint(["h2", "a2"]), [broad[2:], narrow[2:]])
+    assert "A + D" in broad.name
+    assert broad.name in str(result.summary())
+    assert result.plot().axes[0].patches[-1].get_height() == pytest.approx(broad.estimate)
+    plt.close("all")
+
+
+def test_an_aic_says_when_it_includes_covariates():
+    joint, plain = fit(simulated(), "y ~ x1 + sex"), fit(simulated(), "y ~ sex")
+    for criterion in (joint.aic, joint.bic):
+        with pytest.warns(pp.DataWarning, match="densities of the incomplete covariates: x1"):
+            criterion()
+    assert "densities" in str(joint.summary())
+    assert "densities" not in str(plain.summary())
+    assert [own.glance().likelihood_of[0] for own in (joint, plain)] == ["y, x1", "y"]
+    assert "likelihood of y, x1" in str(joint.compare())
+    with pytest.raises(pp.ModelError):
+        pp.anova(joint, plain)
+
+
+@pytest.mark.parametrize("formula", ["y ~ 1", "y ~ x1", "I(y > 0) ~ 1"])
+@pytest.mark.parametrize("method", ["simulate", "compare", "correlations", "saturated", "heritability", "summary"])
+@pytest.mark.parametrize("kinds", [["MZ"], ["MZ", "DZ"]])
+def test_identical_cotwins_never_raise_numpys_errors(formula, method, kinds):
+    frame = simulated(pairs=60)
+    frame["y"] = frame.y.mask(frame.zygosity.isin(kinds), frame.groupby("pair").y.transform("first"))
+    with quietly(), suppress(pp.PyportError):
+        result = getattr(fit(frame, formula), method)()
+        assert method != "simulate" or result.notna().any().all()
 
 
 def test_the_wide_layout():

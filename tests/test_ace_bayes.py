@@ -4,12 +4,16 @@ import warnings
 
 import matplotlib.pyplot as plt
 import numpy as np
+import pandas as pd
 import pytest
 from scipy import stats
 
 import pyport as pp
+from pyport.twin import bayes
 from pyport.twin.sampler import Chain, Latents, Prior
+from pyport.twin.tetrachoric import level_correlations
 from tests.support import assert_close, quietly
+from tests.test_ace import dominant_twins
 from tests.test_ace_bayes_parity import categorical
 from tests.test_ace_parity import PAIRS, simulated
 
@@ -48,7 +52,10 @@ def from_the_prior(rng, pairs=16):
         blocks.append(np.stack([means + halves, means - halves], axis=1))
         alike = components @ [1 - zygosity / 2, 1, 0]
         errors.append(rng.multivariate_normal([0, 0], alike + (components.sum() - alike) * np.eye(2), pairs))
-        correlations.append((between[0, 0] - within[0, 0]) / (between[0, 0] + within[0, 0]))
+        own = (between - within).diagonal() / (between + within).diagonal()
+        centre = given.mean(axis=(0, 1)) @ slopes
+        levels = level_correlations(centre[None, 2:], between[None, 2:, 2:], within[None, 2:, 2:])[0]
+        correlations += [*own[: 1 + zygosity], *levels]
     modelled = np.concatenate(blocks)
     for place, levels, _ in COVARIATES[1:]:
         modelled[..., place] = levels[
@@ -76,7 +83,7 @@ def test_simulation_based_calibration(runs):
     rng, ranks = np.random.default_rng(1), []
     for _ in range(runs):
         truth, arguments = from_the_prior(rng)
-        draws = Chain(*arguments).run(60, 190, rng)[::10, [*range(9), 9, 13]]
+        draws = Chain(*arguments).run(60, 190, rng)[::10, [*range(10), *range(11, 17)]]  # MZ twins share the binary.
         ranks.append(((draws < truth).sum(axis=0) + rng.random(len(truth))) / (len(draws) + 1))
     assert stats.kstest(ranks, "uniform").pvalue.min() > 0.001
     assert stats.kstest(np.abs(2 * np.ravel(ranks) - 1), "uniform").pvalue > 0.001  # Too narrow, or too wide.
@@ -89,6 +96,63 @@ def test_with_many_pairs_the_posterior_is_the_likelihoods():
     assert list(posterior.term) == list(likelihood.term)
     assert ((posterior.estimate - likelihood.estimate).abs() < 0.3 * likelihood.std_error).all()
     assert_close(posterior.std_error, likelihood.std_error, 0.15)
+
+
+def cut_twins(cuts, monozygotic, dizygotic, pairs=500):
+    """The covariate `g` cuts a liability with these twin correlations, and 15% of it is missing."""
+    rng, pair = np.random.default_rng(2), np.arange(pairs).repeat(2)
+
+    def resembling(*correlations):
+        shared = np.array(correlations)[pair % 2]
+        return shared**0.5 * rng.normal(size=pairs)[pair] + (1 - shared) ** 0.5 * rng.normal(size=len(pair))
+
+    level = np.digitize(resembling(monozygotic, dizygotic), cuts)
+    frame = pd.DataFrame({"pair": pair, "zygosity": np.where(pair % 2, "DZ", "MZ"), "g": np.array(list("abcd"))[level]})
+    return frame.assign(y=resembling(0.7, 0.4) + 0.4 * (level == 1), g=frame.g.where(rng.random(len(pair)) > 0.15))
+
+
+@pytest.mark.parametrize(
+    ("cuts", "correlations"),
+    [([1.9], (0.6, 0.3)), ([0.3], (0.995, 0.9)), ([-0.4, 0.5], (0.6, 0.3)), ([-0.4, 0.5], (0.99, 0.9))],
+    ids=["rare", "concordant", "three levels", "three concordant levels"],
+)
+def test_covariate_correlations_mix_under_the_defaults(cuts, correlations):
+    result = pp.ace_bayes("y ~ g", cut_twins(cuts, *correlations), **PAIRS, seed=1, progress=False)
+    table = result.posterior()
+    assert table.r_hat.max() < 1.01
+    highest = table.loc[[f"{kind}: cor__g{'abc'[len(cuts)]}" for kind in ("MZ", "DZ")]]
+    assert ((highest["mean"] - list(correlations)).abs() < 3 * highest.sd).all()
+
+
+def test_a_levels_correlation_is_the_tetrachoric_one():
+    rng, mean = np.random.default_rng(1), np.array([0.2, -0.8, -0.1])
+    between, within = (stats.wishart.rvs(5, np.eye(3) * size, random_state=rng) for size in (0.2, 0.05))
+    means, halves = (rng.multivariate_normal(np.zeros(3), own, 400_000) for own in (between, within))
+    levels = np.pad([mean + means + halves, mean + means - halves], [(0, 0), (0, 0), (1, 0)]).argmax(axis=2)
+    for level, rho in enumerate(level_correlations(mean[None], between[None], within[None])[0], start=1):
+        threshold = stats.norm.ppf((levels == level).mean())
+        both = stats.multivariate_normal.cdf([threshold] * 2, cov=[[1, rho], [rho, 1]])
+        assert both == pytest.approx((levels == level).all(axis=0).mean(), rel=0.03)
+
+
+def test_the_warning_names_the_worst_of_all_parameters(monkeypatch):
+    def stuck(*arguments, run=bayes._run_chain):
+        draws = run(*arguments)
+        draws[:, -1] += arguments[-2]  # The chain's number.
+        return draws
+
+    monkeypatch.setattr(bayes, "_run_chain", stuck)
+    with pytest.warns(pp.ConvergenceWarning, match="for DZ: cor__smokerTRUE"):
+        assert not fit(categorical(), "y ~ smoker", draws=2000).converged
+
+
+def test_heritability_under_ade_counts_dominance():
+    with quietly():
+        result = fit(dominant_twins(), "y ~ 1", model="ADE")
+    assert result.heritability().estimate == result.glance().h2[0] == pytest.approx(0.8, abs=0.03)
+    assert result.heritability(kind="narrow").estimate == result.components().share["A"]
+    assert_close(result.draws["h2"], 1 - result.draws["e2"])
+    assert "(A + D)" in str(result.summary())
 
 
 def test_arviz_loads_the_draws_and_agrees():

@@ -37,8 +37,10 @@ CASES = [
     ),
     Case("bmi-free", "OpenMx::twinData", "bmi ~ age", WOMEN | USUAL | FREE, WIDE),
     Case("bmi-fiml-pooled", "OpenMx::twinData", "bmi ~ age", WOMEN | FREE | {"pooled": True}, WIDE, live=True),
-    Case("bmi-fiml", "OpenMx::twinData", "bmi ~ age + cohort", PAIRS, WIDE),
-    Case("height-in-metres", "OpenMx::twinData", "ht ~ 1", PAIRS | {"missing": "pairwise"}, WIDE),
+    Case("bmi-fiml", "OpenMx::twinData", "bmi ~ age + cohort", PAIRS | {"codes": {"DZOS": "DZ"}}, WIDE),
+    Case(
+        "height-in-metres", "OpenMx::twinData", "ht ~ 1", PAIRS | {"missing": "pairwise", "codes": {"DZOS": "DZ"}}, WIDE
+    ),
     Case("weight-on-height", "OpenMx::twinData", "log(wt) ~ ht", WOMEN, WIDE),
     Case("obesity", "OpenMx::twinData", "I(bmi > 22) ~ age", WOMEN | USUAL | {"model": "ADE"}, WIDE, live=True),
     Case(
@@ -75,6 +77,29 @@ def women(**options):
 def test_profile_limits_are_exact_at_a_boundary():
     assert_close(women().confint(["A", "C"]), [[0.523879, 0.662234], [0, 0.060714]], atol=2e-6)
     assert_close(women(bounded=False).confint("A"), [[0.562502, 0.869949]], atol=2e-6)
+
+
+@pytest.mark.r
+@pytest.mark.parametrize(("kind", "genetic"), [("broad", "A + D"), ("narrow", "A")])
+def test_profile_limits_of_heritability_under_ade_match_openmx(kind, genetic):
+    frame = load("OpenMx::twinData").query("zyg in (1, 3)")[["zyg", "age", "bmi1", "bmi2"]].dropna(subset="age")
+    ours = women(model="ADE").heritability(kind=kind)
+    # The share is a parameter here, so that OpenMx gives the deviance with it fixed at each limit.
+    parts = {"A + D": ("h * u", "h * (1 - u)"), "A": ("h", "(1 - h) * u")}[genetic]
+    code = f"""library(OpenMx)
+        fit <- function(h, free) {{
+          scalar <- function(name, value, free = TRUE, ...)
+            mxMatrix('Full', 1, 1, free, value, paste0(name, 0), ..., name = name)
+          groups <- lapply(1:2, function(g) mxModel(c('MZ', 'DZ')[g], mxData(d[d$zyg == 2 * g - 1, ], 'raw'),
+            scalar('m', 21), scalar('b', 0), scalar('v', 0.8), scalar('h', h, free), scalar('u', 0.5, TRUE, 0, 1),
+            mxMatrix('Full', 1, 1, FALSE, 1 / g, name = 'k'), mxMatrix('Full', 1, 2, FALSE, 0, 'data.age', name = 'X'),
+            mxAlgebra(k * {parts[0]} + k^2 * {parts[1]}, name = 'r'), mxAlgebra(m + b * X, name = 'M'),
+            mxAlgebra(v * rbind(cbind(1, r), cbind(r, 1)), name = 'S'),
+            mxExpectationNormal('S', 'M', c('bmi1', 'bmi2')), mxFitFunctionML()))
+          mxRun(mxModel('all', groups, mxFitFunctionMultigroup(c('MZ', 'DZ'))), silent = TRUE)$output$fit
+        }}
+        c(fit({ours.lower}, FALSE), fit({ours.estimate}, FALSE), fit({ours.upper}, FALSE)) - fit(0.6, TRUE)"""
+    assert_close(r_numbers(code, frame), [3.841459, 0, 3.841459], 0, 1e-4)
 
 
 @pytest.mark.r

@@ -9,7 +9,15 @@ from typing import Any, Self
 import numpy as np
 import pandas as pd
 
-from pyport.errors import ConvergenceWarning, DataError, ModelError, SingularFitWarning, require_choice
+from pyport.errors import (
+    ConvergenceWarning,
+    DataError,
+    DataWarning,
+    ModelError,
+    SingularFitWarning,
+    require_choice,
+    warn,
+)
 from pyport.formula.specification import specify
 from pyport.numerics.arrays import Floats
 from pyport.numerics.profiling import Profiler, Quantity, linear_quantity
@@ -18,9 +26,9 @@ from pyport.results import text
 from pyport.results.wald import wald_limits
 from pyport.twin import comparisons
 from pyport.twin.estimate import Optimum, Problem
-from pyport.twin.fit import SHARES, TwinFit, require_pairs
+from pyport.twin.fit import TwinFit, require_pairs
 from pyport.twin.pairs import MISSING, Twins, read_twins
-from pyport.twin.structure import MODELS, Structure
+from pyport.twin.structure import MODELS, Structure, shares_of
 from pyport.twin.zygosity import read_codes
 
 
@@ -64,9 +72,42 @@ class AceFit(TwinFit, RefittingFit):
     def parameter_count(self) -> int:
         return len(self.optimum.parameters)
 
+    def _criteria(self) -> dict[str, float]:
+        return {
+            "aic": 2 * self.parameter_count + self.deviance(),
+            "bic": math.log(self.twins.pairs.count) * self.parameter_count + self.deviance(),
+            "deviance": self.deviance(),
+            "df_residual": self.df_residual(),
+        }
+
+    def _likelihood_notes(self) -> list[str]:
+        if not self.twins.modelled:
+            return []
+        return [
+            f"The log-likelihood, AIC and BIC include the densities of the incomplete covariates: "
+            f"{', '.join(own.name for own in self.twins.modelled)}. Compare them only between fits that model the "
+            "same ones, as compare() does. To test a covariate, use anova() or confint()."
+        ]
+
+    def _criterion(self, name: str) -> float:
+        """A bare number cannot say what it is of, so a warning does."""
+        for note in self._likelihood_notes():
+            warn(note, DataWarning)
+        return self._criteria()[name]
+
+    def aic(self) -> float:
+        """Warns if it includes the densities of incomplete covariates."""
+        return self._criterion("aic")
+
     def bic(self) -> float:
-        """As in OpenMx, the sample size is the number of pairs."""
-        return math.log(self.twins.pairs.count) * self.parameter_count + self.deviance()
+        """As in OpenMx, the sample size is the number of pairs. It warns as `aic` does."""
+        return self._criterion("bic")
+
+    def notes(self) -> list[str]:
+        return self._likelihood_notes() + super().notes()
+
+    def _other_measures(self) -> dict[str, Any]:
+        return super()._other_measures() | {"likelihood_of": self.twins.likelihood_of}
 
     def df_residual(self) -> int:
         """Return the number of values modelled, less the parameters."""
@@ -86,28 +127,24 @@ class AceFit(TwinFit, RefittingFit):
             Quantity(partial(optimum.deviance.linear, *part), unit, lower, upper if self.twins.categories else math.inf)
             for part in parts
         ]
-        return variances + [optimum.ratio(part, total, lower, upper) for part in parts]
+        by_letter = dict(zip(self.model, parts, strict=True))
+        shares = []
+        for letters in shares_of(self.model).values():
+            origins, weights = zip(*(by_letter[letter] for letter in letters), strict=True)
+            shares.append(optimum.ratio((sum(origins), np.sum(weights, axis=0)), total, lower, upper))
+        return variances + shares
 
     @cached_property
-    def _components(self) -> Floats:
-        found = [self.optimum.delta(quantity.function(self.optimum.parameters)) for quantity in self._quantities()]
-        table = np.tile([0.0, np.nan], (3, 2))
-        table[[self.letters.index(letter) for letter in self.model]] = np.hstack(np.split(np.array(found), 2))
-        table[:, 3] = np.where(table[:, 3] > 1e-12, table[:, 3], np.nan)  # A share of one is constant but for rounding.
-        return table
+    def _variances(self) -> dict[str, tuple[float, float]]:
+        found = {}
+        for name, quantity in zip([*self.model, *shares_of(self.model)], self._quantities(), strict=True):
+            value, error = self.optimum.delta(quantity.function(self.optimum.parameters))
+            # A share of one is constant but for rounding.
+            found[name] = value, error if name in self.model or error > 1e-12 else math.nan
+        return found
 
-    def _component_intervals(self) -> pd.DataFrame:
-        return self.confint([SHARES[letter] for letter in self.model])
-
-    def heritability(self, level: float = 0.95) -> pd.Series:
-        """Return A's share of the variance that the covariates leave, with its profile interval."""
-        if "A" not in self.model:
-            raise ModelError(f"The {self.model} model has no genetic component.")
-        return pd.Series(
-            [*self._components[0, 2:], *self.confint("h2", level).iloc[0]],
-            index=["estimate", "std_error", "lower", "upper"],
-            name="h2",
-        )
+    def _limits(self, names: list[str], level: float) -> Floats:
+        return self.confint(names, level).to_numpy()
 
     def _both_kinds(self) -> Problem:
         require_pairs(self.twins, "ACE")
@@ -219,7 +256,7 @@ class AceFit(TwinFit, RefittingFit):
         title = f"{self.model} {kind} by {method}, components {'bounded at zero' if self.bounded else 'free'}"
         criteria = text.named_values(
             ["AIC", "BIC", "-2*log(L)", "df"],
-            [f"{value:.2f}" for value in (self.aic(), self.bic(), self.deviance())] + [str(self.df_residual())],
+            [f"{self._criteria()[name]:.2f}" for name in ("aic", "bic", "deviance")] + [str(self.df_residual())],
         )
         shown = self._components[[self.letters.index(letter) for letter in self.model]]
         components = text.align(
@@ -238,7 +275,7 @@ class AceFit(TwinFit, RefittingFit):
         sections = [
             [title, *self._description()],
             criteria,
-            ["Components:", *components],
+            ["Components:", *components, *self._heritability_lines()],
             thresholds * bool(cuts),
             ["Coefficients:", *text.coefficient_lines(table)],
             self.notes(),
@@ -304,13 +341,13 @@ def ace(
         formula: The phenotype and its covariates, such as `"bmi ~ age"`.
         data: One row per twin; see `twins_from_wide`. Single twins and missing phenotypes are used.
         pair: The identifier that co-twins share.
-        zygosity: Labels such as MZ, dz, MZFF or DZOS.
+        zygosity: Labels such as MZ, dz or MZFF. Opposite-sex pairs, such as DZOS, must be placed by `codes`.
         model: `"ACE"`, `"ADE"`, `"AE"`, `"CE"` or `"E"`.
         missing: `"fiml"` models incomplete covariates with the phenotype; `"twinwise"` leaves out a twin who lacks
             one, and `"pairwise"` the whole pair.
         pooled: Give modelled covariates one distribution for both zygosities, which biases A if they are heritable.
         bounded: Keep the components from being negative.
-        codes: The meaning of other zygosity codes, such as `{1: "MZ", 3: "DZ", 5: None}`.
+        codes: The meaning of other zygosity codes, such as `{1: "MZ", 3: "DZ", 5: None}` or `{"DZOS": "DZ"}`.
         liability: Use the liability-threshold model. By default, for an ordered phenotype or one with two values.
 
     The other arguments are those of `lmer`.

@@ -19,11 +19,12 @@ from pyport.resampling.replicates import Failure, read_seed, run_replicates
 from pyport.results import text
 from pyport.results.fit import parameter_label
 from pyport.results.wald import tail_probabilities
-from pyport.twin.fit import SHARES, TwinFit, require_pairs
+from pyport.twin.covariates import Covariate
+from pyport.twin.fit import TwinFit, require_pairs
 from pyport.twin.pairs import Twins, read_twins
 from pyport.twin.sampler import Chain, Latents, Prior
 from pyport.twin.standard import Standardised, standardise
-from pyport.twin.structure import MODELS
+from pyport.twin.structure import MODELS, shares_of
 from pyport.twin.zygosity import ZYGOSITIES, read_codes
 
 if TYPE_CHECKING:
@@ -59,6 +60,14 @@ def _run_chain(
     return chain.run(options["warmup"], options["draws"], rng)
 
 
+def _latent_names(twins: Twins, covariate: Covariate) -> list[str]:
+    """A factor of many levels has a latent for each but the first, whatever its contrasts."""
+    coding = twins.design.coding
+    if len(covariate.columns) == 1:
+        return [coding.names[covariate.columns[0]]]
+    return [f"{covariate.name}{level}" for level in coding.factors[covariate.name].levels[1:]]
+
+
 @dataclass(frozen=True, eq=False, repr=False)
 class BayesFit(TwinFit):
     """The result of `ace_bayes`. Estimates are posterior means, and standard errors posterior standard deviations."""
@@ -82,23 +91,24 @@ class BayesFit(TwinFit):
         coefficients, components, correlations = np.split(
             np.array(chains), [len(names), len(names) + len(model)], axis=2
         )
-        beta, shares = data.beta(coefficients), components / components.sum(axis=2, keepdims=True)
+        beta = data.beta(coefficients)
+        summed = np.array([[letter in letters for letters in shares_of(model).values()] for letter in model])
+        shares = components @ summed / components.sum(axis=2, keepdims=True)
         groups = (
             ["twins"]
             if twins.pooled
             else [name for name, mask in zip(ZYGOSITIES, data.masks, strict=True) if mask.any()]
         )
-        labels = [*names, *model, *(SHARES[letter] for letter in model)]
+        labels = [*names, *model, *shares_of(model)]
         labels += [
-            parameter_label(group, f"cor__{names[column]}")
+            parameter_label(group, f"cor__{name}")
             for group in groups
             for own in twins.modelled
-            for column in own.columns
+            for name in _latent_names(twins, own)
         ]
         if len(set(labels)) < len(labels):
             raise DataError(
-                f"A covariate has the name of a component or a share, {labels[len(names) :][: 2 * len(model)]}. "
-                "Rename it."
+                f"A covariate has the name of a component or a share, {[*model, *shares_of(model)]}. Rename it."
             )
         draws = dict(
             zip(
@@ -107,7 +117,7 @@ class BayesFit(TwinFit):
                 strict=True,
             )
         )
-        mixed = all(not r_hat(draws[name]) > _LARGEST_R_HAT for name in (*names, *model))
+        mixed = all(not r_hat(draws[name]) > _LARGEST_R_HAT for name in draws)
         flat = beta.reshape(-1, len(names))
         return cls(
             twins.design,
@@ -131,23 +141,14 @@ class BayesFit(TwinFit):
         return len(self.beta) + len(self.model)
 
     def _moments(self, name: str) -> tuple[float, float]:
-        return (
-            (float(self.draws[name].mean()), float(self.draws[name].std(ddof=1)))
-            if name in self.draws
-            else (0.0, math.nan)
-        )
+        return float(self.draws[name].mean()), float(self.draws[name].std(ddof=1))
 
     @cached_property
-    def _components(self) -> Floats:
-        return np.array(
-            [
-                [*self._moments(letter), *self._moments(SHARES[letter])] if letter in self.model else [0.0, np.nan] * 2
-                for letter in self.letters
-            ]
-        )
+    def _variances(self) -> dict[str, tuple[float, float]]:
+        return {name: self._moments(name) for name in (*self.model, *shares_of(self.model))}
 
-    def _component_intervals(self) -> pd.DataFrame:
-        return self.confint([SHARES[letter] for letter in self.model])
+    def _limits(self, names: list[str], level: float) -> Floats:
+        return self.confint(names, level).to_numpy()
 
     def confint(self, parm: str | Sequence[str] | None = None, level: float = 0.95) -> pd.DataFrame:
         """Return highest posterior density intervals."""
@@ -174,7 +175,7 @@ class BayesFit(TwinFit):
         return [(*row[:5], math.nan, math.nan, math.nan) for row in super()._tidy_rows(ddf)]
 
     def _other_parameters(self) -> list[tuple[Any, ...]]:
-        labels = list(self.draws)[len(self.beta) + 2 * len(self.model) :]
+        labels = list(self.draws)[len(self.beta) + len(self._variances) :]
         return self._component_rows() + [
             ("covariate", *label.split(": ", 1), *self._moments(label)) for label in labels
         ]
@@ -185,14 +186,12 @@ class BayesFit(TwinFit):
     def _problems(self) -> list[tuple[str, Any]]:
         if self.converged:
             return []
-        worst = max((*self.names, *self.model), key=lambda name: r_hat(self.draws[name]))
-        return [
-            (
-                f"The chains have not mixed: R-hat is {r_hat(self.draws[worst]):.3f} for {worst}. Raise draws= and "
-                "warmup=.",
-                ConvergenceWarning,
-            )
-        ]
+        r_hats = pd.Series({name: r_hat(draws) for name, draws in self.draws.items()})
+        message = (
+            f"The chains have not mixed: R-hat is {r_hats.max():.3f} for {r_hats.idxmax()}, and over {_LARGEST_R_HAT} "
+            f"for {(r_hats > _LARGEST_R_HAT).sum()} of {len(r_hats)} parameters. Raise draws= and warmup=."
+        )
+        return [(message, ConvergenceWarning)]
 
     def summary(self, level: float = 0.95) -> text.Summary:
         table, options = self.posterior(level), self.options
@@ -204,7 +203,7 @@ class BayesFit(TwinFit):
             for (name, own), cells in zip(table.iterrows(), numbers, strict=True)
         ]
         lines = text.align([["", "Mean", "SD", f"{100 * level:g}% HPD", "", "R-hat", "ESS"], *rows])
-        return text.Summary.of([[title, *self._description()], lines, self.notes()], table)
+        return text.Summary.of([[title, *self._description()], lines, self._heritability_lines(), self.notes()], table)
 
     def _plots(self) -> dict[str, Callable[[], "Figure"]]:
         return {"trace": self._trace_plot} | super()._plots()

@@ -55,7 +55,8 @@ def _table(
                 *test,
             )
         )
-    return pd.DataFrame(rows, index=pd.Index(fits, name="model"), columns=_COLUMNS)
+    heading = f"likelihood of {problem.twins.likelihood_of}" if problem.twins.modelled else None
+    return pd.DataFrame(rows, index=pd.Index(fits, name="model"), columns=pd.Index(_COLUMNS, name=heading))
 
 
 def assumption_table(problem: Problem) -> pd.DataFrame:

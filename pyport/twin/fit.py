@@ -8,19 +8,21 @@ from typing import TYPE_CHECKING, Any, Self
 import numpy as np
 import pandas as pd
 
-from pyport.errors import DataError, ModelError
+from pyport.errors import DataError, ModelError, require_choice
 from pyport.formula.design import Design
 from pyport.formula.grouping import Grouping
 from pyport.formula.resample import ClusterSampler
 from pyport.numerics.arrays import Floats, Ints
 from pyport.results.fit import Fit
 from pyport.twin.pairs import Twins
+from pyport.twin.structure import shares_of
 from pyport.twin.zygosity import ZYGOSITIES
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
-SHARES = {"A": "h2", "C": "c2", "D": "d2", "E": "e2"}
+
+_SENSES = {"h2": "h2, broad-sense heritability (A + D)", "a2": "a2, narrow-sense heritability (A)"}
 
 
 def require_pairs(twins: Twins, model: str) -> None:
@@ -47,12 +49,20 @@ class TwinFit(Fit):
 
     @property
     @abstractmethod
-    def _components(self) -> Floats:
-        """(3, 4): each variance and its standard error, then its share and that one's."""
+    def _variances(self) -> dict[str, tuple[float, float]]:
+        """The estimate and standard error of each component in the model, then of each of its shares."""
 
     @abstractmethod
-    def _component_intervals(self) -> pd.DataFrame:
-        """The 95% limits of the shares in the model."""
+    def _limits(self, names: list[str], level: float) -> Floats:
+        """(names, 2): the intervals of some of `_variances`."""
+
+    @property
+    def _components(self) -> Floats:
+        """(3, 4): each variance and its standard error, then its share and that one's."""
+        table = np.tile([0.0, np.nan], (3, 2))
+        for letter, share in zip(self.model, shares_of(self.model), strict=False):
+            table[self.letters.index(letter)] = *self._variances[letter], *self._variances[share]
+        return table
 
     @abstractmethod
     def _on_twins(self, twins: Twins) -> Self: ...
@@ -73,6 +83,26 @@ class TwinFit(Fit):
             copy=True,
         )
 
+    def heritability(self, level: float = 0.95, *, kind: str = "broad") -> pd.Series:
+        """Return the genetic share of the variance that the covariates leave, with the interval of `confint`.
+
+        Under ADE it is that of A plus D, or with `kind="narrow"` that of A. In other models the two are the same.
+        """
+        require_choice("kind", kind, ("broad", "narrow"))
+        if "A" not in self.model:
+            raise ModelError(f"The {self.model} model has no genetic component.")
+        share = "a2" if kind == "narrow" and "D" in self.model else "h2"
+        return pd.Series(
+            [*self._variances[share], *self._limits([share], level)[0]],
+            index=["estimate", "std_error", "lower", "upper"],
+            name=_SENSES[share] if "D" in self.model else share,
+        )
+
+    def _heritability_lines(self) -> list[str]:
+        if "D" not in self.model:
+            return []
+        return [f"{sense} = {self._variances[share][0]:.4f}" for share, sense in _SENSES.items()]
+
     def nobs(self) -> int:
         """Return the number of twins whose phenotype was used."""
         return int(np.count_nonzero(~np.isnan(self.twins.phenotype)))
@@ -81,13 +111,9 @@ class TwinFit(Fit):
         return -2 * self.log_likelihood
 
     def _component_rows(self) -> list[tuple[Any, ...]]:
-        rows = [
-            (letter, row)
-            for letter, row in zip(self.letters, self._components.tolist(), strict=True)
-            if letter in self.model
-        ]
-        return [("component", None, letter, *row[:2]) for letter, row in rows] + [
-            ("share", None, SHARES[letter], *row[2:]) for letter, row in rows
+        return [
+            ("component" if name in self.model else "share", None, name, *found)
+            for name, found in self._variances.items()
         ]
 
     def _other_parameters(self) -> list[tuple[Any, ...]]:
@@ -98,7 +124,7 @@ class TwinFit(Fit):
             f"{name.lower()}_pairs": int(mask.sum())
             for name, mask in zip(ZYGOSITIES, self.twins.zygosity_masks(), strict=True)
         }
-        return {"model": self.model, **counts, "h2": self._components[0, 2]}
+        return {"model": self.model, **counts, "h2": self._variances["h2"][0] if "A" in self.model else 0.0}
 
     def predict(self, newdata: Any = None) -> pd.Series:
         """Predict the phenotype, or its liability, from the covariates. It is NaN where one is missing."""
@@ -143,8 +169,10 @@ class TwinFit(Fit):
     def _component_plot(self) -> "Figure":
         from pyport.plots.twins import share_bars
 
-        table = self._component_intervals().set_axis(list(self.model)).set_axis(["lower", "upper"], axis=1)
-        return share_bars(table.assign(estimate=self.components().share))
+        shares = shares_of(self.model)
+        bars = [" + ".join(letters) for letters in shares.values()]
+        table = pd.DataFrame(self._limits(list(shares), 0.95), index=bars, columns=["lower", "upper"])
+        return share_bars(table.assign(estimate=[self._variances[name][0] for name in shares]))
 
     def _pair_plot(self) -> "Figure":
         from pyport.plots.twins import pair_panels

@@ -10,6 +10,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from pyport.errors import ModelError
 from pyport.numerics.arrays import Floats, Ints
 from pyport.numerics.incomplete_normal import IncompleteNormal
 from pyport.numerics.optimiser import REJECTED, Point
@@ -217,7 +218,14 @@ class NormalLikelihood:
         phenotypes = np.empty(self.data.phenotype.shape)
         for part in self.parts:
             (omega, gamma, paths), group = part.moments(parameters), part.group
-            free = group.given @ gamma + generator.standard_normal(group.values.shape) @ np.linalg.cholesky(omega).T
+            try:
+                root = np.linalg.cholesky(omega)
+            except np.linalg.LinAlgError:
+                raise ModelError(
+                    "The fitted covariance of a pair is singular, as when co-twins are identical in the phenotype, so "
+                    "the model cannot be simulated."
+                ) from None
+            free = group.given @ gamma + generator.standard_normal(group.values.shape) @ root.T
             known = ~np.isnan(group.values[:, 2:])
             seen = np.where(known[:, :, None] & known[:, None], omega[2:, 2:], identity(len(omega) - 2))
             gaps = np.linalg.solve(seen, np.nan_to_num(group.values[:, 2:] - free[:, 2:])[..., None])[..., 0]

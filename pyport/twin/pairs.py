@@ -42,6 +42,11 @@ class Twins:
     filled: list[str]  # Covariates whose gaps were filled from the co-twin.
     kept: dict[str, int]  # How many phenotypes each approach would use.
 
+    @property
+    def likelihood_of(self) -> str:
+        """The variables whose density the likelihood is."""
+        return ", ".join([self.design.specification.formula.response.text, *(own.name for own in self.modelled)])
+
     def by_pair(self, values: Floats, blank: float = np.nan) -> Floats:
         """Rearrange (rows, ...) as (pairs, 2, ...)."""
         paired = np.full((2 * self.pairs.count, *values.shape[1:]), blank)

@@ -2,7 +2,8 @@
 
 A continuous covariate is its own normal latent. A categorical one has a latent for each level but the first, and takes
 the level of the largest, or the first if all are negative. A pair's latents are held as their means and half their
-differences, which are independent. Missing phenotypes are integrated out rather than drawn.
+differences, which are independent. Missing phenotypes are integrated out rather than drawn. The categorical
+ones' distributions mix through the steps of `collapsed`.
 """
 
 import math
@@ -11,13 +12,17 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from scipy.linalg import lapack
-from scipy.special import log_ndtr, ndtr, ndtri
 
 from pyport.numerics.arrays import Floats, Ints
-from pyport.numerics.triangular import identity, invert, upper_triangle
+from pyport.numerics.triangular import identity, upper_triangle
+from pyport.twin.collapsed import Categories, State, Workspace, draw_levels
 from pyport.twin.structure import RESEMBLANCE
+from pyport.twin.tetrachoric import level_correlations
 
 _PROPOSALS, _PROPOSAL_DF = 24, 8
+_BATCH = 250  # Draws whose correlations are worked out together.
+_EASY_STRIDE, _MOST_ROUNDS = 0.8, 3
+_TUNING = 0.1  # The rate at which the warmup adapts the collapsed steps.
 
 
 @dataclass(frozen=True, slots=True)
@@ -54,6 +59,11 @@ def _wishart(deviations: Floats, extra_df: int, rng: np.random.Generator) -> Flo
     return root @ root.T
 
 
+def _halves(twins: Floats) -> Floats:
+    """The pairs' means, and half their differences."""
+    return np.array([twins[0] + twins[1], twins[0] - twins[1]]) / 2
+
+
 class _Block:
     """The pairs that share one distribution of latents. Arrays are (twin, column, pair)."""
 
@@ -65,14 +75,13 @@ class _Block:
             [i for own in covariates for i in range(own.columns.start, own.columns.stop) if not own.shared[zygosity]],
             dtype=np.int64,
         )
-        self.given = (conditioned[0] + conditioned[1]) / 2, (conditioned[0] - conditioned[1]) / 2
+        self.given = _halves(conditioned)
         self.products = [part @ part.T for part in self.given]
         for covariate in covariates:
             if covariate.shared[zygosity]:
                 self.columns[:, covariate.columns] = np.fmax(*self.columns[:, covariate.columns])
-        self.missing = [
-            [np.flatnonzero(np.isnan(self.columns[twin, own.columns.start])) for twin in (0, 1)] for own in covariates
-        ]
+        self.gaps = [np.isnan(self.columns[:, own.columns.start]) for own in covariates]
+        self.missing = [[np.flatnonzero(twin) for twin in gaps] for gaps in self.gaps]
         np.nan_to_num(self.columns, copy=False)
         self.latents, self.categories = self.columns.copy(), {}
         for number, (place, levels, _) in enumerate(covariates):
@@ -83,22 +92,28 @@ class _Block:
                 self.columns[:, place] = levels[chosen].transpose(0, 2, 1)
                 self.latents[:, place] = np.where(chosen[:, None] == np.arange(1, len(levels))[:, None], 0.5, -0.5)
         self.coefficients = np.zeros((self.latents.shape[1], width))
+        self.both_missing = [np.intersect1d(*rows) for rows in self.missing]
+        self.remembered: list[tuple[Floats, Floats, Floats]] = []  # The coefficients and the two precisions.
+        size, count = self.latents.shape[1:]
+        self.differs, self.strides = np.isin(np.arange(size), self.own), np.full(size, 0.3)
+        self.work = Workspace.of(count, width + 2 * size)
 
     def _draw_distribution(self, rng: np.random.Generator) -> None:
         prior, own, (size, width) = self.chain.prior, self.own, self.coefficients.shape
-        parts = (self.latents[0] + self.latents[1]) / 2, (self.latents[0] - self.latents[1]) / 2
-        means, differences = (part - self.coefficients @ given for part, given in zip(parts, self.given, strict=True))
-        self.precisions = _wishart(means, prior.extra_df, rng), np.zeros((size, size))
+        parts = _halves(self.latents)
+        means, differences = parts - self.coefficients @ self.given
+        self.precisions = np.zeros((2, size, size))
+        self.precisions[0] = _wishart(means, prior.extra_df, rng)
         self.precisions[1][own[:, None], own] = _wishart(differences[own], prior.extra_df, rng)
         precision, linear = identity(size * width) / prior.latent_mean_variance, np.zeros((size, width))
         for weights, products, part, given in zip(self.precisions, self.products, parts, self.given, strict=True):
             precision = precision + (weights[:, None, :, None] * products[:, None]).reshape(precision.shape)
             linear += weights @ (part @ given.T)
         self.coefficients = _normal(precision, linear.ravel(), rng).reshape(size, width)
-        self.deviations = [part - self.coefficients @ given for part, given in zip(parts, self.given, strict=True)]
+        self.deviations = parts - self.coefficients @ self.given
 
-    def _law(self, latent: int, twin: int | None, rows: Ints | slice) -> tuple[Floats, float]:
-        """The mean and precision of one twin's latent, or of a shared one, given all the pair's others."""
+    def _law(self, latent: int, twin: int | None, rows: Ints) -> tuple[Floats, float]:
+        """The mean and precision of one twin's latent, or of both shifted together, given all the pair's others."""
         (between, within), (means, differences) = self.precisions, self.deviations
         pull, precision = between[latent] @ means[:, rows], between[latent, latent]
         if twin is not None:
@@ -108,9 +123,11 @@ class _Block:
             )
         return self.latents[twin or 0, latent, rows] - pull / precision, precision
 
-    def _move(self, latent: int, twin: int | None, rows: Ints | slice, values: Floats) -> None:
+    def _move(self, latent: int, twin: int | None, rows: Ints, values: Floats) -> None:
         change = values - self.latents[twin or 0, latent, rows]
-        self.latents[np.s_[:] if twin is None else twin, latent, rows] = values
+        if twin is None:
+            self.latents[1, latent, rows] = values + (self.latents[1, latent, rows] - self.latents[0, latent, rows])
+        self.latents[twin or 0, latent, rows] = values
         self.deviations[0][latent, rows] += change if twin is None else change / 2
         if twin is not None:
             self.deviations[1][latent, rows] += (0.5 - twin) * change
@@ -129,47 +146,76 @@ class _Block:
         self._move(latent, twin, rows, values)
         self.columns[:, latent, rows] = self.latents[:, latent, rows]
 
-    def _draw_categorical(self, number: int, level: int, twin: int | None, rng: np.random.Generator) -> None:
-        chain, (place, levels, _), rows = self.chain, self.covariates[number], self.missing[number][twin or 0]
+    def _draw_categorical(self, number: int, tuning: float, rng: np.random.Generator) -> None:
+        chain, (place, levels, _), chosen = self.chain, self.covariates[number], self.categories[number]
         assert levels is not None
-        latent, categories = place.start + level - 1, self.categories[number][twin or 0]
-        rivals = np.vstack([np.zeros(len(categories)), self.latents[twin or 0, place]])
-        rivals[level] = -np.inf
-        bar, (mean, precision) = rivals.max(axis=0), self._law(latent, twin, np.s_[:])
-        margin = (mean - bar) * math.sqrt(precision)
-        if len(rows):
-            effects, other = levels @ chain.coefficients[chain.width :][place], rivals[:, rows].argmax(axis=0)
-            pull, stiffness = chain.evidence(twin, pairs := self.pairs.start + rows)
-            to_own, to_other = effects[level] - effects[categories[rows]], effects[other] - effects[categories[rows]]
-            odds = (
-                log_ndtr(margin[rows])
-                - log_ndtr(-margin[rows])
-                + (to_own - to_other) * (pull - 0.5 * stiffness * (to_own + to_other))
-            )
-            taken = rng.logistic(size=len(rows)) < odds
-            categories[rows] = np.where(taken, level, other)
-            chain.shift(twin, pairs, np.where(taken, to_own, to_other))
-            for own in (0, 1) if twin is None else (twin,):
-                self.columns[own][place, rows] = levels[categories[rows]].T
-        side = np.where(categories == level, 1.0, -1.0)
-        room = np.maximum(side * margin, -30.0)  # Beyond that the tail's probability underflows.
-        excess = room - ndtri(ndtr(room) * (1 - rng.random(len(side))) * (1 - 1e-16))
-        self._move(latent, twin, np.s_[:], bar + side * excess / math.sqrt(precision))
+        state = State(
+            self.given, self.latents, self.deviations, self.precisions, self.coefficients, self.differs, self.strides
+        )
+        categories = Categories(
+            chosen,
+            self.gaps[number],
+            levels @ chain.coefficients[chain.width :][place],
+            chain.weights[:, :, self.pairs].copy(),
+            chain.residuals[:, self.pairs].copy(),
+        )
+        self.work.stream[0] = rng.bit_generator.random_raw()
+        prior = chain.prior
+        # Short strides mark a hard posterior, as of a rare level or of very alike twins, which gets more steps.
+        for _ in range(1 if tuning else min(math.ceil(_EASY_STRIDE / self.strides[place].min()), _MOST_ROUNDS)):
+            draw_levels(state, categories, place.start, prior.extra_df, prior.latent_mean_variance, tuning, self.work)
+        chain.residuals[:, self.pairs] = categories.residuals
+        self.columns[:, place] = levels.take(chosen, axis=0).transpose(0, 2, 1)
 
-    def sweep(self, rng: np.random.Generator) -> None:
+    def _rescale(self, place: slice, rng: np.random.Generator) -> None:
+        """Stretch all of a covariate's liabilities with their distribution. That changes only the prior."""
+        prior, (size, width) = self.chain.prior, self.coefficients.shape
+        df = size + prior.extra_df + (len(self.own) + prior.extra_df) * (place.start in self.own)
+        count, trace = place.stop - place.start, sum(float(own[place, place].trace()) for own in self.precisions)
+        spread = float((self.coefficients[place] ** 2).sum()) / prior.latent_mean_variance
+
+        def height(at: float) -> float:
+            return count * (width - df) * at - 0.5 * (trace * math.exp(-2 * at) + spread * math.exp(2 * at))
+
+        position = 0.0
+        for step, slack in zip(
+            rng.normal(0, 1.5 / math.sqrt(count * (df + width)), 4), rng.standard_exponential(4), strict=True
+        ):
+            if height(position + step) > height(position) - slack:
+                position += step
+        factor = math.exp(position)
+        self.latents[:, place] *= factor
+        self.coefficients[place] *= factor
+        for precision, deviations in zip(self.precisions, self.deviations, strict=True):
+            deviations[place] *= factor
+            precision[place] /= factor
+            precision[:, place] /= factor
+
+    def sweep(self, tuning: float, rng: np.random.Generator) -> None:
         self._draw_distribution(rng)
         for number, (place, levels, shared) in enumerate(self.covariates):
-            for twin in (None,) if shared[self.zygosity] else (0, 1):
-                if levels is None:
-                    self._draw_continuous(place.start, twin, self.missing[number][twin or 0], rng)
-                for level in range(1, 0 if levels is None else len(levels)):
-                    self._draw_categorical(number, level, twin, rng)
+            if levels is None:
+                for twin in () if shared[self.zygosity] else (0, 1):
+                    self._draw_continuous(place.start, twin, self.missing[number][twin], rng)
+                if len(self.both_missing[number]):  # Drawn one at a time, alike twins would hold each other still.
+                    self._draw_continuous(place.start, None, self.both_missing[number], rng)
+            else:
+                self._draw_categorical(number, tuning, rng)
+                if len(levels) > 2:
+                    self._rescale(place, rng)
 
     def correlations(self) -> Floats:
-        """Between co-twins, for each latent. Nothing else about a categorical one's is identified."""
-        between, within = invert(self.precisions[0]).diagonal(), np.zeros(len(self.coefficients))
-        within[self.own] = invert(self.precisions[1][self.own[:, None], self.own]).diagonal()
-        return (between - within) / (between + within)
+        """Return those between co-twins for each latent, in each `remembered` draw, and forget the draws."""
+        coefficients, between, within = map(np.array, zip(*self.remembered, strict=True))
+        self.remembered.clear()
+        own = np.s_[:, self.own[:, None], self.own]
+        between, within[own] = np.linalg.inv(between), np.linalg.inv(within[own])
+        found = (between - within).diagonal(axis1=1, axis2=2) / (between + within).diagonal(axis1=1, axis2=2)
+        means = coefficients @ self.given[0].mean(axis=1)
+        for place, _, shared in self.covariates:
+            if place.stop - place.start > 1 and not shared[self.zygosity]:
+                found[:, place] = level_correlations(means[:, place], between[:, place, place], within[:, place, place])
+        return found
 
 
 class Chain:
@@ -249,7 +295,7 @@ class Chain:
             current = proposed if ratios[proposed] > ratios[current] - slack[proposed] else current
         self.components = points[:, current]
 
-    def _sweep(self, rng: np.random.Generator) -> None:
+    def _sweep(self, tuning: float, rng: np.random.Generator) -> None:
         rotated = (
             (self.rotation[:, 0, None] * self.columns[0] + self.rotation[:, 1, None] * self.columns[1])
             .transpose(1, 0, 2)
@@ -267,7 +313,7 @@ class Chain:
             self.weights = (self.outer * precisions).sum(axis=0)
             self.residuals = self.phenotype - self.coefficients @ self.columns
             for block in self.blocks:
-                block.sweep(rng)
+                block.sweep(tuning, rng)
 
     def run(self, warmup: int, draws: int, rng: np.random.Generator) -> Floats:
         """Return a row per draw: the coefficients, the components, and each block's correlations."""
@@ -275,16 +321,16 @@ class Chain:
             (self.rotation * self.phenotype).sum(axis=1).ravel(),
             self.rotation[:, :, None] * self.rotation[:, None],
         )
-        self.components, rows = (
-            rng.uniform(0.05, 1.0, self.loadings.shape[1]) * min(self.prior.largest_component, 1.0),
-            [],
-        )
-        for sweep in range(warmup + draws):
-            self._sweep(rng)
-            if sweep >= warmup:
-                rows.append(
-                    np.concatenate(
-                        [self.coefficients, self.components, *(block.correlations() for block in self.blocks)]
-                    )
-                )
-        return np.array(rows)
+        self.components = rng.uniform(0.05, 1.0, self.loadings.shape[1]) * min(self.prior.largest_component, 1.0)
+        for _ in range(warmup):
+            self._sweep(_TUNING, rng)
+        batches = []
+        for first in range(0, draws, _BATCH):
+            rows = []
+            for _ in range(min(_BATCH, draws - first)):
+                self._sweep(0.0, rng)
+                rows.append(np.concatenate([self.coefficients, self.components]))
+                for block in self.blocks:
+                    block.remembered.append((block.coefficients, *block.precisions))
+            batches.append(np.hstack([rows, *(block.correlations() for block in self.blocks)]))
+        return np.vstack(batches)

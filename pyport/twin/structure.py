@@ -16,6 +16,13 @@ _CELLS = {
 }
 
 
+def shares_of(model: str) -> dict[str, str]:
+    """Name each share of the variance, with the components that it sums. `h2` always has all the genetic ones."""
+    if "D" in model:
+        return {"a2": "A", "d2": "D", "e2": "E", "h2": "AD"}
+    return {"h2" if letter == "A" else f"{letter.lower()}2": letter for letter in model}
+
+
 @dataclass(frozen=True, slots=True, eq=False)
 class Structure:
     """A pair's covariance is linear in the first parameters. A liability's has unit variance, so it has fewer."""

@@ -13,17 +13,32 @@ from pyport.numerics.arrays import Floats
 
 ZYGOSITIES = ("MZ", "DZ")
 _SEXES = r"(f|m|ff|mm|females?|males?|ss|samesex)?"
+_FRATERNAL = r"(dz|dizygotic|dizygous|fraternal)"
 _PATTERNS = (
     re.compile(rf"{_SEXES}(mz|monozygotic|monozygous|identical){_SEXES}"),
-    re.compile(
-        rf"({_SEXES}|os)(dz|dizygotic|dizygous|fraternal)({_SEXES}|o|os|osfm|osmf|fm|mf|oppositesex)|d?os(fm|mf)?"
-    ),
+    re.compile(rf"{_SEXES}{_FRATERNAL}{_SEXES}"),
+)
+_OPPOSITE_SEX = re.compile(
+    rf"({_FRATERNAL}|d)?(os?(fm|mf)?|fm|mf|malefemale|femalemale|(opposite|opp|unlike|mixed|different)(sex)?){_FRATERNAL}?"
 )
 
 
+def _plain(label: str) -> str:
+    return re.sub(r"[\s_.,/()-]", "", label.lower())
+
+
 def _recognised(label: str) -> float | None:
-    plain = re.sub(r"[\s_.()-]", "", label.lower())
-    return next((float(number) for number, pattern in enumerate(_PATTERNS) if pattern.fullmatch(plain)), None)
+    return next((float(number) for number, pattern in enumerate(_PATTERNS) if pattern.fullmatch(_plain(label))), None)
+
+
+def _refuse_opposite_sex(name: str, labels: list[str]) -> None:
+    if opposite := [label for label in labels if _OPPOSITE_SEX.fullmatch(_plain(label))]:
+        raise DataError(
+            f"The zygosity {name} marks opposite-sex pairs, as {' and '.join(map(repr, opposite))}. Among the DZ "
+            "pairs, any difference between the sexes would be taken for genes. Leave them out with "
+            f"codes={dict.fromkeys(opposite)}, or count them as DZ with codes={dict.fromkeys(opposite, 'DZ')} and "
+            "put sex in the formula."
+        )
 
 
 def read_codes(codes: Mapping[Any, str | None] | None) -> dict[str, str | None]:
@@ -50,11 +65,12 @@ def read_codes(codes: Mapping[Any, str | None] | None) -> dict[str, str | None]:
 def read_zygosity(name: str, value: Value, codes: dict[str, str | None]) -> Floats:
     """Return 0 for MZ, 1 for DZ and NaN for unknown."""
     factor, numbers = as_factor(value).without_unused_levels(), []
+    _refuse_opposite_sex(name, [label for label in factor.levels if label not in codes])
     for label in factor.levels:
         meaning = codes.get(label, label)
         if (number := _recognised(meaning) if meaning else np.nan) is None:
             raise DataError(
-                f"The zygosity {name} holds {label!r}, which is not a label such as MZ, DZ, MZFF or DZOS. Say what "
+                f"The zygosity {name} holds {label!r}, which is not a label such as MZ, DZ, MZFF or DZM. Say what "
                 "each code means, with None to leave its pairs out: codes={1: 'MZ', 2: 'DZ', 9: None}."
             )
         numbers.append(number)

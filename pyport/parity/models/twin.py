@@ -1,7 +1,9 @@
 """What twin models hand to R."""
 
+import warnings
 from typing import Any
 
+from pyport.errors import DataWarning
 from pyport.parity.quantities import Declaration, Quantity, common_quantities, declare
 from pyport.twin.ace import AceFit
 from pyport.twin.bayes import BayesFit
@@ -23,7 +25,8 @@ def _options(fit: TwinFit, *names: str) -> dict[str, Any]:
 
 @declare.register
 def _ace(fit: AceFit) -> Declaration:
-    quantities = common_quantities(fit, fit.coef()) | _quantities(fit)
+    with warnings.catch_warnings(action="ignore", category=DataWarning):  # R's AIC is of the same variables.
+        quantities = common_quantities(fit, fit.coef()) | _quantities(fit)
     hints = {"errors": quantities["std_error"].values, "estimates": quantities["estimate"].values}
     return Declaration("ace", _options(fit, "missing", "bounded", "liability"), quantities, hints)
 
