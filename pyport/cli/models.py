@@ -271,6 +271,7 @@ MODELS: dict[str, tuple[str, str, tuple[click.Option, ...]]] = {
 READING = (
     _option("--encoding", "Of the file, such as cp1252. [default: utf-8]"),
     _option("--table", "The sheet or data frame, if the file holds several.", metavar="NAME"),
+    _option("--header", "The line that names the columns, from 1.", type=int, metavar="LINE"),
     _option("--day-first/--month-first", "How to read dates such as 01/02/2024."),
 )
 
