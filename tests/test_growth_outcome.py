@@ -174,3 +174,17 @@ def test_slopes_that_do_not_vary_have_no_effect_of_their_own():
 def test_bad_input_names_its_cause(change, options, error, cause):
     with pytest.raises(error, match=cause):
         fit(change(cohort()), **options)
+
+
+def test_growth_models_limit_simulations_note_a_binary_outcome_and_undo_their_power():
+    from pyport.parity.validation.suite import cohort, screened
+
+    growth = "height ~ age + (age | child)"
+    with quietly():
+        linked = pp.growth_outcome(growth, cohort(), outcome="referred ~ sex")
+        norms = pp.growth_norms(growth, screened(), aux="score", boxcox=0.5)
+    assert "referred takes only the values 0 and 1" in str(linked.summary())
+    with pytest.raises(pp.LimitError, match="in batches"):
+        linked.simulate(10**8)
+    transformed, natural = (pp.emmeans(norms, "age", type=type).tidy().estimate for type in ("link", "response"))
+    assert_close(natural, (1 + transformed / 2) ** 2, 1e-12)

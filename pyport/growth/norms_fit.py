@@ -31,7 +31,7 @@ from pyport.mixed.summary import likelihood_lines, variance_error_lines
 from pyport.numerics.arrays import Floats, Ints
 from pyport.resampling.reference import CENTILES, Covariates, ReferenceFit, read_centiles, read_numbers
 from pyport.results import text
-from pyport.results.scales import Scale
+from pyport.results.scales import ON_RESPONSE, Scale, exponential
 from pyport.results.wald import coefficient_table, two_sided_p
 
 _SPREADS = {"negbin": ["alpha"], "gaussian": ["variance"]}
@@ -248,7 +248,14 @@ class GrowthNormsFit(ReferenceFit):
         return pd.DataFrame(rows, columns=["degree", "loglik", "bic", "statistic", "p_value"]).set_index("degree")
 
     def _scale(self) -> Scale | None:
-        return super()._scale() if self.boxcox is None else None
+        if (power := self.boxcox) is None:
+            return None
+        return Scale(
+            ON_RESPONSE,
+            lambda x: inv_boxcox(x, power),
+            lambda x: inv_boxcox(x, power) ** (1 - power),
+            None if power else exponential("ratios"),
+        )
 
     def _problems(self) -> list[tuple[str, Any]]:
         problems = super()._problems()

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, Self
 import numpy as np
 import pandas as pd
 
-from pyport.errors import ConvergenceWarning, ModelError, RankWarning, SingularFitWarning, require_count
+from pyport.errors import ConvergenceWarning, ModelError, RankWarning, SingularFitWarning
 from pyport.formula.design import Design
 from pyport.formula.grouping import Grouping
 from pyport.growth.cohort import Cohort
@@ -21,6 +21,8 @@ from pyport.numerics.triangular import pivoted_root
 from pyport.resampling.fit import RefittingFit
 from pyport.results import text
 from pyport.results.fit import TIDY_COLUMNS, parameter_label
+from pyport.results.response_notes import few_values_notes
+from pyport.results.simulation import room_to_simulate
 from pyport.results.wald import coefficient_table, two_sided_p, wald_limits
 
 if TYPE_CHECKING:
@@ -203,6 +205,7 @@ class GrowthOutcomeFit(RefittingFit):
                 f"The log-likelihood, AIC and BIC include the outcome's density: they are of {self._likelihood_of}. "
                 "Compare them only between joint fits of the same variables."
             )
+        lines += few_values_notes(self._outcome_name, self.cohort.outcome.numeric_response())
         return [*lines, *super().notes(), *filter(None, [_CAUTIONS.get(self.method, _TWO_STAGE_CAUTION)])]
 
     def summary(self) -> text.Summary:
@@ -296,15 +299,15 @@ class GrowthOutcomeFit(RefittingFit):
 
     def simulate(self, nsim: int = 1, seed: Any = None) -> pd.DataFrame:
         """Draw measurements and outcomes from the joint model, on the fitted rows. Columns are (draw, response)."""
-        require_count("nsim", nsim)
-        draws, outcomes = (
-            self._simulate(nsim, np.random.default_rng(seed)),
-            np.full((nsim, self.cohort.subjects.count), np.nan),
-        )
-        outcomes[:, self.cohort.assessed] = draws[:, self.nobs() :]
-        both = np.stack([draws[:, : self.nobs()], outcomes[:, self.cohort.measured]], axis=1).reshape(2 * nsim, -1)
-        names = [
-            [f"sim_{i + 1}" for i in range(nsim)],
-            [self.design.specification.formula.response.text, self._outcome_name],
-        ]
-        return self.design.by_row(both.T, columns=pd.MultiIndex.from_product(names))
+        with room_to_simulate(nsim, 2 * self.nobs()):
+            draws, outcomes = (
+                self._simulate(nsim, np.random.default_rng(seed)),
+                np.full((nsim, self.cohort.subjects.count), np.nan),
+            )
+            outcomes[:, self.cohort.assessed] = draws[:, self.nobs() :]
+            both = np.stack([draws[:, : self.nobs()], outcomes[:, self.cohort.measured]], axis=1).reshape(2 * nsim, -1)
+            names = [
+                [f"sim_{i + 1}" for i in range(nsim)],
+                [self.design.specification.formula.response.text, self._outcome_name],
+            ]
+            return self.design.by_row(both.T, columns=pd.MultiIndex.from_product(names))

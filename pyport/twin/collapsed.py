@@ -288,7 +288,7 @@ def _accepts(height: float, stride: float, layout: _Layout, missing: Mask, work:
         work.points[1, j] = work.points[0, j] + move[j]
     if not abs(work.points[1, layout.size]) + abs(work.points[1, layout.size + 1]) < _FURTHEST:
         return False
-    odds += _visit(np.int64(1), layout, missing, work) - height
+    odds += _visit(1, layout, missing, work) - height
     for j in range(count):
         back = stride * work.steps[1, j]
         for k in range(j, count):
@@ -370,12 +370,12 @@ def draw_levels(
         width, between_df = latents.coefficients.shape[1], len(latents.own) + extra_df
         layout = _Layout(width, size, not latents.own[latent], between_df, differing + extra_df, coefficient_variance)
         _weigh_cells(latents, categories, start, level, size, work)
-        height = _visit(np.int64(0), layout, categories.missing, work)
+        height = _visit(0, layout, categories.missing, work)
         if not math.isfinite(height):
             continue
         # Some strides are short, to escape from where the approximation is poor.
         stride = latents.strides[latent] * min(5 * uniform(work.stream), 1.0)
-        at = np.int64(_accepts(height, stride, layout, categories.missing, work))
+        at = 1 if _accepts(height, stride, layout, categories.missing, work) else 0
         latents.strides[latent] = min(latents.strides[latent] * math.exp(tuning * (at - _ACCEPTANCE)), 1.2)
         if at:
             _adopt(work.points[1], latents, latent, layout, work)

@@ -92,8 +92,8 @@ class _Block:
                 self.columns[:, place] = levels[chosen].transpose(0, 2, 1)
                 self.latents[:, place] = np.where(chosen[:, None] == np.arange(1, len(levels))[:, None], 0.5, -0.5)
         self.coefficients = np.zeros((self.latents.shape[1], width))
-        self.both_missing = [np.intersect1d(*rows) for rows in self.missing]
-        self.remembered: list[tuple[Floats, Floats, Floats]] = []  # The coefficients and the two precisions.
+        self.both_missing = [np.flatnonzero(gaps.all(axis=0)) for gaps in self.gaps]
+        self.remembered: list[tuple[Floats, ...]] = []  # The coefficients and the two precisions.
         size, count = self.latents.shape[1:]
         self.differs, self.strides = np.isin(np.arange(size), self.own), np.full(size, 0.3)
         self.work = Workspace.of(count, width + 2 * size)
