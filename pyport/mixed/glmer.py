@@ -7,6 +7,7 @@ from functools import partial
 from typing import Any, Self
 
 import numpy as np
+import pandas as pd
 
 from pyport.errors import ModelError, SeparationWarning, require_choice
 from pyport.formula.design import Design, build_design
@@ -27,6 +28,7 @@ from pyport.numerics.quadrature import MAX_NODES
 from pyport.numerics.row_likelihood import EXPECTED, MEAN
 from pyport.resampling.fit import RegressionFit
 from pyport.results.generalised import GeneralisedFit
+from pyport.results.term_tables import read_type, sequential_squares
 from pyport.results.text import Summary
 
 _LINKS = {"binomial": ("logit", "probit", "cloglog"), "poisson": ("log",), "negbin": ("log",)}
@@ -83,6 +85,17 @@ class GlmerFit(LinkedMixedFit, GeneralisedFit, RegressionFit):
         deviance.chart = self.chart
         deviance.find_mode(self.covariance, self.mode.coefficients)
         return deviance
+
+    def anova(self, type: int | str = 1, ddf: str | None = None) -> pd.DataFrame:
+        """Return lme4's sequential table, with a chi-square test of each sum of squares.
+
+        Types 2 and 3 are Wald tests that adjust a term for those that do not contain it, or for all.
+        """
+        if read_type(type) != 1:
+            return super().anova(type, ddf)
+        with self.random.pattern.threading():
+            root = self.model.fixed.inverse @ self._deviance_function().factor_expected().fixed_root()
+        return sequential_squares(self, root @ root.T, ddf)
 
     def _traces(self) -> list[Floats]:
         return self._deviance_function().factor_expected().traces(restricted=False)

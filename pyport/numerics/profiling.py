@@ -17,6 +17,7 @@ from pyport.numerics.triangular import pseudo_inverse
 
 _FIRMNESS = 10.0  # Of the penalty at first, relative to the profile's curvature.
 _FIRMEST = 1e5
+_STEEPEST = 1e8  # In zeta per standard error. A visit that cannot move reports ever steeper slopes.
 _ZETA_TOLERANCE = 1e-3  # A last Newton step then leaves about its square.
 _VISITS = 60
 
@@ -126,6 +127,7 @@ class Profiler:
                         break
                 elif not outside and not target < furthest:
                     target, slope = furthest, (zeta - inside.zeta + 0.1) / (furthest - inside.position)
+                slope = min(slope, _STEEPEST / (error or quantity.unit))
                 start = last if last.slope > 0 else inside
                 last = self._visit(
                     quantity, side, start.parameters, target=min(target, bound), zeta=zeta, slope=slope,
