@@ -12,7 +12,7 @@ from pyport.mixed import structure
 from pyport.mixed.search import MixedObjective
 from pyport.numerics.optimiser import REJECTED, Point, minimise
 from pyport.parity.validation.suite import cohort
-from tests.support import load
+from tests.support import load, simulate_groups
 
 pytestmark = pytest.mark.filterwarnings("ignore::pyport.PyportWarning")
 SLOPES = "y ~ x + (x | g)"
@@ -142,6 +142,25 @@ def test_a_profile_that_steepens_towards_zero_reaches_it(fixed, name):
     limits = pp.lmer(f"pixel ~ {fixed} + (day | Dog/Side)", load("nlme::Pixel")).confint()
     assert limits.notna().all(axis=None)
     assert limits.loc[name].iloc[0] == 0
+
+
+def test_a_profile_is_not_trapped_where_a_variance_vanishes():
+    data = simulate_groups(4, (12, 8), 120, slope_sd=0.25)
+    fit, columns = pp.lmer("y ~ x + (x | g0)", data, reml=False), np.column_stack([np.ones(120), data.x])
+    same = np.equal.outer(*[pd.factorize(data.g0)[0]] * 2)
+
+    def deviance(logs, correlation):
+        effects = np.exp(np.add.outer(logs[:2], logs[:2])) * [[1, correlation], [correlation, 1]]
+        return dense_deviance(data.y, columns, same * (columns @ effects @ columns.T) + np.exp(logs[2]) * np.eye(120))
+
+    for limit in fit.confint(".sig03").iloc[0]:
+        lowest = minimize(deviance, [-0.5, -1, 0], args=(limit,)).fun
+        assert lowest - fit.deviance() == pytest.approx(chi2.ppf(0.95, 1), abs=2e-3)
+
+
+def test_a_profile_leaves_a_zero_deviation_of_a_patterned_term():
+    limits = pp.lmer("y ~ x + cs(x + z | g0)", simulate_groups(1, (12, 8), 120, slope_sd=0.25)).confint(".sig03")
+    assert limits.iloc[0].tolist() == pytest.approx([0, 0.7734], abs=1e-4)
 
 
 def test_an_objective_that_fails_on_return_has_not_converged():

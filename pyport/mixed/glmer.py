@@ -1,6 +1,5 @@
 """Generalised linear mixed models."""
 
-import math
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import partial
@@ -17,7 +16,6 @@ from pyport.mixed import profiles
 from pyport.mixed.fit import LinkedMixedFit
 from pyport.mixed.generalised import GeneralisedDeviance, GeneralisedModel, Mode
 from pyport.mixed.generalised_estimate import build_model, estimate, fit_marginal, make_quadrature
-from pyport.mixed.shares import random_variances
 from pyport.mixed.structure import RandomStructure, arrange, require_estimable
 from pyport.mixed.summary import likelihood_lines, summarise
 from pyport.numerics.arrays import Floats
@@ -127,19 +125,6 @@ class GlmerFit(LinkedMixedFit, GeneralisedFit, RegressionFit):
             self.random, self.chart, self.beta - slopes @ self.mode.coefficients, slopes, weight, None
         )
         return Profiler(evaluate, self.parameters[:count], rivals), listed
-
-    def _latent_variance(self) -> float:
-        """For counts, the lognormal approximation at the mean of the model with only an intercept."""
-        if self.family.kind == "binomial":
-            trials = 1.0 if self.response.trials is None else float(self.response.trials.mean())
-            return {"logit": math.pi**2 / 3, "probit": 1.0, "cloglog": math.pi**2 / 6}[self.family.link] / trials
-        design = self.design
-        null = self._on_design(
-            replace(design, matrix=np.ones_like(design.matrix) * (np.arange(design.matrix.shape[1]) == 0))
-        )
-        exposure = 0.0 if design.offset is None else float(design.offset.mean())
-        mean = math.exp(null.beta[0] + exposure + sum(random_variances(null).values()) / 2)
-        return math.log1p(1 / mean + self.family.alpha)
 
     def _diagnostics(self) -> tuple[Floats, Floats]:
         return self._terms[MEAN], self._residuals("pearson")

@@ -110,9 +110,6 @@ class LmerFit(MixedFit, RegressionFit):
     def _residual_variance(self) -> float:
         return self.sigma() ** 2
 
-    def _latent_variance(self) -> float:
-        return self._residual_variance()
-
     def drop1(self, ddf: str | None = None) -> pd.DataFrame:
         """Return the F test of each term that no other contains, as lmerTest does."""
         return self.anova(2, ddf).iloc[[number - 1 for number in droppable_terms(self.design.coding)]]

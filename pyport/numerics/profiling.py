@@ -19,6 +19,7 @@ _FIRMNESS = 10.0  # Of the penalty at first, relative to the profile's curvature
 _FIRMEST = 1e5
 _STEEPEST = 1e8  # In zeta per standard error. A visit that cannot move reports ever steeper slopes.
 _ZETA_TOLERANCE = 1e-3  # A last Newton step then leaves about its square.
+_NEAR = 0.02  # In zeta. A visit that overshot by more may lie in another valley, and is no place to start from.
 _VISITS = 60
 
 
@@ -105,10 +106,13 @@ class Profiler:
         if min(centre.value - quantity.lower, quantity.upper - centre.value) < 0.01 * quantity.unit:
             error = max(error, 0.1 * quantity.unit)
         origin = side * centre.value
-        inside = _Stop(self.optimum, origin, 0.0, 1 / (error or quantity.unit))
+        # Where ψ has neither slope nor curvature, as a fourth power at zero, no penalty could move a search.
+        is_flat = not (centre.gradient.any() or centre.curvature.any())
+        parameters = np.where(self.optimum == 0, 0.3, self.optimum) if is_flat else self.optimum
+        inside = _Stop(parameters, origin, 0.0, 1 / (error or quantity.unit))
         for zeta in zetas:
             last, outside, found = inside, None, math.nan
-            firmness, nearest = _FIRMNESS, math.inf
+            firmness, nearest, doubted = _FIRMNESS, math.inf, False
             for _ in range(_VISITS):
                 if self._on_bound(quantity, side, inside.position) or inside.position - origin > 1e12 * (error or 1):
                     found = bound
@@ -122,13 +126,18 @@ class Profiler:
                 if outside and not inside.position < target < outside.position:
                     slope = (outside.zeta - inside.zeta) / (outside.position - inside.position)
                     target = (inside.position + outside.position) / 2
-                    if outside.position - inside.position < 1e-7 * (outside.position - origin):
+                    width = (outside.position - inside.position) / (outside.position - origin)
+                    if width < 1e-2 and not doubted and slope > 10 * inside.slope:
+                        # A profile is continuous, so a cliff suggests that a long step fell into a poor minimum.
+                        last, outside, doubted = inside, None, True
+                        continue
+                    if width < 1e-7:
                         found = target  # The profile jumps here.
                         break
                 elif not outside and not target < furthest:
                     target, slope = furthest, (zeta - inside.zeta + 0.1) / (furthest - inside.position)
                 slope = min(slope, _STEEPEST / (error or quantity.unit))
-                start = last if last.slope > 0 else inside
+                start = last if last.slope > 0 and last.zeta < zeta + _NEAR else inside
                 last = self._visit(
                     quantity, side, start.parameters, target=min(target, bound), zeta=zeta, slope=slope,
                     firmness=firmness,
