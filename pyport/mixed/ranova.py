@@ -28,4 +28,5 @@ def reduced_designs(design: Design) -> Iterator[tuple[str, Design]]:
         for label, replacement in _reductions(term):
             texts = dict.fromkeys([*(other.text for other in terms if other is not term), *replacement])
             smaller = split_right_side(parse(" + ".join(["1", *texts])))[1]
-            yield label, replace(design, random=random_designs(smaller, design.variables, design.index))
+            random = random_designs(smaller, design.variables, design.index, design.specification.contrasts)
+            yield label, replace(design, random=random)
