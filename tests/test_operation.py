@@ -1,13 +1,15 @@
-"""Limits, threads, Ctrl-C and a read-only installation."""
+"""Limits, threads, Ctrl-C, workers and the cache of machine code."""
 
 import os
 import shutil
 import signal
 import subprocess
 import sys
+import time
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
+import psutil
 import pytest
 
 import pyport as pp
@@ -100,6 +102,65 @@ def test_ctrl_c_stops_a_long_job(name):
             assert "KeyboardInterrupt" in child.communicate(timeout=15)[1]
         finally:
             child.kill()
+
+
+BUSY_CHILDREN = {
+    "study": (ENDLESS["study"] + "job(0)\nprint(flush=True)\njob(1)"),
+    "R": "from tests.support import r_eval\nr_eval('1')\nprint(flush=True)\nr_eval('repeat {}')",
+}
+
+
+@posix
+@pytest.mark.parametrize("name", ["study", pytest.param("R", marks=pytest.mark.r)])
+def test_children_end_with_a_killed_parent(name):
+    command = [sys.executable, "-c", f"import pyport as pp\n{BUSY_CHILDREN[name]}"]
+    with subprocess.Popen(command, cwd=TESTS.parent, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL) as parent:
+        parent.stdout.readline()
+        time.sleep(1)
+        children = psutil.Process(parent.pid).children(recursive=True)
+        parent.kill()
+
+    def is_running(child):
+        try:
+            return child.status() != psutil.STATUS_ZOMBIE
+        except psutil.NoSuchProcess:
+            return False
+
+    deadline = time.monotonic() + 20
+    while any(map(is_running, children)) and time.monotonic() < deadline:
+        time.sleep(0.1)
+    survivors = list(filter(is_running, children))
+    for child in survivors:
+        child.kill()
+    assert children and not survivors
+
+
+def test_machine_code_is_reused_unless_it_is_stale_damaged_or_cannot_be_saved(tmp_path):
+    site = shutil.copytree(TESTS.parent / "pyport", tmp_path / "pyport", ignore=shutil.ignore_patterns("__pycache__"))
+    helper = "from pyport.numerics.compiled import subroutine\n@subroutine\ndef number():\n    return {}\n"
+    (site / "numerics" / "helper.py").write_text(helper.format(1))
+    (site / "caller.py").write_text(
+        "from pyport.numerics.compiled import kernel\nfrom pyport.numerics.helper import number\n"
+        "@kernel\ndef answer():\n    return number()\n"
+    )
+
+    def answer_and_compiling():
+        command = [sys.executable, "-B", "-c", "from pyport.caller import answer; print(answer())"]
+        environment = os.environ | {"NUMBA_CACHE_DIR": str(tmp_path / "cache")}
+        result = subprocess.run(command, cwd=tmp_path, env=environment, capture_output=True, text=True, check=True)
+        return int(result.stdout), "compiling" in result.stderr
+
+    assert [answer_and_compiling(), answer_and_compiling()] == [(1, True), (1, False)]
+    (site / "numerics" / "helper.py").write_text(helper.format(2))
+    assert answer_and_compiling() == (2, True)
+    [file] = (tmp_path / "cache").rglob("*.nbc")
+    damaged = bytearray(file.read_bytes())
+    damaged[len(damaged) // 2] ^= 1
+    file.write_bytes(damaged)
+    assert [answer_and_compiling(), answer_and_compiling()] == [(2, True), (2, False)]
+    file.unlink()
+    file.mkdir()
+    assert answer_and_compiling() == (2, True)
 
 
 def test_a_read_only_installation_works(tmp_path):

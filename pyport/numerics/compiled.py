@@ -2,14 +2,19 @@
 
 import sys
 from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
 from typing import Any, TypeVar
 
 import numba
 import numpy as np
 from numba.core import cgutils, event, types
+from numba.core.caching import FunctionCache
 from numba.core.types.containers import UniTuple
 from numba.extending import intrinsic
 from numba.np.arrayobj import populate_array
+
+from pyport.numerics.machine_code import MachineCodeFiles
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 
@@ -22,11 +27,23 @@ YES: Any = np.True_
 NO: Any = np.False_
 
 
+class _KernelCache(FunctionCache):
+    """numba chooses the folder and serialises the code; `MachineCodeFiles` decides what may be used again."""
+
+    def __init__(self, function: Callable[..., Any]) -> None:
+        super().__init__(function)  # type: ignore[no-untyped-call]
+        self._cache_file = MachineCodeFiles(Path(self.cache_path), function)  # type: ignore[assignment]
+
+    def save_overload(self, signature: Any, result: Any) -> None:
+        with suppress(OSError):  # Such as a full disk.
+            super().save_overload(signature, result)  # type: ignore[no-untyped-call]
+
+
 def _cached(function: _Function, **options: Any) -> _Function:
-    try:
-        return numba.njit(cache=True, nogil=True, **options, **_OPTIONS)(function)
-    except RuntimeError:  # Neither the installation nor the user's cache folder can be written.
-        return numba.njit(nogil=True, **options, **_OPTIONS)(function)
+    dispatcher: Any = numba.njit(nogil=True, **options, **_OPTIONS)(function)
+    with suppress(RuntimeError, OSError):  # Neither the installation nor the user's cache folder can be written.
+        dispatcher._cache = _KernelCache(function)
+    return dispatcher
 
 
 def kernel(function: _Function) -> _Function:
