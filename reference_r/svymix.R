@@ -64,6 +64,12 @@ variance_labels <- function(survey, has_residual) {
 
 listed <- function(covariances, variance) unname(c(unlist(lapply(covariances, function(m) c(diag(m), m[lower.tri(m)]))), variance))
 
+# As in svyglm, only units and strata with rows in the fit count. Where no residual df are left, the design's stand in.
+test_df <- function(survey) {
+  design <- length(unique(survey$units)) - length(unique(survey$strata[survey$units]))
+  if (design + 1 - ncol(survey$x) >= 1) design + 1 - ncol(survey$x) else design
+}
+
 # A variance is compared in units of itself plus one level's sampling variance, as for lmer.
 quantities <- function(survey, found) {
   curvatures <- survey$weights[[1]] * survey$trials * survey$family$variance(weighted.mean(survey$y, survey$trials)) / c(found$variance, 1)[1]
@@ -77,7 +83,8 @@ quantities <- function(survey, found) {
          groups = quantity(c(vapply(survey$groups, max, 0), `sampling units` = found$units)),
          weights = quantity(survey$weights[[1]], survey$weights[[1]]),
          loglik = quantity(found$loglik, max(mean(survey$weights[[length(survey$weights)]]), abs(found$loglik) / 1e5)),
-         p_value = p_quantity(2 * pnorm(-abs(beta) / sqrt(diag(found$covariance)))),
+         df = quantity(rep(test_df(survey), length(beta)), terms = as.character(names(beta))),
+         p_value = p_quantity(2 * pt(-abs(beta) / sqrt(diag(found$covariance)), test_df(survey))),
          variance = quantity(listed(found$covariances, found$variance), listed(units, found$variance), labels),
          variance_error = quantity(found$errors, found$errors, labels)))
 }

@@ -7,7 +7,7 @@ import pytest
 import pyport as pp
 from tests.support import TESTS, Case, assert_close, load, quietly, r_numbers, recorded_and_live, simulate_groups
 
-REQUIRED = {"nobs", "rows", "groups", "weights", "estimate", "std_error", "p_value"}
+REQUIRED = {"nobs", "rows", "groups", "weights", "estimate", "std_error", "df", "p_value"}
 PISA = TESTS.parent.parent / "shared" / "data" / "pisa2000_us.csv"
 BOTH = {"weights": "w", "cluster_weights": "w0"}
 LOGISTIC, POISSON = {"family": "binomial"}, {"family": "poisson"}
@@ -88,6 +88,10 @@ CASES = [
     Case("stata", survey, "y ~ x + (x | g0)", BOTH | {"errors": "stata"}),
     Case("model-based", survey, "y ~ x + (1 | g0)", {"errors": "model"}),
     Case("strata", survey, "y ~ x + (1 | g0)", BOTH | {"strata": "stratum", "psu": "g0 %/% 6"}),
+    Case(
+        "domain", survey, "y ~ x", {"weights": "w", "strata": "stratum", "psu": "g0", "subset": "stratum > 0 & g0 > 3"}
+    ),
+    Case("few-units", survey, "y ~ x + z + (1 | g0)", BOTH | {"psu": "stratum"}),
     Case("logistic-slopes", survey, "binary ~ x + (x | g0)", BOTH | LOGISTIC),
     Case("laplace", survey, "binary ~ x + (1 | g0)", BOTH | LOGISTIC | {"nagq": 1}),
     Case("poisson-offset", survey, "count ~ x + offset(z / 5) + (1 | g0)", BOTH | POISSON),
@@ -120,6 +124,12 @@ CASES = [
 def test_matches_r(case, live, pytestconfig):
     report = case.audit(pp.svymix, pytestconfig, live)
     assert report.compared >= REQUIRED
+    assert report.passed, report
+
+
+def test_a_recording_of_z_tests_still_matches():
+    report = pp.audit(CASES[0].fit(pp.svymix), recording=TESTS / "stored" / "recording-1-svymix.json")
+    assert report.compared >= REQUIRED - {"df"}
     assert report.passed, report
 
 

@@ -52,6 +52,9 @@ def audit(
         answers = call_r(f"{declaration.model}.R", "audit", timeout=timeout, model=call | data | declaration.hints)
         if recording is not None:
             write_recording(Path(recording), identity, digest, answers)
+    quantities = declaration.quantities
+    if replaying and declaration.earlier and not quantities.keys() <= (answers["tight"]["value"] or {}).keys():
+        quantities = declaration.earlier
     runs = {"default R": answers["default"], "converged R": answers["tight"]}
     seconds = {} if replaying else {"pyport": _seconds(fit)} | {side: run["seconds"][0] for side, run in runs.items()}
     request = Request(declaration.model, call, declaration.hints, fit.design.specification)
@@ -59,7 +62,7 @@ def audit(
         model="lm" if declaration.options.get("linear") else declaration.model,
         formula=fit.formula,
         options=chosen_options(call),
-        rows=compare(declaration.model, declaration.quantities, answers),
+        rows=compare(declaration.model, quantities, answers),
         data=summarise_data(fit.design, declaration.equations, digest),
         versions=own_versions() | {name: version for name, (version,) in answers["versions"].items()},
         messages={"pyport": fit.notes()} | {side: run["said"] for side, run in runs.items()},
