@@ -8,7 +8,9 @@ import json
 import math
 import os
 import sys
+import threading
 from pathlib import Path
+from queue import SimpleQueue
 
 # R prints to standard output, so replies go through a private copy of it.
 replies = os.fdopen(os.dup(1), "w", encoding="ascii")
@@ -48,12 +50,21 @@ def from_r(value):
     return [None if math.isnan(item) else item for item in numbers.memoryview().tolist()] if len(numbers) else []
 
 
+def listen(requests):
+    """Input closes when the parent ends, however it ends. R must then stop too, even in the middle of a fit."""
+    for line in sys.stdin:
+        requests.put(line)
+    os._exit(0)
+
+
 def main():
+    requests = SimpleQueue()
+    threading.Thread(target=listen, args=[requests], daemon=True).start()
     embedded.set_initoptions(("pyport", "--vanilla", "--no-echo"))
     ri.initr()
     ri.baseenv["sys.source"](str(Path(__file__).with_name("common.R")), ri.globalenv)
-    for line in sys.stdin:
-        request = json.loads(line)
+    while True:
+        request = json.loads(requests.get())
         reply = ri.globalenv["serve"](request["script"], request["function"], to_r(request["arguments"]))
         print(json.dumps(from_r(reply)), file=replies, flush=True)
 

@@ -61,6 +61,13 @@ def test_a_file_that_cannot_be_read_gives_no_cell_to_the_report(tmp_path):
     assert "thousands separator" in text and "4,321" not in text
 
 
+@pytest.mark.r
+def test_an_audit_withholds_the_values_in_rs_warnings(patients):
+    counts = patients.assign(y=(patients.Reaction / 50).round().mask(patients.index == 0, 4.0000003))
+    report = pp.audit(pp.glm("y ~ Days", counts, family="poisson"))
+    assert "non-integer x = [withheld]" in report.to_json()
+
+
 def test_warnings_keep_counts_statistics_and_fixed_levels():
     frame = pd.DataFrame({"id": ["O'Brien", "a"], "arm": ["drug", "placebo"], "y": [2.5, 3.0]}, index=["r7", "r8"])
     private = PrivateData.of_table(Source(frame).read(frame.columns, {}), public=["drug", "placebo"])

@@ -27,16 +27,16 @@ YES: Any = np.True_
 NO: Any = np.False_
 
 
-class _KernelCache(FunctionCache):
+class _KernelCache(FunctionCache):  # type: ignore[misc]
     """numba chooses the folder and serialises the code; `MachineCodeFiles` decides what may be used again."""
 
     def __init__(self, function: Callable[..., Any]) -> None:
-        super().__init__(function)  # type: ignore[no-untyped-call]
-        self._cache_file = MachineCodeFiles(Path(self.cache_path), function)  # type: ignore[assignment]
+        super().__init__(function)
+        self._cache_file = MachineCodeFiles(Path(self.cache_path), function)
 
     def save_overload(self, signature: Any, result: Any) -> None:
         with suppress(OSError):  # Such as a full disk.
-            super().save_overload(signature, result)  # type: ignore[no-untyped-call]
+            super().save_overload(signature, result)
 
 
 def _cached(function: _Function, **options: Any) -> _Function:

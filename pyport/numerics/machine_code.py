@@ -28,7 +28,7 @@ def _digest(*parts: bytes) -> bytes:
 @cache
 def _shared_sources() -> bytes:
     """All of `numerics`, which any kernel may draw on, and the compiler."""
-    compiler = (numba.__version__, llvmlite.__version__, np.__version__, numba.config.BOUNDSCHECK)  # type: ignore[attr-defined]
+    compiler = (numba.__version__, llvmlite.__version__, np.__version__, numba.config.BOUNDSCHECK)
     files = sorted(Path(__file__).parent.rglob("*.py"))
     return _digest(repr(compiler).encode(), *(file.read_bytes() for file in files))
 
@@ -59,7 +59,7 @@ class MachineCodeFiles:
         return code if stored_key == key else None
 
     def save(self, key: Any, code: Any) -> None:
-        content, path = dumps((key, code)), self._path(key)  # type: ignore[no-untyped-call]
+        content, path = dumps((key, code)), self._path(key)
         draft = path.with_suffix(f".{uuid.uuid4().hex[:16]}")
         try:
             draft.write_bytes(_digest(self.sources, content) + content)

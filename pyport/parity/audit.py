@@ -10,7 +10,8 @@ from pyport.errors import ModelError, silenced
 from pyport.parity.comparison import compare
 from pyport.parity.export.script import Request
 from pyport.parity.models import declare
-from pyport.parity.provenance import chosen_options, own_versions, summarise_data
+from pyport.parity.privacy import PrivateData
+from pyport.parity.provenance import chosen_options, own_versions, public_labels, summarise_data
 from pyport.parity.recording import read_recording, require_replaceable, write_recording
 from pyport.parity.report import Report
 from pyport.parity.session import DEFAULT_TIMEOUT, call_r
@@ -58,14 +59,17 @@ def audit(
     runs = {"default R": answers["default"], "converged R": answers["tight"]}
     seconds = {} if replaying else {"pyport": _seconds(fit)} | {side: run["seconds"][0] for side, run in runs.items()}
     request = Request(declaration.model, call, declaration.hints, fit.design.specification)
+    summary = summarise_data(fit.design, declaration.equations, digest)
+    private = PrivateData.of_table(fit.design.specification.table, public_labels(fit.design, summary))
+    messages = {"pyport": fit.notes()} | {side: run["said"] for side, run in runs.items()}
     return Report(
         model="lm" if declaration.options.get("linear") else declaration.model,
         formula=fit.formula,
         options=chosen_options(call),
         rows=compare(declaration.model, quantities, answers),
-        data=summarise_data(fit.design, declaration.equations, digest),
+        data=summary,
         versions=own_versions() | {name: version for name, (version,) in answers["versions"].items()},
-        messages={"pyport": fit.notes()} | {side: run["said"] for side, run in runs.items()},
+        messages={side: list(map(private.warning, own)) for side, own in messages.items()},
         seconds=seconds,
         recorded=replaying,
         created=datetime.now(UTC).isoformat(timespec="seconds"),

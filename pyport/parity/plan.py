@@ -21,7 +21,7 @@ from pyport.parity.privacy import PrivateData, reading_error
 from pyport.parity.report import Entry, Report, Reports
 from pyport.parity.session import DEFAULT_TIMEOUT
 
-_READING = {"data": str, "encoding": str, "table": str, "day_first": bool}
+_READING = {"data": str, "encoding": str, "table": str, "day_first": bool, "header": int}
 _OWN = _READING | {"name": str, "model": str, "formula": str, "recording": str}
 _RENAMED = {"components": "model"}  # A plan's `model` names the function.
 

@@ -11,6 +11,7 @@ import scipy
 
 from pyport._version import __version__
 from pyport.formula.design import Design
+from pyport.formula.values import Factor
 
 _NOT_OPTIONS = ("formula", "row_options", "zero_weights", "linear")
 
@@ -54,3 +55,9 @@ def summarise_data(design: Design, equations: Sequence[Design], digest: str) -> 
         "factors": list(factors.values()),
         "groups": {name: int(grouping.count) for name, grouping in design.groupings.items()},
     }
+
+
+def public_labels(design: Design, summary: dict[str, Any]) -> list[str]:
+    """Return the labels that define the model: the levels of its fixed factors, and of a categorical response."""
+    labels = [level for factor in summary["factors"] for level in factor["levels"]]
+    return [*labels, *design.response.levels] if isinstance(design.response, Factor) else labels

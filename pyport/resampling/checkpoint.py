@@ -75,7 +75,7 @@ class Checkpoint:
 
     def resume(self, design: StudyDesign) -> dict[tuple[str, int], Record]:
         """Return what is stored, if it belongs to this design."""
-        identity = {
+        identity: dict[str, Any] = {
             "seed": design.seed,
             "methods": sorted(design.methods),
             "scenarios": sorted(design.scenarios),
@@ -91,7 +91,8 @@ class Checkpoint:
         records = {
             (own["scenario"], own["replicate"]): own for part in parts for own in self._read(part, "records")["records"]
         }
-        code, known = _fingerprints(design), stored.get("code", {}) if records else {}
+        code = _fingerprints(design)
+        known = stored.get("code", {}) if records else {}
         for name, digest in known.get(_PYTHON, {}).items():
             if code.get(name) != digest:
                 raise self._different(f"the code of {name}, or of a function or constant that it uses, has changed")

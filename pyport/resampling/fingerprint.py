@@ -12,15 +12,14 @@ from pathlib import Path
 from types import CodeType, FunctionType, MethodType, ModuleType
 from typing import Any
 
-import pyport
-
+_PYPORT = str(Path(__file__).parents[1])
 _ASSIGNMENTS = ("STORE_GLOBAL", "STORE_DEREF")
 
 
 @cache
 def _is_library(file: str) -> bool:
     """Installed code is known by name alone, so that a checkpoint outlives an upgrade."""
-    folders = [sysconfig.get_path("stdlib"), *site.getsitepackages(), site.getusersitepackages(), *pyport.__path__]
+    folders = [sysconfig.get_path("stdlib"), *site.getsitepackages(), site.getusersitepackages(), _PYPORT]
     return file.startswith("<frozen") or any(Path(file).is_relative_to(folder) for folder in folders)
 
 
