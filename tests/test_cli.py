@@ -47,7 +47,7 @@ def test_fit_prints_a_summary_or_records(run, sleep, tmp_path):
     [
         (["Reaction ~ Day + (1 | Subject)", "sleepstudy"], "Did you mean 'Days'"),
         ([SLOPES, "absent.csv"], "No such file"),
-        ([SLOPES, "sleepstudy", "--contrast", "sum"], "FACTOR=CONTRAST"),
+        ([SLOPES, "sleepstudy", "--contrast", "summ"], "no contrasts"),
     ],
 )
 def test_bad_input_exits_with_2(run, arguments, message):

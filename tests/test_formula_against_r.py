@@ -8,9 +8,10 @@ from hypothesis import strategies as st
 
 import pyport as pp
 from pyport.formula.design import build_design
-from pyport.formula.labels import collation_order, number_label
+from pyport.formula.labels import collation_order
 from pyport.formula.parser import parse
 from pyport.formula.specification import specify
+from pyport.number_text import number_label
 from pyport.parity.session import call_r
 from pyport.parity.transfer import describe_call, describe_data
 from tests.support import TESTS, quietly, r_eval

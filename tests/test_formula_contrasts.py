@@ -109,7 +109,8 @@ def test_they_reach_every_kind_of_model(model):
     with quietly():
         by_column = getattr(pp, model)(formula, data.assign(band=with_contrasts(bands, "sum")), **check.options)
         by_default = getattr(pp, model)(formula, data.assign(band=bands), contrasts="sum", **check.options)
-        for fit in (by_column, by_default, by_default.update()):
+        later = by_column.update(data=data.assign(band=bands), contrasts="sum")
+        for fit in (by_column, by_default, by_default.update(), later):
             assert fit.tidy().term.str.contains("band1").any()
         assert pp.audit(by_column).passed
 

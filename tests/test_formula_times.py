@@ -74,6 +74,14 @@ def test_marginal_means_are_taken_at_the_same_instants(visits):
     assert_close(by_time, by_number, 1e-7)
 
 
+@pytest.mark.parametrize("moment", [pd.Timestamp("2024-03-09"), pd.Timestamp("2024-03-09", tz=ZONE)])
+def test_marginal_means_read_a_time_in_the_unit_of_the_fit(visits, moment):
+    fit = pp.lm("y ~ at", visits)
+    means = pp.emmeans(fit, "at", at={"at": moment}).tidy()
+    assert_close(means.estimate, fit.fitted().iloc[4], 1e-7)
+    assert means["at"].tolist() == ["2024-03-09"]
+
+
 TERMS = [
     "at",
     "clock",

@@ -236,3 +236,11 @@ def test_a_scaled_covariate_is_tested_as_a_column_of_its_values():
     ours = fit.anova(2)
     code = "d$x <- c(scale(d$temp)); anova(tight_lmer(angle ~ x * recipe + (1 | replicate), d), type = 2)[, 5]"
     assert_close(ours.statistic, r_numbers(code, frame))
+
+
+def test_glmer_has_the_sequential_table_of_lme4():
+    frame = load("cbpp")
+    formula = "cbind(incidence, size - incidence) ~ period + log(size) + (1 | herd)"
+    ours = pp.glmer(formula, frame, family="binomial").anova()
+    theirs = r_table(f"anova(tight_glmer({formula}, d, family = binomial))", frame)
+    assert_close(ours[["num_df", "sum_sq", "mean_sq"]], theirs[["npar", "Sum Sq", "F value"]])

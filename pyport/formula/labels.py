@@ -1,6 +1,5 @@
-"""How R writes numbers and names, and how it sorts text in an English locale."""
+"""How R writes names, and how it sorts text in an English locale."""
 
-import math
 import re
 from collections.abc import Callable, Sequence
 from functools import cache
@@ -12,17 +11,6 @@ RESERVED_WORDS = frozenset(
 NAME_PATTERN = r"(?:[^\W\d_]|\.(?!\d))[\w.]*"
 _NAME = re.compile(NAME_PATTERN)
 _ESCAPES = {"\\": "\\\\", "\n": "\\n", "\t": "\\t", "\r": "\\r"}
-
-
-def number_label(value: float) -> str:
-    """Write a double as R does: 15 significant digits, in the shorter of fixed and scientific form."""
-    if not math.isfinite(value):
-        return "NaN" if math.isnan(value) else "Inf" if value > 0 else "-Inf"
-    mantissa, exponent = f"{value + 0.0:.14e}".split("e")
-    mantissa = mantissa.rstrip("0").rstrip(".")
-    decimals = len(mantissa.partition(".")[2]) - int(exponent)
-    scientific, fixed = f"{mantissa}e{exponent}", f"{value + 0.0:.{max(decimals, 0)}f}"
-    return fixed if len(fixed) <= len(scientific) else scientific
 
 
 def quoted(text: str, quote: str = '"') -> str:

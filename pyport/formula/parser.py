@@ -8,8 +8,9 @@ from typing import NamedTuple, NoReturn
 
 from pyport.errors import FormulaError, LimitError
 from pyport.formula.contrasts import full_name
-from pyport.formula.labels import NAME_PATTERN, RESERVED_WORDS, number_label, quoted
+from pyport.formula.labels import NAME_PATTERN, RESERVED_WORDS, quoted
 from pyport.formula.syntax import Call, Literal, Name, Node, Operation, Sum, require_depth
+from pyport.number_text import number_label
 
 MAX_CHARACTERS = 100_000
 

@@ -9,8 +9,9 @@ from numpy.typing import NDArray
 
 from pyport.errors import FormulaError
 from pyport.formula.contrasts import Wanted
-from pyport.formula.labels import collation_order, number_label
+from pyport.formula.labels import collation_order
 from pyport.formula.zones import DAY, clock_labels, to_clock
+from pyport.number_text import number_label
 from pyport.numerics.arrays import Floats, Ints, Mask, dense_codes
 
 _LARGEST_R_INTEGER = 2**31 - 1

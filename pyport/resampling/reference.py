@@ -14,6 +14,7 @@ from pyport.formula.design import numeric_vector
 from pyport.formula.evaluation import Evaluator
 from pyport.formula.syntax import Node, names_in
 from pyport.formula.table import Source
+from pyport.formula.times import TIMES
 from pyport.formula.values import as_factor, conformed
 from pyport.numerics.arrays import Floats
 from pyport.resampling.fit import RefittingFit
@@ -69,7 +70,7 @@ class ReferenceFit(RefittingFit):
     def _numeric_columns(self, nodes: list[Node]) -> list[str]:
         columns = self.design.specification.table.columns
         names = dict.fromkeys(name for node in nodes for name in names_in(node))
-        return [name for name in names if name in columns and columns[name].kind in ("double", "integer", "date")]
+        return [name for name in names if name in columns and columns[name].kind in ("double", "integer", *TIMES)]
 
     @property
     def age(self) -> str:

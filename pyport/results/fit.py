@@ -11,6 +11,7 @@ import numpy as np
 import pandas as pd
 
 from pyport.errors import ConvergenceWarning, ModelError, RankWarning, require_choice, warn
+from pyport.formula.contrasts import read_contrasts_option
 from pyport.formula.design import Design, RandomDesign
 from pyport.formula.grouping import Grouping
 from pyport.formula.new_rows import NewRows, code_new_rows
@@ -106,6 +107,8 @@ class Fit(ABC):
         """Fit again with a changed formula, such as `". ~ . - x"`, other data or other options."""
         if data is None:
             self.design.require_original("update without data=")
+        if "contrasts" in options:
+            options["contrasts"] = read_contrasts_option(options["contrasts"])
         return self._fit_again(**updated_arguments(self.design.specification, formula, data) | options)
 
     def _refitter(self) -> Callable[[Floats], Self]:

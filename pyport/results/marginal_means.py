@@ -8,10 +8,10 @@ import numpy as np
 import pandas as pd
 
 from pyport.errors import FormulaError, LimitError, ModelError, require_choice, suggest
-from pyport.formula.labels import number_label
 from pyport.formula.parser import parse
 from pyport.formula.syntax import Operation, names_in
 from pyport.formula.values import Numeric, Value, as_factor
+from pyport.number_text import number_label
 from pyport.numerics.arrays import Floats, Ints
 from pyport.results import text
 from pyport.results.fit import Fit

@@ -1,7 +1,7 @@
 """The grid of predictor values over which marginal means are taken, as R's emmeans builds it."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -14,6 +14,7 @@ from pyport.formula.evaluation import Evaluator
 from pyport.formula.grouping import Grouping
 from pyport.formula.syntax import Call, Name, names_in
 from pyport.formula.table import Table, read_column
+from pyport.formula.times import TIMES, in_unit_of
 from pyport.formula.values import Factor, Numeric, Value, as_factor, conformed
 from pyport.numerics.arrays import Floats, Ints, Mask
 from pyport.results.nesting import Nesting, detect_nesting, read_nesting
@@ -75,9 +76,11 @@ def _given_values(name: str, given: Any, column: Value) -> Value:
     if not len(values) or values.missing().any():
         raise ModelError(f"at= must give {name} one or more values, none missing.")
     if isinstance(column, Numeric):
-        return Numeric(
-            numeric_vector(values, f"In at=, {name}"), column.kind if column.kind != "integer" else values.kind
-        )
+        numbers = numeric_vector(values, f"In at=, {name}")
+        assert isinstance(values, Numeric)
+        if column.kind in TIMES:
+            return in_unit_of(values, column)
+        return values if column.kind == "integer" else Numeric(numbers, column.kind, unit=column.unit)
     levels = as_factor(column).levels
     if len((chosen := conformed(values, levels)).levels) > len(levels):
         unseen = chosen.levels[len(levels)]
@@ -90,10 +93,12 @@ def _default_values(column: Value, as_levels: bool) -> Value:
     if isinstance(column, Factor):
         factor = as_factor(column).without_unused_levels()
         return Factor(np.arange(len(factor.levels)), factor.levels, column.kind)
-    distinct = np.unique(column.floats[~column.missing()])
-    if as_levels or len(distinct) <= 2:
-        return Numeric(distinct, column.kind)
-    return Numeric(np.array([np.nanmean(column.floats)]), "date" if column.kind == "date" else "double")
+    present = column.take(np.flatnonzero(~column.missing()))
+    firsts = np.unique(present.values if present.digits is None else present.digits.codes, return_index=True)[1]
+    if as_levels or len(firsts) <= 2:
+        return present.take(firsts)
+    kind = column.kind if column.kind in TIMES else "double"
+    return replace(column, values=np.array([present.floats.mean()]), kind=kind, digits=None)
 
 
 def _has_levels(column: Value, values: Value, as_levels: bool) -> bool:

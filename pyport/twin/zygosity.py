@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 
 from pyport.errors import DataError, ModelError
-from pyport.formula.labels import number_label
 from pyport.formula.values import Value, as_factor
+from pyport.number_text import number_label
 from pyport.numerics.arrays import Floats
 
 ZYGOSITIES = ("MZ", "DZ")

@@ -4,9 +4,10 @@ from typing import Any
 
 from pyport.data.serialised import RObject
 from pyport.errors import ModelError
-from pyport.formula.labels import number_label, quoted
+from pyport.formula.labels import quoted
 from pyport.formula.parser import BINARY, UNARY
 from pyport.formula.syntax import Call, Literal, Name, Node, Operation, Sum
+from pyport.number_text import number_label
 
 
 def _constant(item: RObject) -> Node:
