@@ -25,6 +25,7 @@ if TYPE_CHECKING:
     from pyport.centiles.gamlss import gamlss as gamlss
     from pyport.centiles.lms import lms as lms
     from pyport.centiles.tables import lms_zscores as lms_zscores
+    from pyport.column_contrasts import with_contrasts as with_contrasts
     from pyport.data.examples import dataset as dataset
     from pyport.data.files import read as read
     from pyport.growth.norm_comparison import compare_norms as compare_norms
@@ -99,6 +100,7 @@ _HOMES = {
     "svymix": "survey.svymix",
     "twins_from_wide": "twin.wide",
     "validate": "parity.validation",
+    "with_contrasts": "column_contrasts",
 }
 
 

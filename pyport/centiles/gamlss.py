@@ -1,6 +1,6 @@
 """Distributional regression with smooth terms, as R's gamlss fits it."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from pyport.centiles.distributions import PARAMETERS, read_family
@@ -71,7 +71,7 @@ def gamlss(
     family: str = "BCCG",
     weights: Any = None,
     weight_type: str | None = None,
-    contrasts: Mapping[str, Any] | None = None,
+    contrasts: Mapping[str, Any] | Sequence[str] | None = None,
     subset: Any = None,
     na_action: str = "omit",
 ) -> GamlssFit:

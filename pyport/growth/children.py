@@ -113,9 +113,7 @@ def _equation(option: str, text: Any, source: Source) -> ModelFormula:
     return read_equation(option, text if "~" in text else f"{text} ~ 1")
 
 
-def read_children(
-    formula: str, data: Any, aux: Sequence[str], weights: str | None, contrasts: Mapping[str, Any] | None
-) -> Children:
+def read_children(formula: str, data: Any, aux: Sequence[str], weights: str | None, contrasts: Any) -> Children:
     source = data if isinstance(data, Source) else Source(data)
     if not (random := read_formula(formula, source.names).random):
         raise FormulaError(f"{formula} needs a random term for the children, as in height ~ age + (age | id).")

@@ -1,6 +1,6 @@
 """Repeated measurements of subjects, and one later outcome for each."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -74,7 +74,7 @@ def require_trajectory(design: Design) -> None:
 
 
 def read_cohort(
-    formula: str, data: Any, outcome: str, contrasts: Mapping[str, Any] | None = None, **options: Any
+    formula: str, data: Any, outcome: str, contrasts: Mapping[str, Any] | Sequence[str] | None = None, **options: Any
 ) -> Cohort:
     equation = read_equation("outcome", outcome)
     specification = specify(formula, data, contrasts=contrasts, also=equation_nodes(equation), **options)

@@ -29,7 +29,7 @@ def growth_norms(
     weights: str | None = None,
     corrected: bool = False,
     boxcox: float | str | None = None,
-    contrasts: Mapping[str, Any] | None = None,
+    contrasts: Mapping[str, Any] | Sequence[str] | None = None,
 ) -> GrowthNormsFit:
     """Fit the growth of a population from children who were sampled on a screening score (Vamvakas et al., 2021).
 

@@ -1,6 +1,6 @@
 """How early growth relates to a later outcome."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from pyport.errors import ModelError, require_choice
@@ -17,7 +17,7 @@ def growth_outcome(
     *,
     outcome: str,
     method: str = "sem",
-    contrasts: Mapping[str, Any] | None = None,
+    contrasts: Mapping[str, Any] | Sequence[str] | None = None,
     subset: Any = None,
     na_action: str = "omit",
 ) -> GrowthOutcomeFit:

@@ -1,7 +1,7 @@
 """Generalised estimating equations, with the conventions of R's geepack."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, Self
@@ -201,7 +201,7 @@ def geeglm(
     weights: Any = None,
     errors: str = "robust",
     offset: Any = None,
-    contrasts: Mapping[str, Any] | None = None,
+    contrasts: Mapping[str, Any] | Sequence[str] | None = None,
     subset: Any = None,
     na_action: str = "omit",
 ) -> GeeFit:

@@ -1,6 +1,6 @@
 """Generalised linear mixed models."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, Self
@@ -167,7 +167,7 @@ def glmer(
     nagq: int = 1,
     weights: Any = None,
     offset: Any = None,
-    contrasts: Mapping[str, Any] | None = None,
+    contrasts: Mapping[str, Any] | Sequence[str] | None = None,
     subset: Any = None,
     na_action: str = "omit",
 ) -> GlmerFit:

@@ -1,7 +1,7 @@
 """Linear mixed models."""
 
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from typing import Any, Self
@@ -240,7 +240,7 @@ def lmer(
     reml: bool = True,
     weights: Any = None,
     offset: Any = None,
-    contrasts: Mapping[str, Any] | None = None,
+    contrasts: Mapping[str, Any] | Sequence[str] | None = None,
     subset: Any = None,
     na_action: str = "omit",
 ) -> LmerFit:

@@ -1,6 +1,6 @@
 """`lm` and `glm`."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any, TypeVar
 
 from pyport.errors import ModelError, require_choice
@@ -39,7 +39,7 @@ def lm(
     *,
     weights: Any = None,
     offset: Any = None,
-    contrasts: Mapping[str, Any] | None = None,
+    contrasts: Mapping[str, Any] | Sequence[str] | None = None,
     subset: Any = None,
     na_action: str = "omit",
     robust: bool | str = False,
@@ -67,7 +67,7 @@ def glm(
     variance: str | None = None,
     weights: Any = None,
     offset: Any = None,
-    contrasts: Mapping[str, Any] | None = None,
+    contrasts: Mapping[str, Any] | Sequence[str] | None = None,
     subset: Any = None,
     na_action: str = "omit",
     robust: bool | str = False,

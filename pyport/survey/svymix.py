@@ -1,6 +1,6 @@
 """Multilevel models with design weights."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -50,7 +50,7 @@ def svymix(
     psu: Any = None,
     subset: Any = None,
     offset: Any = None,
-    contrasts: Mapping[str, Any] | None = None,
+    contrasts: Mapping[str, Any] | Sequence[str] | None = None,
     na_action: str = "omit",
 ) -> SurveyFit:
     """Fit a multilevel model to a survey by pseudo-maximum likelihood, with sandwich errors.

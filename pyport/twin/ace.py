@@ -1,7 +1,7 @@
 """Twin variance components by maximum likelihood."""
 
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from typing import Any, Self
@@ -332,7 +332,7 @@ def ace(
     codes: Mapping[Any, str | None] | None = None,
     liability: bool | None = None,
     subset: Any = None,
-    contrasts: Mapping[str, Any] | None = None,
+    contrasts: Mapping[str, Any] | Sequence[str] | None = None,
     na_action: str = "omit",
 ) -> AceFit:
     """Split a phenotype's variance into additive genetic, shared or dominant, and unique parts.

@@ -239,7 +239,7 @@ def ace_bayes(
     progress: bool = True,
     codes: Mapping[Any, str | None] | None = None,
     subset: Any = None,
-    contrasts: Mapping[str, Any] | None = None,
+    contrasts: Mapping[str, Any] | Sequence[str] | None = None,
     na_action: str = "omit",
 ) -> BayesFit:
     """Sample the posterior of a twin model whose incomplete covariates may be categorical.
