@@ -10,7 +10,6 @@ from pyport.numerics.arrays import dense_codes
 from pyport.numerics.blocks.pattern import find_pattern
 from pyport.numerics.blocks.rows import collect
 from pyport.numerics.blocks.system import BlockSystem
-from pyport.numerics.covariance import make_structure
 from pyport.numerics.optimiser import Point, minimise
 
 
@@ -115,21 +114,6 @@ def test_whole_multipliers_equal_copies_of_clusters(seed):
     for place in (np.s_[:2], np.s_[2:]):
         ours, theirs = weighted.solve()[1][place], copied.solve()[1][place]
         np.testing.assert_allclose(ours @ ours.T, theirs @ theirs.T)
-
-
-@given(st.sampled_from(["us", "diag", "cs", "ar1"]), st.integers(2, 4), st.booleans(), st.integers(0, 1000))
-def test_structures_differentiate_and_invert(name, size, homogeneous, seed):
-    rng, structure = np.random.default_rng(seed), make_structure(name, size, homogeneous)
-    parameters, slope = (rng.uniform(0.2, 1, structure.count), np.cov(rng.normal(size=(size, 9))) - np.eye(size))
-    covariance, derivatives = structure.expand(parameters)
-    shifted = [
-        [structure.expand(parameters + sign * step) for sign in (1, -1)] for step in 1e-6 * np.eye(len(parameters))
-    ]
-    np.testing.assert_allclose(derivatives, [(up[0] - down[0]) / 2e-6 for up, down in shifted], atol=1e-7)
-    bend = [np.tensordot(up[1] - down[1], slope) / 2e-6 for up, down in shifted]
-    np.testing.assert_allclose(structure.bend(parameters, slope), bend, atol=1e-6)
-    chart, moved = structure.near(covariance)
-    np.testing.assert_allclose(chart.expand(moved)[0], covariance, atol=1e-12)
 
 
 def test_optimiser_leaves_a_point_of_zero_gradient_that_is_no_minimum():

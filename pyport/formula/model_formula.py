@@ -8,9 +8,9 @@ from pyport.errors import FormulaError
 from pyport.formula.parser import parse
 from pyport.formula.syntax import Call, Literal, Name, Node, Operation, Sum, names_in, without_brackets
 from pyport.formula.terms import Terms, expand_terms
+from pyport.numerics.covariance import STRUCTURES as STRUCTURES
+from pyport.numerics.covariance import Structure, Unstructured
 
-# Each covariance structure, with its default for `hom`, one standard deviation for all effects.
-STRUCTURES = {"us": False, "diag": False, "cs": False, "ar1": True}
 _ONE, _ZERO = Literal(1.0, "double", "1"), Literal(0.0, "double", "0")
 _FLAGS = {"TRUE": True, "T": True, "FALSE": False, "F": False}
 
@@ -20,17 +20,26 @@ class RandomTerm:
     effects: Terms
     group: str  # As lme4 names it, such as `cask:batch`.
     group_variables: tuple[Node, ...]
-    structure: str
+    structure: str  # The keyword of its `kind`.
     homogeneous: bool
     left: str  # The text on each side of the bar.
     right: str
 
     @property
+    def kind(self) -> type[Structure]:
+        return STRUCTURES[self.structure]
+
+    def sized(self, size: int) -> Structure:
+        """Return the structure of `size` effects. One effect has only a variance, whatever the kind."""
+        return (Unstructured if size == 1 else self.kind).of(size, self.homogeneous)
+
+    @property
     def text(self) -> str:
         """The term on its own, such as `(0 + Days | Subject)`."""
-        usual = self.homogeneous == STRUCTURES[self.structure]
+        keyword = "" if self.kind is Unstructured else self.structure
+        usual = self.homogeneous == bool(self.kind.hom_default)
         option = "" if usual else f", hom = {str(self.homogeneous).upper()}"
-        return f"{self.structure.removeprefix('us')}({self.left} | {self.right}{option})"
+        return f"{keyword}({self.left} | {self.right}{option})"
 
     @property
     def identity(self) -> tuple[object, ...]:
@@ -67,11 +76,11 @@ def _fixed_part(node: Node, random: list[Node]) -> Node | None:
         return inner and Operation("(", (inner,))
     if not isinstance(node, Sum):
         return node
-    kept = [
-        (sign, part)
+    parts = [
+        (sign, _fixed_part(operand, random) if sign == "+" else operand)
         for sign, operand in zip(node.signs, node.operands, strict=True)
-        if (part := _fixed_part(operand, random) if sign == "+" else operand)
     ]
+    kept = [(sign, part) for sign, part in parts if part]
     if not kept:
         return None
     signs, operands = zip(*(kept if kept[0][0] == "+" else [("+", _ONE), *kept]), strict=True)
@@ -111,17 +120,19 @@ def _crossed_variables(node: Node) -> Iterator[Node]:
 
 def _unwrap_structure(node: Node) -> tuple[Operation, str, bool]:
     if isinstance(node, Operation):
-        return node, "us", False
+        return node, Unstructured.keyword, False
     assert isinstance(node, Call)
     name = node.function
     bar = without_brackets(node.operands[0]) if node.operands else None
     options = [(keyword, value.text) for keyword, value in zip(node.keywords, node.operands, strict=True)][1:]
     if not isinstance(bar, Operation) or bar.operator != "|":
         raise FormulaError(f"{node.text}: write {name}(effects | group), with a single bar.")
+    hom_default = STRUCTURES[name].hom_default
     if not options:
-        return bar, name, STRUCTURES[name]
-    if name == "us" or len(options) > 1 or options[0][0] != "hom" or options[0][1] not in _FLAGS:
-        raise FormulaError(f"{node.text}: the only option, for diag, cs and ar1, is hom = TRUE or FALSE.")
+        return bar, name, bool(hom_default)
+    if hom_default is None or len(options) > 1 or options[0][0] != "hom" or options[0][1] not in _FLAGS:
+        takers = ", ".join(keyword for keyword, kind in STRUCTURES.items() if kind.hom_default is not None)
+        raise FormulaError(f"{node.text}: the only option is hom = TRUE or FALSE, for {takers}.")
     return bar, name, _FLAGS[options[0][1]]
 
 

@@ -59,7 +59,7 @@ class Cohort:
 
 def require_trajectory(design: Design) -> None:
     example = "as in height ~ age + (age | id)"
-    if len(design.random) != 1 or design.random[0].term.structure != "us":
+    if len(design.random) != 1 or not design.random[0].term.kind.is_general:
         raise FormulaError(
             f"The growth formula needs exactly one random term, with all of a subject's effects correlated, {example} "
             "or (age + I(age^2) | id)."

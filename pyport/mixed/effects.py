@@ -11,6 +11,7 @@ import pandas as pd
 from pyport.errors import ModelError
 from pyport.formula.model_formula import RandomTerm
 from pyport.numerics.arrays import Floats
+from pyport.numerics.covariance import Structure
 
 VARCORR_COLUMNS = ("grp", "var1", "var2", "vcov", "sdcor")
 VarianceRow = tuple[str, str | None, str | None, float, float]
@@ -26,7 +27,8 @@ def tidy_variances(rows: Sequence[VarianceRow]) -> list[tuple[Any, ...]]:
 
 def tidy_with_errors(rows: Sequence[VarianceRow], covariance: Floats, errors: Floats) -> list[tuple[Any, ...]]:
     """Add standard errors by the delta method from the variances' `covariance`; none where their `errors` are NaN."""
-    place, slopes = {row[:2]: i for i, row in enumerate(rows) if row[2] is None}, np.zeros(covariance.shape)
+    place = {row[:2]: i for i, row in enumerate(rows) if row[2] is None}
+    slopes = np.zeros(covariance.shape)
     variances = np.array([row[3] for row in rows])
     with np.errstate(divide="ignore", invalid="ignore"):
         for i, (group, first, second, _, value) in enumerate(rows):
@@ -49,29 +51,17 @@ class TermCovariance:
         return np.sqrt(self.covariance.diagonal())
 
     @property
-    def correlation(self) -> Floats:
-        """NaN where a variance is zero and the correlation is free."""
-        if self.term.structure == "diag":
-            return np.eye(len(self.names))
-        with np.errstate(divide="ignore", invalid="ignore"):
-            return np.minimum(np.maximum(self.covariance / self.deviations / self.deviations[:, None], -1), 1)
+    def structure(self) -> Structure:
+        return self.term.sized(len(self.names))
 
     @property
-    def pattern_correlation(self) -> float:
-        """The one correlation of a `cs` or `ar1` term; zero if the variances leave it free."""
-        correlation = self.correlation
-        known = [(j - i, correlation[i, j]) for i, j in zip(*np.triu_indices(len(correlation), 1), strict=True)]
-        lag, value = min((pair for pair in known if np.isfinite(pair[1])), default=(1, 0.0))
-        return float(value if self.term.structure == "cs" else np.sign(value) * abs(value) ** (1 / lag))
+    def correlation(self) -> Floats:
+        """NaN where a variance is zero and the correlation is free."""
+        return self.structure.correlation(self.covariance)
 
     def free_parameters(self) -> list[float]:
         """Return the deviations that are estimated, then the correlations."""
-        deviations = self.deviations[: 1 if self.term.homogeneous else None].tolist()
-        if self.term.structure == "diag" or len(self.names) == 1:
-            return deviations
-        if self.term.structure == "us":
-            return [*deviations, *self.correlation[np.triu_indices(len(self.names), 1)].tolist()]
-        return [*deviations, self.pattern_correlation]
+        return self.structure.free_parameters(self.covariance).tolist()
 
     def rows(self) -> Iterator[VarianceRow]:
         """Yield the variances, then the covariances."""

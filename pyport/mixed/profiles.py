@@ -1,7 +1,7 @@
 """The deviances and quantities through which mixed models are profiled."""
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import replace
 
 import numpy as np
@@ -9,7 +9,7 @@ import numpy as np
 from pyport.mixed.linear import LinearDeviance
 from pyport.mixed.structure import PlacedTerm, RandomStructure
 from pyport.numerics.arrays import Floats
-from pyport.numerics.covariance import BlockCovariance, Patterned
+from pyport.numerics.covariance import BlockCovariance
 from pyport.numerics.optimiser import REJECTED, Point
 from pyport.numerics.profiling import Quantity, linear_quantity, power, product
 
@@ -21,23 +21,26 @@ class Unprofiled:
     where `deviance` is now factored. It keeps the last evaluation's parts, in the solver's units."""
 
     def __init__(self, deviance: LinearDeviance) -> None:
-        self.deviance, self.chart, self.rows = deviance, deviance.chart, deviance.model.degrees
-        self.origin, self.unit = deviance.system.solve()[0], float(deviance.system.pivots[-1]) / self.rows
+        self.deviance, self.chart = deviance, deviance.chart
+        self.rows = deviance.model.degrees
+        self.origin = deviance.system.solve()[0]
+        self.unit = float(deviance.system.pivots[-1]) / self.rows
 
     def __call__(self, parameters: Floats) -> Point:
         system, chart, random = self.deviance.system, self.chart, self.deviance.random
         self.covariance, self.directions = chart.expand(parameters)
-        if math.isnan(volume := system.factor(self.covariance)) or abs(parameters[-1]) > 100:
+        volume = system.factor(self.covariance)
+        if math.isnan(volume) or abs(parameters[-1]) > 100:
             return REJECTED
-        self.variance, upper = self.unit * math.exp(parameters[-1]), system.fixed_factor()
+        self.variance = self.unit * math.exp(parameters[-1])
+        upper = system.fixed_factor()
         gap, self.scores = system.solve_at(self.origin + parameters[chart.count : -1])
-        squares, observed = (
-            (system.pivots[-1] + gap.dot(gap)) / self.variance,
-            self.scores.dot(self.scores.T) / self.variance,
-        )
+        squares = (system.pivots[-1] + gap.dot(gap)) / self.variance
+        observed = self.scores.dot(self.scores.T) / self.variance
         self.traces = system.traces(restricted=False)
         slope = random.summed(self.traces) - observed
-        flat, pull = self.directions.reshape(chart.count, -1), 2 * gap.dot(upper) / self.variance
+        flat = self.directions.reshape(chart.count, -1)
+        pull = 2 * gap.dot(upper) / self.variance
         curvature = system.joint_curvature(self.directions, random.leaf_parameters, self.scores, len(parameters))
         curvature /= self.variance
         curvature[: chart.count, : chart.count] += chart.bend(parameters, slope)
@@ -74,19 +77,10 @@ def _correlation(chart: BlockCovariance, first: Floats, second: Floats) -> _Func
     return evaluate
 
 
-def _pattern_correlation(structure: Patterned, place: int) -> Quantity:
-    middle, radius = structure.correlation_range
-
-    def evaluate(parameters: Floats) -> Point:
-        own, sine = np.eye(len(parameters))[place], radius * math.sin(parameters[place])
-        return Point(middle + sine, radius * math.cos(parameters[place]) * own, -sine * np.outer(own, own))
-
-    return Quantity(evaluate, 1.0, middle - radius, middle + radius)
-
-
 def _residual_variance(estimate: float) -> _Function:
     def evaluate(parameters: Floats) -> Point:
-        value, last = estimate * math.exp(min(parameters[-1], 100)), np.zeros(len(parameters))
+        value = estimate * math.exp(min(parameters[-1], 100))
+        last = np.zeros(len(parameters))
         last[-1] = 1.0
         return Point(value, value * last, value * last[:, None] * last)
 
@@ -95,23 +89,22 @@ def _residual_variance(estimate: float) -> _Function:
 
 def _term_quantities(
     chart: BlockCovariance, term: PlacedTerm, information: float, variance: float | None
-) -> Iterator[Quantity]:
+) -> list[Quantity]:
     effects = np.zeros((len(term.basis), chart.size))
     effects[:, term.effects] = term.basis
-    structure, variances = chart.structures[term.block], []
-    for effect in effects[: 1 if term.design.term.homogeneous else None]:
+    variances = []
+    for effect in effects[: term.structure.deviation_count]:
         function = _covariance(chart, effect, effect)
         if variance is not None:
             function = _times(function, _residual_variance(variance))
         unit = (variance or 1.0) * float(effect @ effect) * term.design.grouping.count / information
         variances.append(Quantity(function, unit, lower=0.0, is_variance=True))
-    yield from variances
-    if not isinstance(structure, Patterned):
-        for i, j in zip(*np.triu_indices(len(effects), 1), strict=True):
-            correlation = Quantity(_correlation(chart, effects[i], effects[j]), 1.0, -1.0, 1.0)
-            yield replace(correlation, needs=(variances[i], variances[j]))
-    elif structure.pattern != "diag":
-        yield _pattern_correlation(structure, chart.parameters[term.block].stop - 1)
+
+    def between(i: int, j: int) -> Quantity:
+        correlation = Quantity(_correlation(chart, effects[i], effects[j]), 1.0, -1.0, 1.0)
+        return replace(correlation, needs=(variances[i], variances[j]))
+
+    return variances + term.structure.profiled_correlations(chart.parameters[term.block].start, between)
 
 
 def quantities(

@@ -7,6 +7,7 @@ from pyport.formula.design import Design, random_designs
 from pyport.formula.model_formula import RandomTerm, split_right_side
 from pyport.formula.parser import parse
 from pyport.formula.update import right_side_text
+from pyport.numerics.covariance import Unstructured
 
 
 def _reductions(term: RandomTerm) -> Iterator[tuple[str, list[str]]]:
@@ -17,7 +18,7 @@ def _reductions(term: RandomTerm) -> Iterator[tuple[str, list[str]]]:
         if not any(set(other) > set(removed) for other in effects.terms):
             rest = tuple(other for other in effects.terms if other != removed)
             left = right_side_text(replace(effects, terms=rest, intercept=effects.intercept or not rest))
-            smaller = term if rest else replace(term, structure="us", homogeneous=False)
+            smaller = term if rest else replace(term, structure=Unstructured.keyword, homogeneous=False)
             yield f"{label} in {term.text}", [replace(smaller, left=left).text]
 
 

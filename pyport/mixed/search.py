@@ -27,7 +27,8 @@ class MixedObjective(ABC):
     def __call__(self, parameters: Floats) -> Point: ...
 
     def rechart(self, parameters: Floats) -> Floats | None:
-        if (better := self.chart.recharted(parameters)) is None:
+        better = self.chart.recharted(parameters)
+        if better is None:
             return None
         self.chart, moved = better
         return moved
@@ -51,13 +52,16 @@ class MixedObjective(ABC):
         parameters, point, convergence = self.search(covariance, others)
         if convergence.converged and not self._may_have_other_peaks(parameters):
             return parameters, point, convergence
-        resume, best, evaluations = self.bookmark(), point.value, convergence.evaluations
+        resume = self.bookmark()
+        best = point.value
+        evaluations = convergence.evaluations
         others = parameters[self.chart.count :] if np.isfinite(best) else others
         for start in self._other_starts(self.chart.expand(parameters)[0]):
             found, point, convergence = self.search(start, others)
             evaluations += convergence.evaluations
             if point.value < best - 1e-8:
-                resume, parameters, best = self.bookmark(), found, point.value
+                resume = self.bookmark()
+                parameters, best = found, point.value
         resume()
         parameters, point, convergence = minimise(self, parameters, self.rechart)
         return parameters, point, replace(convergence, evaluations=evaluations + convergence.evaluations)
@@ -66,8 +70,10 @@ class MixedObjective(ABC):
         """Return the likelihood's other peaks in the present chart. The workspace is left at the `optimum`."""
         if not self._may_have_other_peaks(optimum):
             return []
-        values, peaks = [self(optimum).value], []
-        chart, resume = self.chart, self.bookmark()
+        values = [self(optimum).value]
+        peaks = []
+        chart = self.chart
+        resume = self.bookmark()
         for start in self._other_starts(chart.expand(optimum)[0]):
             found, point, convergence = self.search(start, optimum[chart.count :])
             if convergence.converged and min(abs(point.value - value) for value in values) > 1e-5:
@@ -99,7 +105,7 @@ class MixedObjective(ABC):
     def _may_have_other_peaks(self, parameters: Floats) -> bool:
         if self.random.is_fragile or self.random.has_uneven_slopes:
             return True
-        correlated = [term.block for term in self.random.terms if term.design.term.structure in ("cs", "ar1")]
+        correlated = [term.block for term in self.random.terms if term.structure.has_several_peaks]
         return any(self.chart.singular_blocks(self.chart.expand(parameters)[0])[block] for block in correlated)
 
 

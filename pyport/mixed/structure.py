@@ -4,7 +4,6 @@ from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
-from scipy.linalg import lapack
 
 from pyport.errors import LimitError, ModelError
 from pyport.formula.design import Design, RandomDesign
@@ -12,9 +11,9 @@ from pyport.formula.grouping import Grouping
 from pyport.numerics.arrays import Floats
 from pyport.numerics.blocks import rows
 from pyport.numerics.blocks.pattern import Pattern, find_pattern
-from pyport.numerics.covariance import BlockCovariance, Structure, make_structure
+from pyport.numerics.covariance import BlockCovariance, Structure
 from pyport.numerics.spread import is_narrow_within
-from pyport.numerics.triangular import eigen, upper_inverse
+from pyport.numerics.triangular import eigen
 
 MAX_EFFECTS, MAX_UNSTRUCTURED = 200, 60
 _FRAGILE_ROWS = 2_000
@@ -25,6 +24,7 @@ _NARROW = 0.7  # In log variance. Chance stays below this, and simulated designs
 class PlacedTerm:
     design: RandomDesign
     factor: int
+    structure: Structure  # In its first coordinates.
     block: int  # Its place among the covariance's structures.
     effects: slice  # Among the effects of all factors.
     local: slice  # Among those of its factor.
@@ -76,12 +76,13 @@ class RandomStructure:
         """
         for grouping, place in zip(self.groupings, self.pattern.effects, strict=True):
             columns = self.columns[place]
-            if (rows := len(grouping.codes)) <= _FRAGILE_ROWS:
+            rows = len(grouping.codes)
+            if rows <= _FRAGILE_ROWS:
                 sizes = np.bincount(grouping.codes).tolist()
                 few = grouping.count < 5 * (len(columns) + 1) and (len(columns) > 1 or max(sizes) > 3 * min(sizes))
                 if few or max(sizes) > rows * max(0.15, 5 / grouping.count) or self.has_extreme_weights:
                     return True
-            free = any(term.effects == place and term.design.term.structure == "us" for term in self.terms)
+            free = any(term.effects == place and term.structure.is_general for term in self.terms)
             if len(columns) > 1 and not free:
                 spectrum = eigen(columns @ columns.T)[0]
                 if spectrum[0] < 0.05 * spectrum.mean():
@@ -122,19 +123,15 @@ class RandomStructure:
         return term.basis @ self.pattern.by_original_level(term.factor, effects[term.effects])
 
 
-def _standardiser(design: RandomDesign, weights: Floats | None) -> Floats:
-    """Return the change of effects that brings the columns nearest to orthonormal and keeps the structure."""
+def _moments(design: RandomDesign, weights: Floats | None) -> Floats:
+    """Return the mean products of a term's columns."""
     columns = design.matrix.T
     moments = (columns if weights is None else columns * weights) @ design.matrix / len(design.matrix)
     squares = moments.diagonal()
     if not squares.all():
         name = design.coding.names[int(squares.argmin())]
         raise ModelError(f"In {design.term.text}, {name} is zero in every row used, so its variance is unknowable.")
-    if design.term.structure == "us":
-        upper, status = lapack.dpotrf(moments, clean=True)
-        if not status and (upper.diagonal() ** 2 > 1e-14 * squares).all():
-            return upper_inverse(upper)
-    return np.diag((np.full(len(squares), squares.mean()) if design.term.homogeneous else squares) ** -0.5)
+    return moments
 
 
 def require_estimable(design: Design, has_residual: bool) -> None:
@@ -145,13 +142,14 @@ def require_estimable(design: Design, has_residual: bool) -> None:
             f"or use {'lm' if has_residual else 'glm'}."
         )
     for random in design.random:
-        name, levels, width = random.grouping.name, random.grouping.count, random.matrix.shape[1]
+        name, levels = random.grouping.name, random.grouping.count
+        width = random.matrix.shape[1]
         if levels < 2:
             raise ModelError(
                 f"The grouping factor {name} has only one level, {random.grouping.levels[0]!r}, in the rows "
                 "used. A variance needs two or more."
             )
-        free = random.term.structure == "us" or width == 1
+        free = random.term.kind.is_general or width == 1
         if free and levels * width + has_residual > count:
             raise ModelError(
                 f"{random.term.text} has {levels * width} random effects ({levels} levels of {name}) for {count} "
@@ -169,29 +167,32 @@ def arrange(design: Design, weights: Floats | None, multipliers: list[Floats] | 
     if total > MAX_EFFECTS:
         raise LimitError(f"The random terms have {total} effects per level in all; the limit is {MAX_EFFECTS}.")
     for random in design.random:
-        if random.term.structure == "us" and random.matrix.shape[1] > MAX_UNSTRUCTURED:
+        if random.term.kind.is_general and random.matrix.shape[1] > MAX_UNSTRUCTURED:
             raise LimitError(
                 f"{random.term.text} has {random.matrix.shape[1]} correlated effects; the limit is {MAX_UNSTRUCTURED}. "
                 "Use cs(), ar1() or diag(), or nest the factor after the bar."
             )
     placed: dict[int, PlacedTerm] = {}
     structures: list[Structure] = []
-    widths, start = [], 0
+    widths = []
+    start = 0
     columns = np.empty((total, len(design)))
     for factor, grouping in enumerate(groupings):
         first = start
         for position, random in enumerate(design.random):
             if random.grouping is grouping:
-                stop, basis = start + random.matrix.shape[1], _standardiser(random, weights)
+                structure = random.term.sized(random.matrix.shape[1])
+                stop = start + structure.size
+                basis = structure.standardiser(_moments(random, weights))
                 np.dot(basis.T, random.matrix.T, out=columns[start:stop])
                 places = slice(start, stop), slice(start - first, stop - first)
-                placed[position] = PlacedTerm(random, factor, len(structures), *places, basis)
-                structures.append(make_structure(random.term.structure, stop - start, random.term.homogeneous))
+                placed[position] = PlacedTerm(random, factor, structure, len(structures), *places, basis)
+                structures.append(structure)
                 start = stop
         widths.append(start - first)
     pattern = find_pattern([group.codes for group in groupings], [group.count for group in groupings], widths)
     terms = tuple(placed[position] for position in range(len(placed)))
-    leaf_parameters = sum(structures[term.block].count for term in terms if term.factor == 0)
+    leaf_parameters = sum(term.structure.count for term in terms if term.factor == 0)
     covariance = BlockCovariance.of(structures)
     by_level = None if multipliers is None else [np.empty(count) for count in pattern.counts]
     for place, own, by_row in zip(pattern.effects, by_level or (), multipliers or (), strict=False):

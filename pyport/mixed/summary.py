@@ -11,24 +11,11 @@ from pyport.results.fit import Fit
 _MOST_CORRELATED_EFFECTS = 12
 
 
-def _shown_effects(term: TermCovariance) -> int:
-    """A term with one deviation and one correlation takes one line."""
-    return 1 if term.term.homogeneous and term.term.structure != "diag" else len(term.names)
-
-
-def _correlation_cells(term: TermCovariance, row: int) -> list[str]:
-    if term.term.structure == "us":
-        return [f"{value + 0.0:.2f}".replace("nan", "NaN") for value in term.correlation[row, :row].round(2)]
-    if term.term.structure == "diag" or row or len(term.names) == 1:
-        return []
-    return [f"{term.pattern_correlation:.2f}", f"({term.term.structure})"]
-
-
 def variance_lines(terms: list[TermCovariance], residual_sd: float | None) -> list[str]:
     rows = [
-        ("" if i else term.group, term.names[i], term.covariance[i, i], _correlation_cells(term, i))
+        ("" if i else term.group, term.names[i], term.covariance[i, i], cells)
         for term in terms
-        for i in range(_shown_effects(term))
+        for i, cells in enumerate(term.structure.correlation_cells(term.covariance))
     ]
     if residual_sd is not None:
         rows.append(("Residual", "", residual_sd**2, []))

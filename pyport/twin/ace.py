@@ -28,7 +28,7 @@ from pyport.twin import comparisons
 from pyport.twin.estimate import Optimum, Problem
 from pyport.twin.fit import TwinFit, require_pairs
 from pyport.twin.pairs import MISSING, Twins, read_twins
-from pyport.twin.structure import MODELS, Structure, shares_of
+from pyport.twin.structure import MODELS, PairModel, shares_of
 from pyport.twin.zygosity import read_codes
 
 
@@ -43,7 +43,7 @@ class AceFit(TwinFit, RefittingFit):
     def of(cls, twins: Twins, model: str, options: dict[str, Any]) -> Self:
         require_pairs(twins, model)
         problem = Problem(twins)
-        optimum = problem.maximise(Structure.of_components(model, options["bounded"], bool(twins.categories)))
+        optimum = problem.maximise(PairModel.of_components(model, options["bounded"], bool(twins.categories)))
         first, to_beta = len(optimum.deviance.structure.covariances), problem.data.to_beta
         own = np.s_[first : first + len(to_beta)]
         beta, covariance = (

@@ -10,7 +10,7 @@ from pyport.errors import ConvergenceWarning, warn
 from pyport.results.hypotheses import upper_tail
 from pyport.results.wald import wald_limits
 from pyport.twin.estimate import Optimum, Problem
-from pyport.twin.structure import MODELS, RESEMBLANCE, Structure
+from pyport.twin.structure import MODELS, RESEMBLANCE, PairModel
 from pyport.twin.zygosity import ZYGOSITIES
 
 _ASSUMPTIONS = {
@@ -23,7 +23,7 @@ _ASSUMPTIONS = {
 _COLUMNS = ["npar", "loglik", "aic", "bic", "against", "statistic", "df", "p_value"]
 
 
-def _maximise(problem: Problem, name: str, structure: Structure) -> Optimum:
+def _maximise(problem: Problem, name: str, structure: PairModel) -> Optimum:
     optimum = problem.maximise(structure)
     if not (optimum.convergence.converged and optimum.convergence.identified):
         warn(f"The model '{name}' did not converge, so its results are not valid.", ConvergenceWarning)
@@ -65,14 +65,14 @@ def assumption_table(problem: Problem) -> pd.DataFrame:
         name.replace("means", "thresholds") if liability else name: step
         for name, step in list(_ASSUMPTIONS.items())[: 3 if liability else None]
     }
-    fits = {name: _maximise(problem, name, Structure.saturated(*step, liability)) for name, step in steps.items()}
+    fits = {name: _maximise(problem, name, PairModel.saturated(*step, liability)) for name, step in steps.items()}
     return _table(problem, fits, {later: earlier for earlier, later in pairwise(fits)}, {})
 
 
 def submodel_table(problem: Problem, full: str, bounded: bool) -> pd.DataFrame:
     liability = bool(problem.twins.categories)
-    structures = {"saturated": Structure.saturated("free", "free", liability)} | {
-        name: Structure.of_components(name, bounded, liability) for name in MODELS
+    structures = {"saturated": PairModel.saturated("free", "free", liability)} | {
+        name: PairModel.of_components(name, bounded, liability) for name in MODELS
     }
     fits = {name: _maximise(problem, name, structure) for name, structure in structures.items()}
     # With two components on their bounds, the mixture depends on the angle between their scores (Self and Liang, 1987).
@@ -84,7 +84,7 @@ def submodel_table(problem: Problem, full: str, bounded: bool) -> pd.DataFrame:
 
 def correlation_table(problem: Problem, level: float) -> pd.DataFrame:
     liability = bool(problem.twins.categories)
-    optimum = _maximise(problem, "correlations", Structure.saturated("equal", "equal", liability))
+    optimum = _maximise(problem, "correlations", PairModel.saturated("equal", "equal", liability))
     units = np.eye(2 if liability else 3)
     variance = (1.0, 0 * units[0]) if liability else (0.0, units[2])
     estimates, errors = np.array(

@@ -17,7 +17,7 @@ from pyport.numerics.triangular import pseudo_inverse, solve_positive
 from pyport.twin.normal import NormalLikelihood, split_groups
 from pyport.twin.pairs import Twins
 from pyport.twin.standard import standardise
-from pyport.twin.structure import Structure
+from pyport.twin.structure import PairModel
 
 if TYPE_CHECKING:
     from pyport.twin.liability import LiabilityLikelihood
@@ -28,7 +28,7 @@ _ZERO = 1e-5  # For a path, in standard deviations of the phenotype.
 class Deviance:
     """Bounded components are squares of paths, so that an optimum on a bound is an ordinary minimum."""
 
-    def __init__(self, problem: "Problem", structure: Structure) -> None:
+    def __init__(self, problem: "Problem", structure: PairModel) -> None:
         self.structure, self.squared = structure, len(structure.covariances) * structure.bounded
         self.likelihood = problem.likelihood(structure)
 
@@ -98,14 +98,14 @@ class Problem:
         self.twins, self.data = twins, standardise(twins)
         self.groups = [] if twins.categories else split_groups(twins, self.data)
 
-    def likelihood(self, structure: Structure) -> "NormalLikelihood | LiabilityLikelihood":
+    def likelihood(self, structure: PairModel) -> "NormalLikelihood | LiabilityLikelihood":
         if self.twins.categories:
             from pyport.twin.liability import LiabilityLikelihood  # Its special functions are slow to import.
 
             return LiabilityLikelihood(self.data, structure, len(self.twins.categories))
         return NormalLikelihood(self.groups, self.data, structure, self.twins.pooled)
 
-    def maximise(self, structure: Structure) -> Optimum:
+    def maximise(self, structure: PairModel) -> Optimum:
         deviance = Deviance(self, structure)
         with single_threaded() if self.twins.modelled else nullcontext():  # Its many middling products suffer on more.
             parameters, point, convergence = minimise(deviance, deviance.start())

@@ -12,13 +12,13 @@ from pyport.numerics.arrays import Floats
 from pyport.numerics.bivariate_normal import FAR, rectangle
 from pyport.numerics.optimiser import REJECTED, Point
 from pyport.twin.standard import Standardised
-from pyport.twin.structure import Structure
+from pyport.twin.structure import PairModel
 
 
 class LiabilityLikelihood:
     """The parameters are the structure's, the coefficients, the later thresholds, and any shifts of all thresholds."""
 
-    def __init__(self, data: Standardised, structure: Structure, categories: int) -> None:
+    def __init__(self, data: Standardised, structure: PairModel, categories: int) -> None:
         self.data, self.structure, self.categories = data, structure, categories
         variances, width, cuts = len(structure.covariances), data.conditioned.shape[2], categories - 1
         zygosity, first_cut = data.masks[1].astype(np.int64), variances + width

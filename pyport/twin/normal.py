@@ -18,7 +18,7 @@ from pyport.numerics.rank import Basis
 from pyport.numerics.triangular import identity, solve_positive
 from pyport.twin.pairs import Twins
 from pyport.twin.standard import Standardised
-from pyport.twin.structure import Structure
+from pyport.twin.structure import PairModel
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -135,7 +135,7 @@ def _regressors(groups: list[Group], width: int) -> list[list[int]]:
 class NormalLikelihood:
     """The parameters are the structure's, the coefficients, any further means, and the covariates' own."""
 
-    def __init__(self, groups: list[Group], data: Standardised, structure: Structure, pooled: bool) -> None:
+    def __init__(self, groups: list[Group], data: Standardised, structure: PairModel, pooled: bool) -> None:
         self.data, self.structure, self.parts = data, structure, list[_Paths]()
         variances, width, modelled = len(structure.covariances), data.conditioned.shape[2], data.modelled.shape[2]
         slopes, numbers = slice(variances + width, variances + width + modelled), np.arange(width)
