@@ -108,6 +108,9 @@ def test_a_note_moves_no_column(header_end, row_end, note_row, ending, read, sle
         ("Ann Lee,5,6\nJo Smith,7,8\n", "Line 1 looks like data"),
         ("m,yes\nf,no\nm,no\nf,yes\n", "Line 1 looks like data"),
         ("sex,\nm,p\nf,q\n", "Line 1 or line 2 could be the header"),
+        ("name,,\nAnn,f,Bonn\nJo,m,Ulm\nAl,m,Ulm\n", "Line 1 or line 2 could be the header"),
+        (",sex,,\nAnn,f,Bonn,p\nJo,m,Ulm,q\n", "Line 1 or line 2 could be the header"),
+        ("A1,m,p\nA2,f,p\nA3,m,q\nA4,f,q\n", "Line 1 looks like data"),
         ("5\n7\n9\n", "Line 1 looks like data"),
         ("name,,town\nAnn,f,Bonn\nJo,m,Ulm\n", "Line 1 or line 2 could be the header"),
     ],
@@ -117,6 +120,47 @@ def test_an_unclear_header_is_refused_until_its_line_is_given(text, message, end
         read(text, ending)
     line = int(message.split()[1])
     assert len(read(text, ending, header=line)) == text.count("\n") - line
+
+
+@everywhere
+@pytest.mark.parametrize(("title", "pairs"), [("Trial\n\n", 1), ("Trial\n", 6)])
+def test_a_title_above_a_table_of_labels(title, pairs, ending, read):
+    frame = read(title + "sex,arm,town\n" + "f,p,Bonn\nm,q,Ulm\n" * pairs, ending)
+    assert cells(frame) == {"sex": ["f", "m"] * pairs, "arm": ["p", "q"] * pairs, "town": ["Bonn", "Ulm"] * pairs}
+
+
+@everywhere
+@pytest.mark.parametrize("repeats", [1, 60])
+@pytest.mark.parametrize(
+    "below",
+    [
+        "\nMeasured in May\nSource: registry\n",
+        "Note: as measured\n",
+        ',\n"Notes:",\n\n"a is age, in years",\n,\n',
+        "Total,16\n\n* as measured",
+    ],
+)
+def test_notes_below_a_table_are_no_rows(below, repeats, ending, read):
+    with pytest.warns(pp.DataWarning, match="left out"):
+        frame = read("Trial\n\na,b\n" + "5,6\n7,8\n9,2\n" * repeats + below, ending)
+    assert cells(frame) == {name: values * repeats for name, values in AB.items()}
+
+
+@everywhere
+@pytest.mark.parametrize(
+    ("last", "expected"),
+    [
+        ("Ann Lee,", ["Ann Lee", None]),
+        ("\nAnn,", ["Ann", None]),
+        ("\n,New York", [None, "New York"]),
+        ("\nNote: late,Ulm", ["Note: late", "Ulm"]),
+        ('Ann,"moved\n\nto Ulm"', ["Ann", "moved\n\nto Ulm"]),
+    ],
+)
+def test_a_last_row_with_gaps_is_no_note(last, expected, ending, read):
+    with quietly():
+        frame = read(f"name,town\nJo,Bonn\nAl,Ulm\n{last}\n", ending)
+    assert [column[2] for column in cells(frame).values()] == expected
 
 
 @everywhere

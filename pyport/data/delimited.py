@@ -11,13 +11,13 @@ import pandas as pd
 from pandas.api.types import infer_dtype
 
 from pyport.data.cells import typed
+from pyport.data.footer import without_notes, without_totals
 from pyport.data.header import SAMPLE_ROWS, Row, find_header, find_separator, rows_of
 from pyport.data.identifiers import long_columns
 from pyport.data.ragged import check_lengths, check_quotes, is_empty, may_be_ragged
 from pyport.errors import DataError, DataWarning, warn
 
 _SAMPLE_CHARACTERS = 2_000_000
-_TOTAL = re.compile(r"(?:grand )?totals?:?|sum:?", re.IGNORECASE)
 
 
 def _pointed_columns(sample: list[list[str]], separator: str) -> list[int]:
@@ -26,15 +26,6 @@ def _pointed_columns(sample: list[list[str]], separator: str) -> list[int]:
     if not any(re.fullmatch(rf"[-+]?[\d.]*,{decimals}", cell) for cells in sample for cell in cells if "," in cell):
         return []
     return sorted({i for cells in sample for i, cell in enumerate(cells) if re.fullmatch(r"[-+]?\d+\.\d{3}", cell)})
-
-
-def _without_totals(body: str, separator: str) -> str:
-    first, last = body.find("\n"), body.rfind("\n")
-    label = next((cell.strip() for cell in body[last + 1 :].replace('"', "").split(separator) if cell.strip()), "")
-    if first < last and _TOTAL.fullmatch(label) and body.find(label, first, last) < 0:
-        warn(f"The last row is headed {label!r}, so it was left out.", DataWarning)
-        return body[:last]
-    return body
 
 
 def _without_empty_rows(body: str, separator: str) -> str:
@@ -141,6 +132,9 @@ def parse_table(
     if header_line and (not sample or sample[0].line != header_line):
         raise DataError(f"header={header_line} names a line that is empty. Lines count from 1.")
     header = sample[0] if header_line else find_header(sample)
+    if (table := without_notes(text, separator, header)) != text:
+        text = table
+        sample = list(islice(rows_of(text, separator), SAMPLE_ROWS))
     names, sample = header.cells, [row for row in sample if row.line > header.line]
     if repeated := [name for name, times in Counter(names).items() if name and times > 1]:
         raise DataError(f"More than one column is named {repeated[0]!r}. Rename all but one.")
@@ -151,7 +145,7 @@ def parse_table(
     body = text.split("\n", header.last_line - 1)[-1].rstrip("\n")  # From the header's last line.
     if header.last_line > header.line:  # Its closing quotation mark would seem to open a cell.
         body = "names" + "".join(body.partition("\n")[1:])
-    body = _without_totals(_without_empty_rows(body, separator), separator)
+    body = without_totals(_without_empty_rows(body, separator), separator)
     content = body.encode()
     pointed = _pointed_columns([row.cells for row in sample], separator)
     width = max(len(row.cells) for row in (header, *sample))

@@ -17,6 +17,7 @@ _ELAPSED = re.compile(r"\d+(?:\.\d+)?")
 _WRITE_TABLE = re.compile(r'"[^"\n]*"(?:(?: "[^"\n]*")+\n|\n"[^"\n]*" [^,;])')  # R's quoted names, between spaces.
 SAMPLE_ROWS = 100
 _TYPED_ROWS = 25  # Enough to tell a column of numbers.
+_ROWS_PER_LABEL = 4  # With more, a label that occurs only once stands out.
 
 
 class Row(NamedTuple):
@@ -70,6 +71,30 @@ def _heads_numbers(row: Row, below: list[Row]) -> bool:
     return bool(numbers) and all(_is_word(row.cell(i)) for i in numbers)
 
 
+def _recurs(row: Row, below: list[Row], position: int) -> bool:
+    return any(other.cell(position) == row.cell(position) for other in below)
+
+
+def _label_columns(row: Row, below: list[Row], rows_per_label: float) -> list[int]:
+    """The row's positions under which labels repeat, with more than so many rows for each."""
+    columns = {i: [other.cell(i) for other in below if other.cell(i)] for i, cell in enumerate(row.cells) if cell}
+    return [i for i, cells in columns.items() if len(cells) > rows_per_label * len(set(cells))]
+
+
+def _is_among_labels(row: Row, below: list[Row]) -> bool:
+    """Whether a row of words is like those below: its cells recur, apart from identifiers, which never do."""
+    filled = [i for i, cell in enumerate(row.cells) if cell]
+    return len(filled) > 1 and all(_recurs(row, below, i) for i in _label_columns(row, below, 1) or filled)
+
+
+def _could_be_labels(row: Row, below: list[Row]) -> bool:
+    """Whether a row of words could be data too: it heads no numbers, and does not stand out from the labels below."""
+    if any(map(is_value, row.cells)) or _heads_numbers(row, below):
+        return False
+    positions = _label_columns(row, below, _ROWS_PER_LABEL)
+    return not positions or any(_recurs(row, below, i) for i in positions)
+
+
 def _are_occasions(values: dict[int, str], below: list[Row]) -> bool:
     """Wide tables are headed by years or dates, by 1, 2, 3, or by times that rise from a 0 which the data lack."""
     columns = {i: [row.cell(i) for row in below[:_TYPED_ROWS]] for i in values}
@@ -90,9 +115,8 @@ def _could_be_names(row: Row, below: list[Row]) -> bool:
     if any(_is_word(row.cell(i)) for i in _value_columns(below)):
         return True
     if not values:
-        recurring = [any(other.cell(i) == cell for other in below) for i, cell in enumerate(row.cells) if cell]
         unmeasured = any(row.cell(i) and marks_missing(row.cell(i)) for i in _value_columns(below))
-        return not unmeasured and (len(recurring) == 1 or not all(recurring))
+        return not unmeasured and not _is_among_labels(row, below)
     return _are_occasions(values, below)
 
 
@@ -113,6 +137,8 @@ def _header_positions(rows: list[Row]) -> list[int]:
     partial = [i for i in range(full) if rows[i].filled > 1]
     if full and not partial and rows[full].filled == 2 and (is_data or len(rows[full - 1].cells) > 1):
         partial = [full - 1]  # A lone cell is a title, unless it may name one column of two.
+    elif full and not partial and not is_data and _could_be_labels(rows[full], below):
+        partial = [full - 1]  # Or it may be the only name in a header.
     if is_data:
         partial = [i for i in partial if _could_be_names(rows[i], rows[full:])]
         return [i for i in partial if _adjoin(rows, i, partial[-1])]
