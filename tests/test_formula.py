@@ -115,3 +115,15 @@ def test_any_text_gives_a_design_or_our_error(right_side):
 def test_any_characters_give_a_design_or_our_error(formula):
     with contextlib.suppress(pp.PyportError):
         assert np.isfinite(design(formula).matrix).all()
+
+
+@pytest.mark.parametrize("term", ["base::log(Days)", "stats::offset(Days)", "stats::ns(Days)", "splines::ns", "a::"])
+def test_other_calls_into_packages_are_refused(term, sleep):
+    with pytest.raises(pp.FormulaError, match="Leave out the package's name"):
+        pp.lm(f"Reaction ~ {term}", sleep)
+
+
+def test_a_spline_keeps_its_package_through_update_and_prediction(sleep):
+    fit = pp.lm("Reaction ~ splines::ns(Days, 2)", sleep).update(". ~ . + Subject")
+    assert fit.coef().index[1] == "splines::ns(Days, 2)1"
+    assert fit.predict(sleep[:3]).tolist() == pytest.approx(fit.fitted()[:3].tolist())

@@ -77,6 +77,7 @@ CALLS = [
     *("scale(x)", "scale(x,scale=FALSE)", "scale(x,center=FALSE)", "scale(x,1,2)", "I(scale(x)^2)"),
     *("poly(whole,1)", "poly(whole,3)", "poly(x,degree=2,raw=TRUE)", "poly(log(whole),2)"),
     *("ns(x,3)", "ns(x)", "ns(whole,df=4,intercept=TRUE)", "ns(x,knots=c(-0.2,0.3),Boundary.knots=c(-1,1))"),
+    *("splines::ns(x,2)", "splines :: bs(x,df=4)", "stats::poly(whole,2)"),
     *("bs(x,df=5)", "bs(x.1)", "bs(x,degree=1,knots=0)", "bs(x,4,Boundary.knots=c(-1,1))", "ns(ties,5)", "bs(ties,7)"),
     *("cbind(x,x.1)", "cbind(x,first=k,log(whole))", "cbind(x^2,x^3)", "scale(cbind(x,k))"),
 ]

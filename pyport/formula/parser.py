@@ -37,6 +37,7 @@ BINARY = {
     "^": 11,
 }
 UNARY = {"~": 1, "!": 4, "+": 10, "-": 10}
+PACKAGES = {"ns": "splines", "bs": "splines", "poly": "stats"}  # Functions that may be called with their package.
 _CONSTANTS = {
     "TRUE": Literal(1.0, "logical", "TRUE"),
     "FALSE": Literal(0.0, "logical", "FALSE"),
@@ -136,6 +137,8 @@ class _Parser:
         if token.text in _CONSTANTS:
             return _CONSTANTS[token.text]
         name = self.name(token)
+        if self.next.text == "::":
+            return self.call_in_package(name, depth)
         return self.call(name, depth) if self.accept("(") else Name(name)
 
     def name(self, token: _Token) -> str:
@@ -147,7 +150,15 @@ class _Parser:
             self.fail(token, "Expected a name, a number or '('.")
         return token.text
 
-    def call(self, function: str, depth: int) -> Call:
+    def call_in_package(self, package: str, depth: int) -> Call:
+        colons = self.tokens.pop()
+        function = self.tokens.pop().text
+        if PACKAGES.get(function) != package or not self.accept("("):
+            allowed = ", ".join(f"{own}::{name}()" for name, own in PACKAGES.items())
+            self.fail(colons, f"Leave out the package's name, except in {allowed}.")
+        return self.call(function, depth, package)
+
+    def call(self, function: str, depth: int, package: str | None = None) -> Call:
         operands: list[Node] = []
         keywords: list[str | None] = []
         while not self.accept(")"):
@@ -159,9 +170,9 @@ class _Parser:
                 self.tokens.pop()
             keywords.append(keyword)
             operands.append(self.expression(0, depth + 1))
-        return Call(
-            function, tuple(_with_contrast_name(operands, keywords) if function == "C" else operands), tuple(keywords)
-        )
+        if function == "C":
+            operands = _with_contrast_name(operands, keywords)
+        return Call(function, tuple(operands), tuple(keywords), package)
 
     def unquote(self, token: _Token) -> str:
         def unescape(match: re.Match[str]) -> str:

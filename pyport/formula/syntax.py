@@ -69,6 +69,7 @@ class Call:
     function: str
     operands: tuple["Node", ...]
     keywords: tuple[str | None, ...]  # One per operand.
+    package: str | None = None  # R keeps it in the names of coefficients.
     text: str = field(init=False)
     depth: int = field(init=False)
 
@@ -78,7 +79,8 @@ class Call:
             f"{name_label(keyword)} = {operand.text}" if keyword else operand.text
             for keyword, operand in zip(self.keywords, self.operands, strict=True)
         )
-        self.text = f"{name_label(self.function)}({', '.join(arguments)})"
+        prefix = f"{self.package}::" if self.package else ""
+        self.text = f"{prefix}{name_label(self.function)}({', '.join(arguments)})"
 
 
 Node: TypeAlias = Literal | Name | Operation | Sum | Call

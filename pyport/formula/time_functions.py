@@ -20,7 +20,7 @@ def _as_date(x: Value, *, tz: Value | None = None) -> Value:
     if x.kind == "date-time":  # R takes the day in UTC, whatever the column's zone.
         return Numeric(np.floor(to_clock(vector(x), "UTC" if tz is None else one_text(tz, "tz")) / DAY), "date")
     if not isinstance(x, Factor):
-        raise FormulaError("it needs dates, or text such as 2024-01-31.")
+        raise FormulaError("it needs dates, or text written as YYYY-MM-DD.")
     x = x.without_unused_levels()
     days = pd.to_datetime([label[:10] for label in x.levels], format="%Y-%m-%d", errors="coerce")
     if days.hasnans:

@@ -24,7 +24,7 @@ def _substituted(node: Node, dot: Node) -> Node:
         return dot if node.text == "." else node
     operands = tuple(_substituted(operand, dot) for operand in node.operands)
     if isinstance(node, Call):
-        return Call(node.function, operands, node.keywords)
+        return Call(node.function, operands, node.keywords, node.package)
     return Sum(node.signs, operands) if isinstance(node, Sum) else Operation(node.operator, operands)
 
 
