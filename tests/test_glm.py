@@ -7,7 +7,7 @@ from numpy.testing import assert_allclose
 from scipy.special import expit
 
 import pyport as pp
-from pyport.numerics.families import Family, Response
+from pyport.numerics.families import GlmFamily, Response
 from tests.support import load, r_eval, r_numbers, simulate_groups
 
 SEEDS = st.integers(0, 10_000)
@@ -57,9 +57,9 @@ def test_scale_and_origin_of_a_covariate_do_not_matter(model, seed, factor):
 def test_vectorised_exponentials_are_exact_to_rounding():
     eta = np.concatenate([np.linspace(-690, 690, 10_001), np.linspace(-3, 3, 10_001)])
     zeros = Response(0 * eta, 0 * eta + 1)
-    assert_allclose(Family.named("poisson").mean(eta), np.exp(eta), rtol=1e-15)
-    assert_allclose(Family.named("binomial").mean(eta), expit(eta), rtol=1e-15)
-    assert_allclose(Family.named("binomial").terms(eta, zeros)[0], 2 * np.logaddexp(0, eta), rtol=2e-15)
+    assert_allclose(GlmFamily.named("poisson").mean(eta), np.exp(eta), rtol=1e-15)
+    assert_allclose(GlmFamily.named("binomial").mean(eta), expit(eta), rtol=1e-15)
+    assert_allclose(GlmFamily.named("binomial").terms(eta, zeros)[0], 2 * np.logaddexp(0, eta), rtol=2e-15)
 
 
 @pytest.mark.parametrize("link", ["logit", "probit", "cloglog"])

@@ -105,9 +105,9 @@ def test_update(sleep):
 
 def test_update_of_a_family_or_of_errors():
     frame = simulate_groups(1)
-    assert pp.glm("binary ~ x", frame, family="binomial").update(family="poisson").family.link == "log"
+    assert pp.glm("binary ~ x", frame, family="binomial").update(family="poisson").family.link.name == "log"
     assert (
-        pp.glmer("binary ~ x + (1 | g0)", frame, family="binomial", link="probit").update(nagq=3).family.link
+        pp.glmer("binary ~ x + (1 | g0)", frame, family="binomial", link="probit").update(nagq=3).family.link.name
         == "probit"
     )
     clustered = pp.lm("y ~ x + z", frame, cluster="g0")

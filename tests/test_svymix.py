@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 import pyport as pp
 from pyport.mixed.generalised import GeneralisedDeviance
 from pyport.mixed.generalised_estimate import build_model, fit_marginal, make_quadrature, starting_mode
-from pyport.numerics.families import Family, Response
+from pyport.numerics.families import GlmFamily, Response
 from pyport.studies.survey_weights import draw_survey
 from tests.support import assert_close, quietly
 from tests.test_svymix_parity import BOTH, THREE, survey
@@ -152,7 +152,7 @@ def test_one_node_is_exact_for_a_normal_response(seed):
     linear = fit(survey(seed, (60, 20), 500), random="(x | g0) + (1 | g1)", **THREE)
     weights = linear.sample.multipliers[0] / linear.sigma() ** 2
     response = Response(linear.response.values, weights)
-    marginal = fit_marginal(linear.design, Family.named("gaussian"), response)[0]
+    marginal = fit_marginal(linear.design, GlmFamily.named("gaussian"), response)[0]
     model = build_model(linear.random, response, marginal)
     for nodes in (1, 3):
         deviance = GeneralisedDeviance(model, starting_mode(model), make_quadrature(model, nodes))

@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import Any, ClassVar
 
 import numpy as np
 from scipy.special import exprel, ndtri
@@ -10,9 +10,11 @@ from scipy.special import exprel, ndtri
 from pyport.centiles.kernels import Kernel, Normal, PowerExponential, Student
 from pyport.errors import ModelError, require_choice
 from pyport.numerics.arrays import Floats
+from pyport.numerics.families import Family, Link
+from pyport.numerics.families.links import Identity, Log
+from pyport.numerics.families.support import Positive, Support
 
 PARAMETERS = ("mu", "sigma", "nu", "tau")
-_KERNELS: dict[str, type[Kernel]] = {"BCCG": Normal, "BCT": Student, "BCPE": PowerExponential}
 
 
 class Distribution(ABC):
@@ -145,59 +147,121 @@ class BoxCox(Distribution):
         )
 
 
-class Family(NamedTuple):
-    name: str
-    kernel: type[Kernel] | None
-    logged: tuple[bool, ...]  # Which parameters have a log link.
+class _CappedLog(Log):
+    """Leaves room to square a parameter that runs away."""
 
+    def inverse(self, eta: Floats) -> Floats:
+        return np.exp(np.minimum(eta, 300.0))
+
+
+_IDENTITY, _LOG = Identity(), _CappedLog()
+
+
+class GamlssFamily(Family):
+    """A family with a predictor for each of its `PARAMETERS`."""
+
+    positive: ClassVar[tuple[str, ...]]  # The parameters that must be.
+    is_normal_at_infinite_tau: ClassVar[bool] = False
+
+    @staticmethod
+    def named(name: str) -> "GamlssFamily":
+        families = GamlssFamily.registered()
+        spelled = {known.lower(): known for known in families}.get(str(name).lower(), name)
+        require_choice("family", spelled, families)
+        return families[spelled]()
+
+    @abstractmethod
     def of(self, values: Any) -> Distribution:
-        return NormalDistribution(*values) if self.kernel is None else BoxCox(self.kernel(*values[3:]), *values[:3])
+        """Return the distribution with these parameters."""
+
+    @abstractmethod
+    def _starting_values(self, y: Floats) -> list[Any]:
+        """Of the parameters after μ."""
+
+    @property
+    def parameters(self) -> tuple[str, ...]:
+        return PARAMETERS[: len(self.links)]
+
+    @property
+    def restricts_predictor(self) -> bool:
+        """Whether μ must be positive, and its link does not see to that."""
+        return self.links[0].means != self.support.means
 
     def at(self, predictors: Any) -> Distribution:
         return self.of(self.inverse_links(predictors))
 
-    def inverse_links(self, predictors: Any) -> list[Floats]:
-        return [
-            np.exp(np.minimum(own, 300.0)) if logged else own
-            for own, logged in zip(predictors, self.logged, strict=True)
-        ]
-
     def working(self, parameter: int, predictors: Floats, y: Floats) -> tuple[Floats, Any]:
         """The score and working weight in one predictor."""
         score, weight = self.at(predictors).working(parameter, y)
-        return (
-            (score / predictors[0], weight / predictors[0] ** 2)
-            if self.kernel and not parameter and not self.logged[0]
-            else (score, weight)
-        )
+        if parameter == 0 and self.restricts_predictor:
+            return score / predictors[0], weight / predictors[0] ** 2
+        return score, weight
 
     def start(self, y: Floats) -> Floats:
-        values = [(y + y.mean()) / 2, *([0.1, *self.kernel.start] if self.kernel else [y.std(ddof=1)])]
-        return np.array(
-            [(np.log(value) if logged else value) + 0 * y for value, logged in zip(values, self.logged, strict=True)]
-        )
+        values = [(y + y.mean()) / 2, *self._starting_values(y)]
+        return np.array([np.full(len(y), link(value)) for link, value in zip(self.links, values, strict=True)])
 
 
-FAMILIES = {"NO": Family("NO", None, (False, True))} | {
-    name + ending: Family(name + ending, kernel, (bool(ending), True, False, True)[: 2 + len(kernel.start)])
-    for name, kernel in _KERNELS.items()
-    for ending in ("", "o")
-}
+class NO(GamlssFamily, name="NO"):
+    support = Support()
+    links: tuple[Link, ...] = (_IDENTITY, _LOG)
+    positive = ("sigma",)
+
+    def of(self, values: Any) -> Distribution:
+        return NormalDistribution(*values)
+
+    def _starting_values(self, y: Floats) -> list[Any]:
+        return [y.std(ddof=1)]
 
 
-def read_family(name: str) -> Family:
-    spelled = {known.lower(): known for known in FAMILIES}.get(str(name).lower(), name)
-    require_choice("family", spelled, FAMILIES)
-    return FAMILIES[spelled]
+class BoxCoxFamily(GamlssFamily):
+    support = Positive()
+    positive = ("mu", "sigma", "tau")
+    kernel: ClassVar[type[Kernel]]
+
+    def of(self, values: Any) -> Distribution:
+        return BoxCox(self.kernel(*values[3:]), *values[:3])
+
+    def _starting_values(self, y: Floats) -> list[Any]:
+        return [0.1, *self.kernel.start]
+
+
+class BCCG(BoxCoxFamily, name="BCCG"):
+    kernel = Normal
+    links: tuple[Link, ...] = (_IDENTITY, _LOG, _IDENTITY)
+
+
+class BCCGo(BCCG, name="BCCGo"):
+    links = (_LOG, _LOG, _IDENTITY)
+
+
+class BCT(BoxCoxFamily, name="BCT"):
+    kernel = Student
+    links: tuple[Link, ...] = (_IDENTITY, _LOG, _IDENTITY, _LOG)
+    is_normal_at_infinite_tau = True
+
+
+class BCTo(BCT, name="BCTo"):
+    links = (_LOG, _LOG, _IDENTITY, _LOG)
+
+
+class BCPE(BoxCoxFamily, name="BCPE"):
+    kernel = PowerExponential
+    links: tuple[Link, ...] = (_IDENTITY, _LOG, _IDENTITY, _LOG)
+
+
+class BCPEo(BCPE, name="BCPEo"):
+    links = (_LOG, _LOG, _IDENTITY, _LOG)
 
 
 def distribution(family: str, mu: Any, sigma: Any, nu: Any = None, tau: Any = None) -> Distribution:
     """Return a gamlss distribution, with `pdf`, `logpdf`, `cdf`, `ppf`, `rvs` and `zscore`."""
-    chosen, given = read_family(family), (mu, sigma, nu, tau)
-    if [value is not None for value in given] != [i < len(chosen.logged) for i in range(4)]:
-        raise ModelError(f"The {chosen.name} distribution takes {', '.join(PARAMETERS[: len(chosen.logged)])}.")
-    values = [np.asarray(value, dtype=np.float64) for value in given if value is not None]
-    for name, value in zip(PARAMETERS, values, strict=False):
-        if name != "nu" and (name != "mu" or chosen.kernel) and (value <= 0).any():
+    chosen = GamlssFamily.named(family)
+    given = zip(PARAMETERS, (mu, sigma, nu, tau), strict=True)
+    values = {name: np.asarray(value, dtype=np.float64) for name, value in given if value is not None}
+    if tuple(values) != chosen.parameters:
+        raise ModelError(f"The {chosen.name} distribution takes {', '.join(chosen.parameters)}.")
+    for name, value in values.items():
+        if name in chosen.positive and (value <= 0).any():
             raise ModelError(f"{name} must be positive, but is {value.min():g}.")
-    return chosen.of(values)
+    return chosen.of(list(values.values()))

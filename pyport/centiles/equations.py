@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from pyport.centiles.distributions import Family
+from pyport.centiles.distributions import GamlssFamily
 from pyport.centiles.smoother import Smoother, extended
 from pyport.centiles.solver import Predictor
 from pyport.errors import FormulaError
@@ -95,7 +95,7 @@ class Equation:
 
 
 def coefficient_covariance(
-    family: Family, values: Floats, y: Floats, weights: Floats, bases: list[Basis], robust: bool
+    family: GamlssFamily, values: Floats, y: Floats, weights: Floats, bases: list[Basis], robust: bool
 ) -> Floats:
     """Invert the observed information of all ordinary coefficients, with the curves held fixed, as gamlss does."""
     numbers = range(len(bases))

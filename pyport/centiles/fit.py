@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 
 from pyport.centiles.diagnostics import Scores, q_table
-from pyport.centiles.distributions import PARAMETERS, Distribution, Family
+from pyport.centiles.distributions import PARAMETERS, BoxCoxFamily, Distribution, GamlssFamily
 from pyport.centiles.equations import Equation, coefficient_covariance, is_smooth, make_predictor
 from pyport.centiles.solver import solve
 from pyport.errors import ConvergenceWarning, DataError, ModelError, RankWarning, SingularFitWarning, require_choice
@@ -25,21 +25,22 @@ from pyport.numerics.arrays import Floats, Ints
 from pyport.numerics.threads import single_threaded
 from pyport.resampling.reference import Covariates, ReferenceFit, require_positive
 from pyport.results import text
+from pyport.results.generalised import link_scale
 from pyport.results.hypotheses import FixedDf, Reference
-from pyport.results.scales import ON_RESPONSE, Scale, exponential
+from pyport.results.scales import Scale
 from pyport.results.wald import coefficient_table
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 
-def _has_normal_tails(family: Family, predictors: Floats) -> bool:
-    return family.name.startswith("BCT") and predictors[3].min() > math.log(1e6)
+def _has_normal_tails(family: GamlssFamily, predictors: Floats) -> bool:
+    return family.is_normal_at_infinite_tau and predictors[3].min() > math.log(1e6)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class GamlssFit(ReferenceFit):
-    family: Family
+    family: GamlssFamily
     equations: list[Equation]
     predictors: Floats  # (parameters, rows)
     covariance: Floats  # Of all parameters' ordinary coefficients.
@@ -49,9 +50,9 @@ class GamlssFit(ReferenceFit):
     candidates: pd.DataFrame | None = field(default=None)  # The families that `lms` tried.
 
     @classmethod
-    def of(cls, designs: list[Design], family: Family, weight_type: str | None) -> Self:
+    def of(cls, designs: list[Design], family: GamlssFamily, weight_type: str | None) -> Self:
         design, y = designs[0], designs[0].numeric_response()
-        if family.kernel:
+        if isinstance(family, BoxCoxFamily):
             require_positive(design.specification.formula.response.text, y, design.index)
         if not np.ptp(y):
             raise DataError(f"{design.specification.formula.response.text} is the same in every row.")
@@ -142,7 +143,7 @@ class GamlssFit(ReferenceFit):
 
     def _predictors_at(self, data: Any) -> Floats:
         values = np.array([equation.predict(code_new_rows(equation.design, data)) for equation in self.equations])
-        if self.family.kernel and not self.family.logged[0] and (values[0] <= 0).any():
+        if self.family.restricts_predictor and (values[0] <= 0).any():
             raise ModelError(
                 f"The median is not positive at some of these rows. Use family='{self.family.name}o', or stay "
                 "within the data."
@@ -186,7 +187,7 @@ class GamlssFit(ReferenceFit):
         if data is None:
             return self.design.by_row(self.distribution().zscore(self.design.numeric_response()))
         y, index = self._new_measurements(data := as_frame(data)), data.index
-        if self.family.kernel:
+        if isinstance(self.family, BoxCoxFamily):
             self._require_positive(y, index)
         return pd.Series(self.distribution(data).zscore(y), index=index)
 
@@ -196,7 +197,7 @@ class GamlssFit(ReferenceFit):
 
     def lms_table(self, ages: Any, *, at: Covariates = None) -> pd.DataFrame:
         """Return L, M and S by age. For BCT and BCPE there is also T, without which the table gives wrong tails."""
-        if not self.family.kernel:
+        if not isinstance(self.family, BoxCoxFamily):
             raise ModelError("The normal family has no L, M and S. Use predict().")
         index = self.centiles(ages, [50], at=at).index
         table = pd.DataFrame(
@@ -245,11 +246,7 @@ class GamlssFit(ReferenceFit):
         return super()._term_hypotheses(type)
 
     def _scale(self) -> Scale | None:
-        return (
-            exponential(ON_RESPONSE, of_differences=exponential("ratios"))
-            if self.family.logged[0]
-            else super()._scale()
-        )
+        return link_scale(self.family.links[0]) or super()._scale()
 
     def _marginal_ddf(self) -> None:
         if self.equations[0].smoothers:
@@ -293,7 +290,7 @@ class GamlssFit(ReferenceFit):
                             ConvergenceWarning,
                         )
                     )
-        if self.family.name.startswith("BCT") and self.predictors[3].max() > math.log(1e4):
+        if self.family.is_normal_at_infinite_tau and self.predictors[3].max() > math.log(1e4):
             problems.append(
                 (
                     "Boundary fit: tau grows without bound, as the tails are no heavier than normal. Consider BCCG "
@@ -322,14 +319,12 @@ class GamlssFit(ReferenceFit):
 
     def summary(self) -> text.Summary:
         sections = [[f"GAMLSS fit, family {self.family.name}", *self._call_lines()]]
-        for name, equation, logged in zip(self.parameters, self.equations, self.family.logged, strict=True):
+        for name, equation, link in zip(self.parameters, self.equations, self.family.links, strict=True):
             right = equation.design.specification.formula.text.partition(" ~ ")[2]
             table = (
                 text.coefficient_lines(self._table(name), legend=name == self.parameters[-1]) if equation.kept else []
             )
-            sections.append(
-                [f"{name} ~ {right}  ({'log' if logged else 'identity'} link, edf {equation.edf:.4g})", *table]
-            )
+            sections.append([f"{name} ~ {right}  ({link} link, edf {equation.edf:.4g})", *table])
         criteria = {
             "Global Deviance": self.deviance(),
             "AIC": self.aic(),

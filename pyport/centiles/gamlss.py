@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from pyport.centiles.distributions import PARAMETERS, read_family
+from pyport.centiles.distributions import PARAMETERS, GamlssFamily
 from pyport.centiles.fit import GamlssFit
 from pyport.centiles.smoother import FUNCTIONS
 from pyport.errors import DataError, DataWarning, FormulaError, ModelError, require_choice, warn
@@ -43,16 +43,16 @@ def _weight_type(design: Design, given: str | None) -> str | None:
 def fit_quietly(
     formula: str, data: Any, further: list[str | None], family: str, weight_type: str | None, **options: Any
 ) -> GamlssFit:
-    chosen, source = read_family(family), data if isinstance(data, Source) else Source(data)
+    chosen, source = GamlssFamily.named(family), data if isinstance(data, Source) else Source(data)
     if (main := read_formula(formula, source.names)).random:
         raise FormulaError(
             f"gamlss takes no random terms, such as {main.random[0].text}. For repeated measures see growth_norms."
         )
-    for name, text in list(zip(PARAMETERS[1:], further, strict=True))[len(chosen.logged) - 1 :]:
+    for name, text in list(zip(PARAMETERS[1:], further, strict=True))[len(chosen.links) - 1 :]:
         if text is not None and text.replace(" ", "") != "~1":
             raise ModelError(f"The {chosen.name} family has no {name}, so it takes no {name}_formula.")
     equations = [
-        _one_sided(name, text, main) for name, text in zip(PARAMETERS[1 : len(chosen.logged)], further, strict=False)
+        _one_sided(name, text, main) for name, text in zip(PARAMETERS[1 : len(chosen.links)], further, strict=False)
     ]
     nodes = [node for equation in equations for node in equation_nodes(equation)]
     specification, contrasts = split_contrasts(specify(formula, source, also=nodes, **options), *equations)

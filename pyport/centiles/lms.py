@@ -8,7 +8,7 @@ from typing import Any
 
 import pandas as pd
 
-from pyport.centiles.distributions import read_family
+from pyport.centiles.distributions import BoxCoxFamily, GamlssFamily
 from pyport.centiles.fit import GamlssFit
 from pyport.centiles.gamlss import fit_quietly
 from pyport.errors import ConvergenceWarning, DataError, FormulaError, ModelError, warn
@@ -49,9 +49,9 @@ def lms(
 
     def fit(family: str, exponent: float) -> GamlssFit:
         smooth = f"~ pb({age if exponent == 1 else f'{age}^{exponent!r}' if exponent else f'log({age})'})"
-        further: list[str | None] = [
-            smooth if family != "NO" and i < len(read_family(family).logged) else None for i in (1, 2, 3)
-        ]
+        chosen = GamlssFamily.named(family)
+        smoothed = len(chosen.links) if isinstance(chosen, BoxCoxFamily) else 1
+        further: list[str | None] = [smooth if i < smoothed else None for i in (1, 2, 3)]
         return fit_quietly(f"{parsed.response.text} {smooth}", data, further, family, weight_type, **options)
 
     plain = fit("NO", 1.0)
@@ -66,7 +66,7 @@ def lms(
             minimize_scalar(lambda own: fit("NO", float(own)).gaic(k), bounds=(0, 1.5), options={"xatol": 1e-4}).x, 4
         )
     fits = {}
-    for family in (read_family(name).name for name in ([families] if isinstance(families, str) else families)):
+    for family in (GamlssFamily.named(name).name for name in ([families] if isinstance(families, str) else families)):
         try:
             fits[family] = fit(family, float(power))
         except ModelError as error:

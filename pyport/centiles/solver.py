@@ -10,7 +10,7 @@ from itertools import pairwise
 import numpy as np
 from scipy.linalg import block_diag
 
-from pyport.centiles.distributions import Family
+from pyport.centiles.distributions import GamlssFamily
 from pyport.centiles.smoother import Smoother
 from pyport.errors import ModelError
 from pyport.numerics.arrays import Floats
@@ -81,14 +81,14 @@ class Predictor:
 
 @dataclass
 class _Cycles:
-    family: Family
+    family: GamlssFamily
     y: Floats
     weights: Floats
     predictors: list[Predictor]
     values: Floats  # (parameters, rows)
 
     def deviance(self) -> float:
-        if self.family.kernel and not self.family.logged[0] and self.values[0].min() <= 0:
+        if self.family.restricts_predictor and self.values[0].min() <= 0:
             return math.inf
         return -2 * float(self.weights @ self.family.at(self.values).logpdf(self.y))
 
@@ -138,7 +138,9 @@ class _Cycles:
             self.values[number] = predictor.values()
 
 
-def solve(family: Family, y: Floats, weights: Floats, predictors: list[Predictor]) -> tuple[Floats, float, Convergence]:
+def solve(
+    family: GamlssFamily, y: Floats, weights: Floats, predictors: list[Predictor]
+) -> tuple[Floats, float, Convergence]:
     """Return the (parameters, rows) predictors and the deviance. The `predictors` are left at the solution."""
     cycles, history, length, fallback = (
         _Cycles(family, y, weights, predictors, family.start(y)),
@@ -172,7 +174,7 @@ def solve(family: Family, y: Floats, weights: Floats, predictors: list[Predictor
     if not math.isfinite(deviance):
         advice = (
             f"Try family='{family.name}o', whose median stays positive."
-            if family.kernel and not family.logged[0]
+            if family.restricts_predictor
             else "Simplify the formulas."
         )
         raise ModelError(f"The {family.name} fit diverged. {advice}")

@@ -1,6 +1,6 @@
 """The children of a two-stage sample: all were screened, and some were then measured."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any

@@ -14,7 +14,7 @@ from pyport.mixed.linear import LinearDeviance, LinearModel
 from pyport.mixed.scores import unit_scores
 from pyport.mixed.structure import arrange
 from pyport.numerics.arrays import Floats
-from pyport.numerics.families import Family, Response
+from pyport.numerics.families import GlmFamily, Response
 from pyport.numerics.irls import irls
 from pyport.numerics.optimiser import Convergence, minimise
 from pyport.numerics.rank import Basis
@@ -75,7 +75,7 @@ def _weights(children: Children) -> tuple[Floats | None, Floats | None]:
     if not own.known.all():
         raise DataError(f"The selection model's variables are missing for {children.label(int(own.known.argmin()))}.")
     response = Response(sampled, np.ones(len(sampled)))
-    found = irls(Family.named("binomial"), Basis.of(own.matrix, None), response, own.offset)
+    found = irls(GlmFamily.named("binomial"), Basis.of(own.matrix, None), response, own.offset)
     # A stratum that was taken whole has the weight 1, but nobody stands for one that was left out.
     if found.escape is not None and (unseen := found.terms[MEAN] < 1e-7).any():
         raise DataError(f"The selection model gives {children.label(int(unseen.argmax()))} no chance of being sampled.")

@@ -15,6 +15,7 @@ from pyport.growth.screening import Score, integrate
 from pyport.mixed.linear import LinearDeviance, LinearSolution
 from pyport.mixed.profiles import Unprofiled
 from pyport.numerics.arrays import Floats
+from pyport.numerics.families import ShapedFamily
 from pyport.numerics.optimiser import REJECTED, Point
 
 _NODES = (15, 61)  # Measurements leave little doubt about a level; the unmeasured need more, but share integrals.
@@ -60,7 +61,9 @@ class JointDeviance:
             if score.known.any():
                 self.start[place] = score.start_given(predicted)
         self.roots = [
-            place.stop - 1 for own, place in zip(self.scores, self.places, strict=True) if own.family.kind == "negbin"
+            place.stop - 1
+            for own, place in zip(self.scores, self.places, strict=True)
+            if isinstance(own.family, ShapedFamily)
         ]
 
     def mirrored_start(self) -> Floats:
@@ -98,12 +101,12 @@ class JointDeviance:
         by_beta = np.zeros((len(self.products), len(mean)))
         by_beta[:, :count] = -slopes[0, :count] * (self.products * (growth.covariance @ h[:, :count])).sum(axis=1)
         rows = np.vstack([np.tensordot(growth.directions, by_covariance), by_beta, slopes[1] * variance, slopes[2:]])
-        by_alpha = rows[self.roots] @ self.counts
+        by_shape = rows[self.roots] @ self.counts
         rows[self.roots] *= 2 * parameters[self.roots, None]
         gradient, curvature = rows @ self.counts, (rows * self.counts) @ rows.T / 2
         gradient[self.own] += point.gradient
         curvature[self.own, self.own] += point.curvature
-        curvature[self.roots, self.roots] += 2 * by_alpha
+        curvature[self.roots, self.roots] += 2 * by_shape
         slope, chart = by_covariance @ self.counts, slice(growth.chart.count)
         curvature[chart, chart] += growth.chart.bend(parameters[self.own], (slope + slope.T) / 2)
         return Point(point.value + self.constant + values @ self.counts, gradient, curvature)

@@ -34,8 +34,6 @@ from pyport.results import text
 from pyport.results.scales import ON_RESPONSE, Scale, exponential
 from pyport.results.wald import coefficient_table, two_sided_p
 
-_SPREADS = {"negbin": ["alpha"], "gaussian": ["variance"]}
-
 
 @dataclass(frozen=True, eq=False, repr=False)
 class GrowthNormsFit(ReferenceFit):
@@ -92,9 +90,9 @@ class GrowthNormsFit(ReferenceFit):
 
     def _score_rows(self) -> list[tuple[Any, ...]]:
         labels = [
-            (score.name, term, term not in _SPREADS.get(score.family.kind, ()))
+            (score.name, term, term not in score.spread_names)
             for score in self.found.scores
-            for term in [*score.terms, "level", *_SPREADS.get(score.family.kind, ())]
+            for term in [*score.terms, "level", *score.spread_names]
         ]
         values, errors = (own[self._variances.stop :] for own in (self.found.values, self._errors()))
         statistics = np.where([tested for *_, tested in labels], values / errors, np.nan)

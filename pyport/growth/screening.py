@@ -9,11 +9,11 @@ from scipy.optimize import brentq
 from pyport.errors import DataError
 from pyport.growth.children import ChildEquation
 from pyport.numerics.arrays import Floats, Ints
-from pyport.numerics.families import Family, Response
-from pyport.numerics.irls import irls, moment_alpha
+from pyport.numerics.families import GlmFamily, Response, ShapedFamily
+from pyport.numerics.irls import irls
 from pyport.numerics.quadrature import normal_rule
 from pyport.numerics.rank import Basis
-from pyport.numerics.row_likelihood import LOSS, MEAN, OBSERVED, SCORE, alpha_slope
+from pyport.numerics.row_likelihood import LOSS, MEAN, OBSERVED, SCORE
 
 FAMILIES = ("negbin", "poisson", "binomial", "gaussian")
 
@@ -38,14 +38,15 @@ def zero_skew(name: str, values: Floats) -> tuple[int, float]:
     return sign, float((sign * values).min() - values.std() * math.exp(brentq(remaining, -20, 12)))
 
 
-def _require_range(name: str, family: str, values: Floats) -> None:
+def _require_range(name: str, family: GlmFamily, values: Floats) -> None:
     if not np.ptp(values):
         raise DataError(f"{name} is the same for every child, so it says nothing about their levels.")
-    bad = (values != values.round()) | (values < 0) | ((values > 1) & (family == "binomial"))
-    if family != "gaussian" and bad.any():
+    lowest, highest = family.support.means
+    bad = (values != values.round()) | (values < lowest) | (values > highest)
+    if family.support.is_discrete and bad.any():
         raise DataError(
-            f"With aux_family={family!r}, {name} must be {'0 or 1' if family == 'binomial' else 'a count'}, but one "
-            f"child has {values[bad.argmax()]:g}. For a continuous score use 'gaussian'."
+            f"With aux_family={family.name!r}, {name} must be {'0 or 1' if family.support.has_trials else 'a count'}, "
+            f"but one child has {values[bad.argmax()]:g}. For a continuous score use 'gaussian'."
         )
 
 
@@ -54,7 +55,7 @@ class Score:
     """Its parameters are the coefficients of `columns`, the slope on u, and any √α or log variance."""
 
     name: str
-    family: Family
+    family: GlmFamily
     terms: list[str]
     columns: Floats  # (coefficients, children)
     offset: Floats
@@ -70,20 +71,22 @@ class Score:
     @classmethod
     def of(cls, name: str, terms: tuple[str, ...], own: ChildEquation, family_name: str, unskew: bool) -> "Score":
         values, known, transform = own.values.copy(), own.known.astype(np.float64), None
-        _require_range(name, family_name, values[own.known])
-        if unskew and family_name == "gaussian":
+        family = GlmFamily.named(family_name)
+        _require_range(name, family, values[own.known])
+        if unskew and family.is_normal:
             transform = zero_skew(name, values[own.known])
             values[own.known] = np.log(transform[0] * values[own.known] - transform[1])
-        family, basis, response = Family.named(family_name), Basis.of(own.matrix, known), Response(values, known)
+        basis = Basis.of(own.matrix, known)
+        response = Response(values, known)
         alone = irls(family, basis, response, own.offset)
         if alone.escape is not None:
             raise DataError(f"The covariates of {name} predict it perfectly for some children. Simplify its formula.")
         count, offset, unit, spread = known.sum(), alone.predictor, 1.0, []
-        if family_name == "gaussian":
+        if family.is_normal:
             unit, spread = math.sqrt(alone.loss / count), [0.0]
             values, offset = (values - offset) / unit, np.zeros(len(values))
-        elif family_name == "negbin":
-            spread = [math.sqrt(moment_alpha(response, alone.terms[MEAN]))]
+        elif isinstance(family, ShapedFamily):
+            spread = [math.sqrt(family.starting_shape(response, alone.terms[MEAN]))]
         return cls(
             name,
             family,
@@ -95,10 +98,17 @@ class Score:
             basis.inverse * math.sqrt(count),
             alone.beta,
             unit,
-            count * math.log(2 * math.pi * unit**2) if family_name == "gaussian" else family.constant(response),
+            count * math.log(2 * math.pi * unit**2) if family.is_normal else family.constant(response),
             np.concatenate([np.zeros(len(basis.kept) + 1), spread]),
             transform,
         )
+
+    @property
+    def spread_names(self) -> list[str]:
+        """The name of any parameter after the slope."""
+        if isinstance(self.family, ShapedFamily):
+            return [self.family.shape_name]
+        return ["variance"] if self.family.is_normal else []
 
     def take(self, children: Ints) -> "Score":
         rows = {name: getattr(self, name)[..., children] for name in ("columns", "offset", "values", "known")}
@@ -115,7 +125,7 @@ class Score:
     def reported(self, parameters: Floats, level_unit: float) -> Floats:
         """Return the coefficients, the slope on a level of which u counts `level_unit`, and any α or variance."""
         coefficients, slope, spread = np.split(parameters, [len(self.terms), len(self.terms) + 1])
-        spread = self.unit**2 * np.exp(spread) if self.family.kind == "gaussian" else spread**2
+        spread = self.unit**2 * np.exp(spread) if self.family.is_normal else spread**2
         return np.concatenate(
             [self.origin + self.unit * self.to_terms @ coefficients, self.unit * slope / level_unit, spread]
         )
@@ -125,14 +135,17 @@ class _Factor:
     """One score's likelihood at given parameters."""
 
     def __init__(self, score: Score, parameters: Floats) -> None:
-        self.score, self.spread, self.kind = score, float(parameters[-1]), score.family.kind
+        self.score = score
+        self.spread = float(parameters[-1])
         self.predictor = score.offset + parameters[: len(score.terms)] @ score.columns
         self.slope = float(parameters[len(score.terms)])
-        self.family = replace(score.family, alpha=self.spread**2) if self.kind == "negbin" else score.family
-        self.weights = score.known * (np.exp(-self.spread) if self.kind == "gaussian" else 1.0)
+        self.family = score.family
+        if isinstance(self.family, ShapedFamily):
+            self.family = self.family.with_shape(self.spread**2)
+        self.weights = score.known * (np.exp(-self.spread) if self.family.is_normal else 1.0)
 
     def at(self, levels: Floats) -> Floats:
-        """Return the (6, nodes, children) terms of `Family.evaluate`."""
+        """Return the (6, nodes, children) terms of `GlmFamily.evaluate`."""
         response = Response(np.tile(self.score.values, len(levels)), np.tile(self.weights, len(levels)))
         return self.family.terms((self.predictor + self.slope * levels).ravel(), response).reshape(6, *levels.shape)
 
@@ -140,11 +153,11 @@ class _Factor:
         """Return the loss that is free of u, and each child's gradient; that of a negative binomial is in α."""
         score, pulls = self.score, -2 * shares * terms[SCORE]
         rows = [*(score.columns * pulls.sum(axis=0)), (pulls * levels).sum(axis=0)]
-        if self.kind == "gaussian":
+        if self.family.is_normal:
             return score.known * self.spread, [*rows, score.known - (shares * terms[LOSS]).sum(axis=0)]
-        if self.kind == "negbin":
-            free, slope = score.known * self.family.alpha_terms(score.values)
-            slope += score.known * (shares * alpha_slope(self.family.alpha, terms[MEAN], score.values)).sum(axis=0)
+        if isinstance(self.family, ShapedFamily):
+            free, slope = score.known * self.family.shape_terms(score.values)
+            slope += score.known * (shares * self.family.loss_by_shape(terms[MEAN], score.values)).sum(axis=0)
             return free, [*rows, slope]
         return 0.0, rows
 
@@ -165,7 +178,7 @@ def integrate(
 
     # Newton's method overshoots on an exponential mean, so no step moves such a predictor by more than one.
     mode = np.zeros((1, len(mean)))
-    cap = 1 / (1e-100 + sd * max(abs(own.slope) * (own.kind != "gaussian") for own in factors))
+    cap = 1 / (1e-100 + sd * max(0.0 if own.family.is_normal else abs(own.slope) for own in factors))
     for _ in range(100):
         pull, bend = derivatives([factor.at(mean + sd * mode) for factor in factors])
         curvature = 1 + variance * bend

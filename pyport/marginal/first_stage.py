@@ -18,7 +18,7 @@ from pyport.formula.table import Table
 from pyport.formula.values import Numeric, Value
 from pyport.marginal.panel import Panel
 from pyport.numerics.arrays import Floats, Ints
-from pyport.numerics.families import Family, Response
+from pyport.numerics.families import GlmFamily, Response
 from pyport.numerics.irls import irls
 from pyport.numerics.rank import Basis
 from pyport.numerics.row_likelihood import SCORE
@@ -68,7 +68,7 @@ class FirstStage:
         nodes, ratios = outcome_nodes(design, outcome), panel.sort(ratios)
         basis = Basis.of(panel.sort(design.matrix.T).T, None)
         found = irls(
-            Family.named("binomial"), basis, Response(panel.sort(auxiliary), np.ones(len(ratios))), np.log(ratios)
+            GlmFamily.named("binomial"), basis, Response(panel.sort(auxiliary), np.ones(len(ratios))), np.log(ratios)
         )
         if separated := separated_columns(design, found):
             raise ModelError(

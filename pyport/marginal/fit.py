@@ -15,7 +15,7 @@ from pyport.formula.resample import ClusterSampler
 from pyport.formula.values import Numeric
 from pyport.marginal.panel import Panel
 from pyport.numerics.arrays import Floats, Ints
-from pyport.numerics.families import Family, Response
+from pyport.numerics.families import GlmFamily, Response
 from pyport.resampling.fit import RefittingFit
 from pyport.results import text
 from pyport.results.generalised import link_scale
@@ -29,7 +29,7 @@ _LARGEST_SHOWN_CORRELATION = 2_000
 
 @dataclass(frozen=True, eq=False, repr=False)
 class MarginalFit(RefittingFit):
-    family: Family
+    family: GlmFamily
     response: Response
     panel: Panel
     corstr: str
@@ -131,7 +131,7 @@ class MarginalFit(RefittingFit):
         return self.design.by_row(self._residuals(type))
 
     def _scale(self) -> Scale | None:
-        return link_scale(self.family)
+        return link_scale(self.family.link)
 
     def _plots(self) -> dict[str, Callable[[], "Figure"]]:
         return super()._plots() | {"residuals": self._residual_plot}

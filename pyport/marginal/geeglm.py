@@ -17,7 +17,7 @@ from pyport.formula.specification import specify
 from pyport.marginal.fit import MarginalFit
 from pyport.marginal.panel import read_panel, read_subjects
 from pyport.numerics.arrays import Floats, Ints
-from pyport.numerics.families import Family
+from pyport.numerics.families import GlmFamily, ShapedFamily
 from pyport.numerics.gee import by_family, solve_gee
 from pyport.numerics.irls import irls
 from pyport.numerics.rank import Basis, weighted_products
@@ -42,11 +42,8 @@ class GeeFit(MarginalFit):
     separated: tuple[int, ...]
 
     @classmethod
-    def of(cls, design: Design, subjects: Grouping, family: Family, corstr: str, errors: str) -> Self:
-        panel, response = (
-            read_panel(design, subjects, corstr),
-            read_response(design, replace(family, name=f"quasi{family.kind}")),
-        )
+    def of(cls, design: Design, subjects: Grouping, family: GlmFamily, corstr: str, errors: str) -> Self:
+        panel, response = (read_panel(design, subjects, corstr), read_response(design, family.as_quasi()))
         ordered, offset, correlation = (
             panel.sorted_response(response),
             panel.sort(design.offset),
@@ -58,7 +55,7 @@ class GeeFit(MarginalFit):
         start = irls(family, basis, ordered, offset)
         basis, separated, total = start.basis, separated_columns(design, start), float(ordered.weights.sum())
         if not start.terms[SCORE].any() or (
-            family.kind == "gaussian" and start.loss < 1e-26 * (ordered.weights @ ordered.values**2)
+            family.is_normal and start.loss < 1e-26 * (ordered.weights @ ordered.values**2)
         ):
             raise ModelError("The response is constant, or the covariates fit it exactly: nothing is left to model.")
         if separated and corstr != "independence":
@@ -182,7 +179,7 @@ class GeeFit(MarginalFit):
         )
 
     def _fit_again(self, **arguments: Any) -> Any:
-        family: dict[str, Any] = {} if "family" in arguments else {"family": self.family.name, "link": self.family.link}
+        family: dict[str, Any] = {} if "family" in arguments else self.family.options
         return partial(geeglm, corstr=self.corstr, errors=self.errors, **family)(**arguments)
 
     def _on_rows(self, design: Design, rows: Ints, subjects: Grouping) -> Self:
@@ -216,13 +213,15 @@ def geeglm(
 
     The other arguments are those of `glm`.
     """
-    require_choice("family", family := str(family).lower(), ("gaussian", "binomial", "poisson", "gamma"))
+    unshaped = [name for name in GlmFamily.registered() if name not in ShapedFamily.registered()]
+    require_choice("family", str(family).lower(), unshaped)
+    chosen = GlmFamily.named(family, link)
     require_choice("corstr", corstr, STRUCTURES)
     require_choice("errors", errors, ("robust", "naive"))
     options = {"id": id, "waves": waves, "weights": weights, "offset": offset, "subset": subset}
     design = build_design(
-        specify(formula, data, contrasts=contrasts, na_action=na_action, **options), family == "binomial"
+        specify(formula, data, contrasts=contrasts, na_action=na_action, **options), chosen.support.has_trials
     )
-    fit = GeeFit.of(design, read_subjects(design), Family.named(family, link), corstr, errors)
+    fit = GeeFit.of(design, read_subjects(design), chosen, corstr, errors)
     fit._warn_of_problems()
     return fit

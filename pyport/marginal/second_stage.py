@@ -11,7 +11,7 @@ from pyport.formula.design import Design
 from pyport.marginal.first_stage import FirstStage
 from pyport.marginal.tilted import Support, Tilted, count_support, normal_support
 from pyport.numerics.arrays import Floats
-from pyport.numerics.families import Family, Response
+from pyport.numerics.families import GlmFamily, Response
 from pyport.numerics.gee import GeeSolution, by_family, solve_gee
 from pyport.numerics.irls import GlmSolution, irls
 from pyport.numerics.rank import Basis
@@ -39,7 +39,7 @@ class SecondStage:
 @dataclass(frozen=True, eq=False)
 class Equations:
     design: Design
-    family: Family
+    family: GlmFamily
     basis: Basis
     outcomes: Floats
     offset: Floats
@@ -66,7 +66,7 @@ class Equations:
         scaled = weights / weights.mean()
         start = self._independent(scaled, self.offset)
         basis, response, spread = start.basis, Response(self.outcomes, scaled), 1.0
-        if self.family.kind == "gaussian":
+        if self.family.is_normal:
             spread = start.loss / len(weights)
         found = solve_gee(
             basis.columns,
@@ -92,7 +92,7 @@ class Equations:
     def _support(
         self, first: FirstStage, binary: Support | None, predictor: Floats, variance: float, margin: float
     ) -> Tilted:
-        if self.family.kind == "gaussian":
+        if self.family.is_normal:
             reach = margin * math.sqrt(variance)
             return Tilted(
                 first,
@@ -105,7 +105,7 @@ class Equations:
         """`binary` is the support of a binary outcome, whose tilt is just an offset."""
         offset = self.offset + (np.diff(np.log(first.chances_at(binary.factors)[0]))[:, 0] if binary else 0.0)
         start = self._independent(np.ones(len(offset)), offset)
-        basis, variance = start.basis, start.loss / len(offset) if self.family.kind == "gaussian" else 1.0
+        basis, variance = start.basis, start.loss / len(offset) if self.family.is_normal else 1.0
         if not variance > 1e-26 * np.mean(self.outcomes**2):
             raise ModelError("The outcome is constant, or the covariates fit it exactly: nothing is left to model.")
         for margin in (1.5, 6.0, 24.0):

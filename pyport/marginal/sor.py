@@ -24,7 +24,7 @@ from pyport.marginal.sampling_checks import refuse_text, require_consistent
 from pyport.marginal.second_stage import Equations, SecondStage
 from pyport.marginal.tilted import Support
 from pyport.numerics.arrays import Floats, Ints
-from pyport.numerics.families import Family
+from pyport.numerics.families import GlmFamily
 from pyport.numerics.rank import Basis
 from pyport.results import text
 from pyport.results.fit import Fit, parameter_label
@@ -42,7 +42,7 @@ METHODS = {
 
 @dataclass(frozen=True, slots=True)
 class _Settings:
-    family: Family
+    family: GlmFamily
     corstr: str
     method: str
     sigma_known: bool
@@ -69,7 +69,7 @@ def _read_auxiliary(aux: Design, subjects: Grouping) -> Floats:
         raise DataError(
             f"The auxiliary variable {name} must be 0 or 1, logical or a factor, with both values among the subjects."
         )
-    return read_response(aux, Family.named("binomial")).values
+    return read_response(aux, GlmFamily.named("binomial")).values
 
 
 def _check_sampling(design: Design, aux: Design, subjects: Grouping) -> None:
@@ -140,7 +140,7 @@ class SorFit(MarginalFit):
             examples = np.array([response.values.argmin(), response.values.argmax()])
             binary = (
                 Support(np.arange(2.0), np.zeros(2), first.factors_of_rows(examples))
-                if family.kind == "binomial"
+                if family.support.has_trials
                 else None
             )
             second = equations.offsetted(first, binary, settings.sigma_known)
@@ -196,7 +196,7 @@ class SorFit(MarginalFit):
 
     def offsets(self) -> pd.Series:
         """Return what sampling adds to each row's log odds."""
-        if self.family.kind != "binomial" or not self.second.tilted:
+        if not self.family.support.has_trials or not self.second.tilted:
             raise ModelError(
                 "Only SOR for a binary outcome has offsets. For other outcomes, compare fitted() with predict()."
             )
@@ -211,7 +211,7 @@ class SorFit(MarginalFit):
 
     def sigma(self) -> float:
         """Return a normal outcome's residual standard deviation in the population, or 1."""
-        return math.sqrt(self.second.variance or self.second.variances[0]) if self.family.kind == "gaussian" else 1.0
+        return math.sqrt(self.second.variance or self.second.variances[0]) if self.family.is_normal else 1.0
 
     def _moments(self) -> tuple[Floats, Floats]:
         return self.panel.unsort(self.second.means), self.panel.unsort(self.second.variances)
@@ -263,7 +263,7 @@ class SorFit(MarginalFit):
             if self.first
             else []
         )
-        spread = [f"Residual standard deviation: {text.format_number(self.sigma())}"] * (self.family.kind == "gaussian")
+        spread = [f"Residual standard deviation: {text.format_number(self.sigma())}"] * (self.family.is_normal)
         title = f"Coefficients, with robust errors{' that allow for the first stage' * bool(self.first)}:"
         return text.Summary.of(
             [heading, first, [title, *text.coefficient_lines(table)], [*spread, *self._cluster_lines()], self.notes()],
@@ -351,7 +351,7 @@ def sor(
     outcome_nodes(first, specification.formula.response)
     subjects = read_subjects(design)
     _check_sampling(design, first, subjects)
-    fit = SorFit.of(design, first, subjects, _Settings(Family.named(family), corstr, method, bool(sigma_known)))
+    fit = SorFit.of(design, first, subjects, _Settings(GlmFamily.named(family), corstr, method, bool(sigma_known)))
     fit._warn_of_problems()
     return fit
 

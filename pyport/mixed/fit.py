@@ -28,7 +28,7 @@ from pyport.mixed.structure import PlacedTerm, RandomStructure
 from pyport.numerics.arrays import Floats, Ints
 from pyport.numerics.blocks.system import BlockSystem
 from pyport.numerics.covariance import BlockCovariance
-from pyport.numerics.families import Family, Response
+from pyport.numerics.families import GlmFamily, Response
 from pyport.numerics.triangular import pivoted_root
 from pyport.resampling.fit import RefittingFit
 
@@ -288,7 +288,7 @@ class LinkedMixedFit(MixedFit):
     if TYPE_CHECKING:  # Subclasses have these as fields or properties.
 
         @property
-        def family(self) -> Family: ...
+        def family(self) -> GlmFamily: ...
 
         @property
         def response(self) -> Response: ...

@@ -18,8 +18,7 @@ from pyport.numerics import laplace
 from pyport.numerics.arrays import Floats
 from pyport.numerics.blocks.rows import add_quadratic
 from pyport.numerics.blocks.system import BlockSystem
-from pyport.numerics.families import Family, Response
-from pyport.numerics.irls import alpha_derivatives
+from pyport.numerics.families import GlmFamily, Response, ShapedFamily
 from pyport.numerics.optimiser import REJECTED, Point
 from pyport.numerics.quadrature import Quadrature
 from pyport.numerics.rank import Basis
@@ -34,11 +33,7 @@ class GeneralisedModel:
     fixed: Basis
     base: Floats  # The offset plus a starting Xβ.
     response: Response
-    family: Family
-
-    @property
-    def has_alpha(self) -> bool:
-        return self.family.kind == "negbin"
+    family: GlmFamily
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -50,7 +45,7 @@ class Mode:
 
 
 class GeneralisedDeviance(MixedObjective):
-    """A workspace. Its parameters are the chart's, then the fixed coefficients, then √α if there is one.
+    """A workspace. Its parameters are the chart's, then the fixed coefficients, then the root of any shape.
 
     With `profiled`, which is lme4's `nAGQ = 0`, the coefficients are found with the modes and are no parameters.
     Without `curved` it gives no curvature, and so need not load X.
@@ -80,7 +75,8 @@ class GeneralisedDeviance(MixedObjective):
 
     def take_response(self, response: Response) -> None:
         self.model = replace(self.model, response=response) if response is not self.model.response else self.model
-        self.response = laplace.Observed(*self.family.codes, response.values, response.weights)
+        values, weights = np.ascontiguousarray(response.values), np.ascontiguousarray(response.weights)
+        self.response = laplace.Observed(self.family.loop.address, values, weights)
         self.factored = False  # Whether `terms` and `system` belong to `mode`.
 
     def bookmark(self) -> Callable[[], None]:
@@ -101,7 +97,7 @@ class GeneralisedDeviance(MixedObjective):
             system.prepare(covariance)
         found = Mode(covariance, coefficients.copy(), last.scores.copy(), np.empty(len(last.predictor)))
         self.loss, self.volume = system.run(
-            laplace.find_mode, system.blocks, system.coupling, self.rows, self.response, self.family.alpha, covariance,
+            laplace.find_mode, system.blocks, system.coupling, self.rows, self.response, self.family.shape, covariance,
             found.coefficients, found.scores, found.predictor, last.predictor, self.factored, moved, near,
             self.profiled,
         )  # fmt: skip
@@ -117,11 +113,11 @@ class GeneralisedDeviance(MixedObjective):
         return self.system
 
     def derivatives(self) -> tuple[float, Floats, Floats, float]:
-        """Return the deviance at the mode, and its slopes in the covariance, the coefficients and α."""
+        """Return the deviance at the mode, and its slopes in the covariance, the coefficients and any shape."""
         terms, mode, system, rows = self.terms, self.mode, self.system, self.rows
         value, by_covariance, by_coefficients = self.loss, np.empty(self.covariance.shape), np.empty(len(self.columns))
         if self.quadrature:
-            value, by_row, by_mode, by_covariance, matrices, by_alpha = self.quadrature(
+            value, by_row, by_mode, by_covariance, matrices, by_shape = self.quadrature(
                 self.family, self.covariance, mode.scores, mode.predictor, terms[EXPECTED]
             )
             rows.by_row[laplace.BY_WEIGHT], rows.by_level[laplace.GRADIENT] = 0.0, by_mode
@@ -132,20 +128,20 @@ class GeneralisedDeviance(MixedObjective):
             laplace.slopes, system.blocks, system.coupling, rows, self.covariance, mode.scores, self.volume,
             self.quadrature is None, expected, self.profiled, by_covariance, by_coefficients,
         )  # fmt: skip
-        if not self.model.has_alpha:
+        family, response = self.family, self.model.response
+        if not isinstance(family, ShapedFamily):
             return value, by_covariance, by_coefficients, 0.0
-        response, by_weight, moved = self.model.response, rows.by_row[laplace.BY_WEIGHT], rows.by_row[laplace.MOVED]
-        constant, constant_slope = self.family.alpha_constant(response)
-        direct = (
-            by_alpha + constant_slope if self.quadrature else alpha_derivatives(self.family, response, terms[MEAN])[0]
-        )
-        indirect = (by_weight * terms[EXPECTED] + moved * terms[SCORE]) @ (terms[EXPECTED] / response.weights)
-        return value + constant, by_covariance, by_coefficients, direct - float(indirect)
+        constant, constant_slope = family.shape_constant(response)
+        direct = by_shape + constant_slope if self.quadrature else family.shape_slope(response, terms[MEAN])
+        # The expected curvatures and the scores are both inversely proportional to the variance.
+        by_log_variance = rows.by_row[laplace.BY_WEIGHT] * terms[EXPECTED] + rows.by_row[laplace.MOVED] * terms[SCORE]
+        indirect = float(by_log_variance @ family.log_variance_by_shape(terms[MEAN]))
+        return value + constant, by_covariance, by_coefficients, direct - indirect
 
     def move_to(self, parameters: Floats, covariance: Floats, near: bool = False) -> bool:
         count = self.chart.count
-        if self.model.has_alpha:
-            self.family = replace(self.family, alpha=float(parameters[-1] ** 2))
+        if isinstance(self.family, ShapedFamily):
+            self.family = self.family.with_shape(float(parameters[-1] ** 2))
         coefficients = self.mode.coefficients if self.profiled else parameters[count : count + len(self.columns)]
         return self.find_mode(covariance, coefficients, near)
 
@@ -153,7 +149,7 @@ class GeneralisedDeviance(MixedObjective):
         covariance, directions = self.chart.expand(parameters)
         if not self.move_to(parameters, covariance):
             return REJECTED
-        value, slope, by_coefficients, by_alpha = self.derivatives()
+        value, slope, by_coefficients, by_shape = self.derivatives()
         count, system = self.chart.count, self.system
         gradient = np.empty(len(parameters))
         gradient[:count] = directions.reshape(count, -1).dot(slope.ravel())
@@ -167,12 +163,10 @@ class GeneralisedDeviance(MixedObjective):
                 directions, self.random.leaf_parameters, self.mode.scores, len(parameters)
             )
         curvature[:count, :count] += self.chart.bend(parameters, slope)
-        if self.model.has_alpha:
-            information = (self.terms[EXPECTED] / self.model.response.weights) @ self.terms[EXPECTED]
-            gradient[-1], curvature[-1, -1] = (
-                2 * parameters[-1] * by_alpha,
-                4 * self.family.alpha * information + 2 * by_alpha,
-            )
+        if isinstance(self.family, ShapedFamily):
+            information = self.family.shape_curvature(self.model.response, self.terms[MEAN])
+            gradient[-1] = 2 * parameters[-1] * by_shape
+            curvature[-1, -1] = 4 * self.family.shape * information + 2 * by_shape
         return Point(value, gradient, curvature) if math.isfinite(value) else REJECTED
 
     def start(self) -> Floats:

@@ -11,8 +11,8 @@ from pyport.mixed.generalised import GeneralisedDeviance, GeneralisedModel, Mode
 from pyport.mixed.structure import RandomStructure
 from pyport.numerics.arrays import Floats
 from pyport.numerics.covariance import BlockCovariance
-from pyport.numerics.families import Family, Response
-from pyport.numerics.irls import GlmSolution, irls, is_poisson, moment_alpha
+from pyport.numerics.families import GlmFamily, Response, ShapedFamily
+from pyport.numerics.irls import GlmSolution, irls
 from pyport.numerics.optimiser import Convergence, Point, minimise
 from pyport.numerics.quadrature import Quadrature, nesting
 from pyport.numerics.rank import Basis
@@ -28,7 +28,7 @@ _Optimum = tuple[Floats, Point, Convergence]
 
 @dataclass(frozen=True, slots=True, eq=False)
 class GeneralisedSolution:
-    model: GeneralisedModel  # With the estimated α.
+    model: GeneralisedModel  # With the estimated shape.
     chart: BlockCovariance
     parameters: Floats
     mode: Mode
@@ -52,15 +52,15 @@ def _require_variation_within(design: Design, response: Response) -> None:
             )
 
 
-def fit_marginal(design: Design, family: Family, response: Response) -> tuple[GlmSolution, tuple[int, ...]]:
+def fit_marginal(design: Design, family: GlmFamily, response: Response) -> tuple[GlmSolution, tuple[int, ...]]:
     """Return the fit without random effects, and the columns that separate the responses."""
-    if (family.kind == "binomial" and response.values.min() == response.values.max()) or not response.values.any():
+    if (family.support.has_trials and response.values.min() == response.values.max()) or not response.values.any():
         raise DataError(f"The response {design.specification.formula.response.text} is the same in every row used.")
     marginal = irls(family, Basis.of(design.matrix, response.weights), response, design.offset)
     separated = separated_columns(design, marginal)
     if separated and family.deviances(marginal.terms, response).sum() < 1e-6:
         raise ModelError(f"{separation_message(design, separated)} No variation is left for the random effects.")
-    if family.kind == "binomial":
+    if family.support.has_trials:
         _require_variation_within(design, response)
     return marginal, separated
 
@@ -75,8 +75,8 @@ def build_model(random: RandomStructure, response: Response, marginal: GlmSoluti
     basis = marginal.basis.rotated(invert(root), root)
     trials = None if response.trials is None else sort(response.trials)
     family = marginal.family
-    if family.kind == "negbin":
-        family = replace(family, alpha=0.5 * moment_alpha(response, marginal.terms[MEAN]))
+    if isinstance(family, ShapedFamily):
+        family = family.with_shape(0.5 * family.starting_shape(response, marginal.terms[MEAN]))
     ordered = Response(sort(response.values), sort(response.weights), trials)
     return GeneralisedModel(
         random, replace(basis, columns=sort(basis.columns)), sort(marginal.predictor), ordered, family
@@ -117,11 +117,11 @@ def _require_finite(found: _Optimum) -> _Optimum:
 
 
 def search_laplace(deviance: GeneralisedDeviance) -> _Optimum:
-    covariance, model = deviance.start(), deviance.model
-    coefficients = np.empty(0) if deviance.profiled else deviance.mode.coefficients
-    return _require_finite(
-        deviance.search_widely(covariance, np.append(coefficients, [model.family.alpha**0.5] * model.has_alpha))
-    )
+    covariance = deviance.start()
+    others = np.empty(0) if deviance.profiled else deviance.mode.coefficients
+    if isinstance(deviance.model.family, ShapedFamily):
+        others = np.append(others, math.sqrt(deviance.model.family.shape))
+    return _require_finite(deviance.search_widely(covariance, others))
 
 
 def refine(deviance: GeneralisedDeviance, quadrature: Quadrature, near: _Optimum) -> _Optimum:
@@ -137,9 +137,10 @@ def estimate(model: GeneralisedModel, nagq: int) -> GeneralisedSolution:
     found = search_laplace(deviance)
     parameters, point, convergence = refine(deviance, quadrature, found) if quadrature else found
     parameters, covariance = deviance.snapped(parameters)
-    if model.has_alpha and is_poisson(deviance.family.alpha, deviance.terms[MEAN]):
-        parameters[-1] = 0.0
-    model = replace(model, family=replace(model.family, alpha=float(parameters[-1] ** 2))) if model.has_alpha else model
+    if isinstance(deviance.family, ShapedFamily):
+        if deviance.family.is_at_boundary(deviance.terms[MEAN]):
+            parameters[-1] = 0.0
+        model = replace(model, family=model.family.with_shape(float(parameters[-1] ** 2)))
 
     mode, full = deviance.mode, None
     if nagq:

@@ -19,7 +19,7 @@ from pyport.mixed.generalised_estimate import build_model, estimate, fit_margina
 from pyport.mixed.structure import RandomStructure, arrange, require_estimable
 from pyport.mixed.summary import likelihood_lines, summarise
 from pyport.numerics.arrays import Floats
-from pyport.numerics.families import Family, Response
+from pyport.numerics.families import GlmFamily, Response
 from pyport.numerics.optimiser import Point
 from pyport.numerics.profiling import Profiler, Quantity
 from pyport.numerics.quadrature import MAX_NODES
@@ -29,7 +29,6 @@ from pyport.results.generalised import GeneralisedFit
 from pyport.results.term_tables import read_type, sequential_squares
 from pyport.results.text import Summary
 
-_LINKS = {"binomial": ("logit", "probit", "cloglog"), "poisson": ("log",), "negbin": ("log",)}
 _SEPARATING_SPREAD = 20.0
 
 
@@ -47,7 +46,7 @@ class GlmerFit(LinkedMixedFit, GeneralisedFit, RegressionFit):
     nagq: int
 
     @classmethod
-    def of(cls, design: Design, random: RandomStructure, family: Family, response: Response, nagq: int) -> Self:
+    def of(cls, design: Design, random: RandomStructure, family: GlmFamily, response: Response, nagq: int) -> Self:
         marginal, separated = fit_marginal(design, family, response)
         with random.pattern.threading():
             solution = estimate(build_model(random, response, marginal), nagq)
@@ -75,7 +74,7 @@ class GlmerFit(LinkedMixedFit, GeneralisedFit, RegressionFit):
 
     @property
     def parameter_count(self) -> int:
-        return super().parameter_count + self.model.has_alpha
+        return super().parameter_count + self.family.parameter_count
 
     def _deviance_function(self) -> GeneralisedDeviance:
         """A new workspace, at the fit's mode."""
@@ -135,7 +134,7 @@ class GlmerFit(LinkedMixedFit, GeneralisedFit, RegressionFit):
 
     def _problems(self) -> list[tuple[str, Any]]:
         problems = super()._problems()
-        if self.family.kind == "binomial" and (spread := self.covariance.diagonal().max() ** 0.5) > _SEPARATING_SPREAD:
+        if self.family.support.has_trials and (spread := self.covariance.diagonal().max() ** 0.5) > _SEPARATING_SPREAD:
             message = (
                 f"Separation: random effects with a deviation of {spread:.0f} on the link scale predict the responses "
                 "almost perfectly. The approximate likelihood does not hold there, so simplify the model."
@@ -153,7 +152,7 @@ class GlmerFit(LinkedMixedFit, GeneralisedFit, RegressionFit):
         method = "Laplace Approximation" if self.nagq == 1 else f"Adaptive Gauss-Hermite Quadrature, nAGQ = {self.nagq}"
         title = [
             f"Generalized linear mixed model fit by maximum likelihood ({method})",
-            f" Family: {self._family_text()}  ( {self.family.link} )",
+            f" Family: {self.family.title}  ( {self.family.link} )",
         ]
         return summarise(self, title, likelihood_lines(self), self._residuals("pearson"), self._coefficient_table())
 
@@ -184,16 +183,16 @@ def glmer(
 
     The other arguments are those of `lmer`.
     """
-    chosen = Family.named(family, link)
-    if chosen.name not in _LINKS:
-        advice = "Use lmer." if chosen.name == "gaussian" else "Use 'binomial', 'poisson' or 'negbin'."
+    chosen = GlmFamily.named(family, link)
+    if chosen.estimates_dispersion:
+        advice = "Use lmer." if chosen.is_normal and chosen.has_likelihood else "Use 'binomial', 'poisson' or 'negbin'."
         raise ModelError(f"glmer does not fit families with a dispersion parameter, such as {family!r}. {advice}")
-    require_choice(f"In glmer with family={family!r}, link", chosen.link, _LINKS[chosen.name])
+    require_choice(f"In glmer with family={family!r}, link", chosen.link.name, chosen.unrestricted_links)
     if not isinstance(nagq, int | np.integer) or not 0 <= nagq <= MAX_NODES:
         raise ModelError(f"nagq must be a whole number from 0 to {MAX_NODES}, not {nagq!r}.")
     options = {"weights": weights, "offset": offset, "subset": subset}
     specification = specify(formula, data, contrasts=contrasts, na_action=na_action, **options)
-    design = build_design(specification, counts_trials=chosen.kind == "binomial")
+    design = build_design(specification, counts_trials=chosen.support.has_trials)
     response = read_response(design, chosen)
     fit = GlmerFit.of(design, _arranged(design), chosen, response, int(nagq))
     fit._warn_of_problems()

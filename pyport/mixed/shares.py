@@ -11,8 +11,6 @@ from pyport.errors import ConvergenceWarning, warn
 if TYPE_CHECKING:
     from pyport.mixed.fit import LinkedMixedFit, MixedFit
 
-_LINK_VARIANCES = {"logit": math.pi**2 / 3, "probit": 1.0, "cloglog": math.pi**2 / 6}
-
 
 class VarianceParts(NamedTuple):
     fixed: float
@@ -50,11 +48,9 @@ def _typical_count(fit: "MixedFit") -> float:
 
 
 def latent_variance(fit: "LinkedMixedFit") -> float:
-    """Return a binomial or count row's variance on the scale of the link; for counts, the lognormal approximation."""
-    if fit.family.kind != "binomial":
-        return math.log1p(1 / _typical_count(fit) + fit.family.alpha)
+    """Return a row's variance on the scale of the link."""
     trials = 1.0 if fit.response.trials is None else np.average(fit.response.trials, weights=fit._design_weights())
-    return _LINK_VARIANCES[fit.family.link] / float(trials)
+    return fit.family.latent_variance(lambda: _typical_count(fit), float(trials))
 
 
 def variance_parts(fit: "MixedFit") -> VarianceParts:

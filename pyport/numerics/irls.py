@@ -1,5 +1,6 @@
 """The one IRLS: Newton's method for generalised linear models, on orthonormal columns."""
 
+import math
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -7,10 +8,10 @@ from scipy.linalg import lapack
 
 from pyport.errors import ModelError
 from pyport.numerics.arrays import Floats
-from pyport.numerics.families import Family, Response
+from pyport.numerics.families import GlmFamily, Response, ShapedFamily
 from pyport.numerics.optimiser import Convergence, Point, minimise
 from pyport.numerics.rank import Basis, weighted_products
-from pyport.numerics.row_likelihood import EXPECTED, MEAN, OBSERVED, SCORE, alpha_slope
+from pyport.numerics.row_likelihood import EXPECTED, MEAN, OBSERVED, SCORE
 from pyport.numerics.triangular import upper_inverse
 
 MAX_ITERATIONS = 200
@@ -20,11 +21,11 @@ _SEPARATION_TOLERANCE = 1e-9
 
 @dataclass(frozen=True, slots=True, eq=False)
 class GlmSolution:
-    family: Family
+    family: GlmFamily
     basis: Basis
     coefficients: Floats  # Of the basis.
     predictor: Floats  # Offset included.
-    terms: Floats  # From `Family.evaluate`.
+    terms: Floats  # From `GlmFamily.evaluate`.
     loss: float
     convergence: Convergence
     escape: Floats | None  # Under separation, the direction in β along which the likelihood keeps rising.
@@ -47,37 +48,39 @@ def _cholesky(information: Floats) -> Floats:
     return lapack.dpotrf(information + 1e-14 * information.trace() * np.eye(len(upper)))[0] if status else upper
 
 
-def _starts(family: Family, basis: Basis, response: Response, offset: Floats | float) -> list[Floats]:
+def _starts(family: GlmFamily, basis: Basis, response: Response, offset: Floats | float) -> list[Floats]:
     """Regress the link of the response, nudged off its limits; failing that, take a constant mean."""
-    y, weights = response.values, response.weights
-    overall = np.full(1, y @ weights / weights.sum())
-    if family.kind == "binomial":
-        nudged, overall = (weights * y + 0.5) / (weights + 1), overall.clip(0.01, 0.99)
-    else:
-        nudged = y if family.link == "identity" and family.kind == "gaussian" else 0.9 * y + 0.1 * (overall or 1.0)
+    means = family.starting_means(response)
     with np.errstate(all="ignore"):  # The basis is orthonormal under the weights, so projecting is a product.
-        return [basis.columns @ (weights * (family.predictor(mean) - offset)) for mean in (nudged, overall)]
+        return [basis.columns @ (response.weights * (family.link(mean) - offset)) for mean in means]
 
 
 def irls(
-    family: Family, basis: Basis, response: Response, offset: Floats | None, start: Floats | None = None
+    family: GlmFamily, basis: Basis, response: Response, offset: Floats | None, start: Floats | None = None
 ) -> GlmSolution:
     """Maximise the likelihood, from the coefficients `start` of the basis if they are given."""
-    terms, shift = np.empty((6, len(response.values))), 0.0 if offset is None else offset
+    terms = np.empty((6, len(response.values)))
+    shift = 0.0 if offset is None else offset
     for coefficients in _starts(family, basis, response, shift) if start is None else [start]:
         predictor = coefficients @ basis.columns + shift
-        if np.isfinite(loss := family.evaluate(predictor, response.values, response.weights, terms)):
+        loss = family.evaluate(predictor, response.values, response.weights, terms)
+        if math.isfinite(loss):
             break
     else:
         raise ModelError(f"No starting values keep every mean in range under the {family.link} link. Try another.")
-    escape, decrement, converged, evaluations = None, np.inf, not len(coefficients), 1
+    escape = None
+    decrement = np.inf
+    converged = not len(coefficients)
+    evaluations = 1
     while not converged and evaluations < MAX_ITERATIONS:
         concave = family.is_canonical or (terms[OBSERVED] >= 1e-6 * terms[EXPECTED]).all()
         upper = _cholesky(weighted_products(basis.columns, terms[OBSERVED if concave else EXPECTED]))
         inverse = upper_inverse(upper)
         whitened = basis.columns @ terms[SCORE] @ inverse
-        previous, decrement, step = decrement, float(whitened @ whitened), inverse @ whitened
-        if converged := decrement <= _tolerance(family, terms, predictor):
+        previous, decrement = decrement, float(whitened @ whitened)
+        step = inverse @ whitened
+        converged = decrement <= _tolerance(family, terms, predictor)
+        if converged:
             break
         move = step @ basis.columns
         # Newton's method converges quadratically, except towards an optimum at infinity.
@@ -101,49 +104,32 @@ def irls(
     return GlmSolution(family, basis, coefficients, predictor, terms, loss, convergence, escape)
 
 
-def _tolerance(family: Family, terms: Floats, predictor: Floats) -> float:
+def _tolerance(family: GlmFamily, terms: Floats, predictor: Floats) -> float:
     if not family.estimates_dispersion:
         return _TOLERANCE
     dispersion = float(np.mean(terms[SCORE] ** 2 / np.maximum(terms[EXPECTED], 1e-300)))
     return _TOLERANCE * dispersion + 1e-29 * float(terms[EXPECTED] @ (predictor * predictor))  # Rounding in η.
 
 
-def alpha_derivatives(family: Family, response: Response, mean: Floats) -> tuple[float, float]:
-    """Return the derivative in α of the negative binomial's -2 log-likelihood, and roughly its expected second."""
-    slope = response.weights @ alpha_slope(family.alpha, mean, response.values) + family.alpha_constant(response)[1]
-    spread = mean / (1 + family.alpha * mean)
-    return float(slope), float(response.weights @ (spread * spread))
-
-
-def moment_alpha(response: Response, mean: Floats) -> float:
-    """Return a starting value of α, off the boundary."""
-    excess = response.weights @ ((response.values - mean) ** 2 - mean) / (response.weights @ (mean * mean))
-    return float(np.clip(excess, 0.1 / max(mean.mean(), 1.0), 10.0))
-
-
-def estimate_alpha(solution: GlmSolution, response: Response, offset: Floats | None) -> GlmSolution:
-    """From the Poisson fit, maximise the negative binomial likelihood over √α, with β profiled out."""
+def estimate_shape(
+    family: ShapedFamily, solution: GlmSolution, response: Response, offset: Floats | None
+) -> GlmSolution:
+    """From the fit with a shape of zero, maximise the likelihood over the shape's root, with β profiled out."""
     evaluations = solution.convergence.evaluations
 
-    def refit(alpha: float) -> GlmSolution:
-        return irls(replace(solution.family, alpha=alpha), solution.basis, response, offset, solution.coefficients)
-
     def objective(root: Floats) -> Point:
-        nonlocal solution, evaluations
-        solution = refit(float(root[0] ** 2))
+        nonlocal family, solution, evaluations
+        family = family.with_shape(float(root[0] ** 2))
+        solution = irls(family, solution.basis, response, offset, solution.coefficients)
         evaluations += solution.convergence.evaluations
-        slope, curvature = alpha_derivatives(solution.family, response, solution.terms[MEAN])
-        value = solution.loss + solution.family.alpha_constant(response)[0]
+        value = solution.loss + family.shape_constant(response)[0]
+        slope = family.shape_slope(response, solution.terms[MEAN])
+        curvature = family.shape_curvature(response, solution.terms[MEAN])
         return Point(value, 2 * root * slope, np.array([4 * root**2 * curvature + 2 * slope]))
 
     escape = solution.escape
-    *_, outer = minimise(objective, np.sqrt([moment_alpha(response, solution.terms[MEAN])]))
-    if is_poisson(solution.family.alpha, solution.terms[MEAN]):
-        solution = refit(0.0)
+    *_, outer = minimise(objective, np.sqrt([family.starting_shape(response, solution.terms[MEAN])]))
+    if family.is_at_boundary(solution.terms[MEAN]):
+        solution = irls(family.with_shape(0.0), solution.basis, response, offset, solution.coefficients)
     converged = outer.converged and solution.convergence.converged and escape is None
     return replace(solution, convergence=Convergence(converged, True, outer.decrement, evaluations), escape=escape)
-
-
-def is_poisson(alpha: float, mean: Floats) -> bool:
-    """Whether α is on its boundary, to the optimiser's precision."""
-    return alpha * float(mean.max()) < 1e-8

@@ -15,8 +15,9 @@ from pyport.numerics.blocks.rows import add_effects, collect
 from pyport.numerics.blocks.steps import Blocks, Coupling
 from pyport.numerics.blocks.system import BlockSystem
 from pyport.numerics.compiled import NO, composite, flat, kernel, subroutine, view
+from pyport.numerics.indirect import call_at
 from pyport.numerics.rank import CHUNK_ROWS, add_weighted_products
-from pyport.numerics.row_likelihood import EXPECTED_SLOPE, OBSERVED, SCORE, evaluate_rows
+from pyport.numerics.row_likelihood import EXPECTED_SLOPE, OBSERVED, SCORE
 
 _MODE_ITERATIONS = 100
 _MODE_TOLERANCE = 1e-15
@@ -26,8 +27,7 @@ GRADIENT, _STEP, _MOVE, _EFFECTS, _LEFTOVER = range(5)  # The leftover is the la
 
 
 class Observed(NamedTuple):
-    distribution: int
-    link: int
+    loop: int  # The address of the family's `RowLoop`.
     values: Floats
     weights: Floats
 
@@ -107,7 +107,7 @@ def _newton_step(
 
 @kernel
 def find_mode(
-    blocks: Blocks, coupling: Coupling | None, rows: Rows, response: Observed, alpha: float, covariance: Floats,
+    blocks: Blocks, coupling: Coupling | None, rows: Rows, response: Observed, shape: float, covariance: Floats,
     coefficients: Floats, scores: Floats, predictor: Floats, last_predictor: Floats,
     factored: bool, moved: bool, near: bool, profiled: bool,
 ) -> tuple[float, float]:  # fmt: skip
@@ -135,9 +135,7 @@ def find_mode(
                 pull[i] = terms[SCORE, i] - terms[OBSERVED, i] * (predictor[i] - last_predictor[i])
         else:
             for _ in range(50):  # Halve the step until the loss falls.
-                reached = evaluate_rows(
-                    response.distribution, response.link, alpha, predictor, response.values, response.weights, terms
-                )
+                reached = call_at(response.loop, (shape, predictor, response.values, response.weights, terms))
                 reached += _dot(own, flat(effects))
                 if length:
                     reached += length * (2.0 * _dot(own, move) + length * _dot(step, move))

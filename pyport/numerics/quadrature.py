@@ -15,8 +15,8 @@ from pyport.errors import LimitError
 from pyport.numerics.arrays import Floats, Ints, starts_of
 from pyport.numerics.blocks.pattern import Pattern
 from pyport.numerics.compiled import kernel
-from pyport.numerics.families import Family, Response
-from pyport.numerics.row_likelihood import LOSS, MEAN, SCORE, alpha_slope
+from pyport.numerics.families import GlmFamily, Response, ShapedFamily
+from pyport.numerics.row_likelihood import LOSS, MEAN, SCORE
 
 MAX_NODES = 100
 MAX_CELLS = 200_000_000
@@ -31,7 +31,7 @@ class Integral(NamedTuple):
     by_mode: Floats  # As the modes are arranged.
     by_covariance: Floats  # Valid within each factor's block.
     by_weight: Floats  # (effects, effects, leaves): M such that a row's expected curvature has the slope z'Mz.
-    by_alpha: float
+    by_shape: float
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -149,8 +149,8 @@ class Quadrature:
         self.scores = np.empty((rows, self.grid))
         self.by_unit = np.zeros(pattern.counts[-1])  # The outermost units' shares of the last value.
 
-    def _row_losses(self, family: Family, predictor: Floats, offsets: Floats) -> tuple[Floats, Floats]:
-        """Fill `scores`; return the (leaves, grid) losses and their slopes in α."""
+    def _row_losses(self, family: GlmFamily, predictor: Floats, offsets: Floats) -> tuple[Floats, Floats]:
+        """Fill `scores`; return the (leaves, grid) losses and their slopes in any shape."""
         losses, slopes = np.zeros((2, len(offsets), self.grid))
         step = max(_CHUNK_CELLS // self.grid, 1)
         for first in range(0, len(predictor), step):
@@ -163,9 +163,9 @@ class Quadrature:
             terms = family.terms(spread.ravel(), chunk)
             self.scores[part] = terms[SCORE].reshape(spread.shape)
             _add_by_leaf(terms[LOSS].reshape(spread.shape), self.leaf, first, losses)
-            if family.kind == "negbin":
-                by_alpha = chunk.weights * alpha_slope(family.alpha, terms[MEAN], chunk.values)
-                _add_by_leaf(by_alpha.reshape(spread.shape), self.leaf, first, slopes)
+            if isinstance(family, ShapedFamily):
+                by_shape = chunk.weights * family.loss_by_shape(terms[MEAN], chunk.values)
+                _add_by_leaf(by_shape.reshape(spread.shape), self.leaf, first, slopes)
         return losses, slopes
 
     def _factor(self, front: Floats) -> tuple[list[Floats], list[Floats]]:
@@ -238,7 +238,7 @@ class Quadrature:
         return total
 
     def __call__(
-        self, family: Family, covariance: Floats, scores: Floats, predictor: Floats, weights: Floats
+        self, family: GlmFamily, covariance: Floats, scores: Floats, predictor: Floats, weights: Floats
     ) -> Integral:
         """Integrate about the modes `covariance @ scores`, which give `predictor` and the expected `weights`."""
         size, first_rows = len(covariance), self.pattern.first_row[:-1]
@@ -253,7 +253,7 @@ class Quadrature:
             modes[level.effects, : len(own)].T[..., None] + own[:, : level.nodes.shape[1]]
             for level, own in zip(self.levels, offsets, strict=False)
         ]
-        losses, alpha_slopes = self._row_losses(family, predictor, root @ offsets[0])
+        losses, shape_slopes = self._row_losses(family, predictor, root @ offsets[0])
         loglik, posteriors = self._integrate(losses, effects, inverses)
 
         by_row, by_node = np.empty(len(predictor)), np.zeros(offsets[0].shape)
@@ -271,5 +271,5 @@ class Quadrature:
             2 * inverse_root.T @ means,
             -inverse_root.T @ (change + change.T) @ inverse_root,
             np.ascontiguousarray((-2 * root @ fronts @ root.T).T),
-            float(np.vdot(posteriors[0], alpha_slopes)),
+            float(np.vdot(posteriors[0], shape_slopes)),
         )

@@ -15,8 +15,8 @@ from pyport.formula.grouping import Grouping
 from pyport.formula.new_rows import NewRows
 from pyport.formula.response import read_response
 from pyport.numerics.arrays import Floats
-from pyport.numerics.families import Family, Response
-from pyport.numerics.irls import GlmSolution, alpha_derivatives, estimate_alpha, irls
+from pyport.numerics.families import GlmFamily, Response, ShapedFamily
+from pyport.numerics.irls import GlmSolution, estimate_shape, irls
 from pyport.numerics.optimiser import REJECTED, Point
 from pyport.numerics.profiling import Profiler, Quantity, linear_quantity
 from pyport.numerics.rank import RANK_TOLERANCE, Basis, weighted_products
@@ -64,20 +64,8 @@ def _robust_covariance(design: Design, solution: GlmSolution, robust: str) -> Fl
 
 
 def _log_likelihood(solution: GlmSolution, response: Response) -> float:
-    family, weights = solution.family, response.weights
-    if not family.has_likelihood:
-        return math.nan
-    if not family.estimates_dispersion:
-        extra = family.alpha_constant(response)[0] if family.kind == "negbin" else 0.0
-        return -(solution.loss + family.constant(response) + extra) / 2
-    deviance = float(family.deviances(solution.terms, response).sum())
-    if not deviance:
-        return math.inf
-    if family.kind == "gaussian":
-        return float(np.log(weights).sum() - len(weights) * (math.log(2 * math.pi * deviance / len(weights)) + 1)) / 2
-    shape = weights.sum() / deviance  # R takes the mean deviance for the dispersion here.
-    total = weights.sum() * (shape * math.log(shape) - math.lgamma(shape)) - shape * solution.loss / 2
-    return float(total + (shape - 1) * weights @ np.log(response.values))
+    family = solution.family
+    return family.log_likelihood(solution.loss, solution.terms, response) if family.has_likelihood else math.nan
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -89,18 +77,18 @@ class GlmFit(GeneralisedFit, RegressionFit):
     _rank_tolerance: ClassVar[float] = GLM_RANK_TOLERANCE
 
     @classmethod
-    def of(cls, design: Design, family: Family, robust: str | None) -> Self:
+    def of(cls, design: Design, family: GlmFamily, robust: str | None) -> Self:
         response = read_response(design, family)
         weights = None if design.weights is None and response.trials is None else response.weights
         basis = Basis.of(design.matrix, weights, cls._rank_tolerance)
         free = len(design) - len(basis.kept)
-        if not free and (family.estimates_dispersion or robust or family.kind == "negbin"):
+        if not free and (family.estimates_dispersion or robust or isinstance(family, ShapedFamily)):
             raise ModelError(
                 f"The model has as many coefficients as rows, {len(design)}, so no error can be estimated."
             )
         solution = irls(family, basis, response, design.offset)
-        if family.kind == "negbin":
-            solution = estimate_alpha(solution, response, design.offset)
+        if isinstance(family, ShapedFamily):
+            solution = estimate_shape(family, solution, response, design.offset)
         if robust:
             covariance = _robust_covariance(design, solution, robust)
         else:
@@ -126,7 +114,7 @@ class GlmFit(GeneralisedFit, RegressionFit):
 
     @property
     def parameter_count(self) -> int:
-        return len(self.beta) + (self.family.name in ("gaussian", "gamma", "negbin"))
+        return len(self.beta) + self.family.parameter_count
 
     def df_residual(self) -> int:
         return self.nobs() - len(self.beta)
@@ -139,11 +127,9 @@ class GlmFit(GeneralisedFit, RegressionFit):
     @property
     def theta_std_error(self) -> float:
         """From the observed information in theta with the means held fixed, as MASS reports it."""
-        if not (alpha := self.family.alpha):
+        if not isinstance(self.family, ShapedFamily):
             return math.nan
-        families = (Family("negbin", "negbin", self.family.link, alpha * factor) for factor in (1.001, 0.999))
-        above, below = (alpha_derivatives(family, self.response, self._terms[MEAN])[0] for family in families)
-        return math.sqrt(0.004 * alpha / (above - below)) / alpha**2
+        return self.family.reported_error(self.response, self._terms[MEAN])
 
     def _reference(self, ddf: str | None = None) -> Reference:
         require_choice("For this model, ddf", ddf or "residual", ("residual", "asymptotic"))
@@ -238,13 +224,13 @@ class GlmFit(GeneralisedFit, RegressionFit):
         if not self.family.estimates_dispersion:
             return False
         values, weights = self.response.values, self.response.weights
-        if self.family.kind == "gaussian":
+        if self.family.is_normal:
             return bool(self.solution.loss <= 1e-28 * weights @ values**2)
         return bool(weights @ (values - self.solution.terms[MEAN]) ** 2 <= 1e-26 * weights @ values**2)
 
     def _require_variation(self, action: str) -> None:
         values, name = self.response.values, self.design.specification.formula.response.text
-        if not values.any() or (self.family.kind == "binomial" and values.min() == 1):
+        if not values.any() or (self.family.support.has_trials and values.min() == 1):
             raise ModelError(f"{action} has nothing to measure: the response {name} is the same in every row used.")
         if self._is_perfect():
             raise ModelError(
@@ -279,7 +265,7 @@ class GlmFit(GeneralisedFit, RegressionFit):
         values = self.family.on_scale(predictor, type)
         if not se_fit:
             return rows.by_row(values)
-        errors = self._predictor_errors(rows) * (1.0 if type == "link" else np.abs(self.family.mean_slope(predictor)))
+        errors = self._predictor_errors(rows) * (1.0 if type == "link" else np.abs(self.family.link.slope(predictor)))
         return rows.by_row(np.column_stack([values, errors]), columns=["fit", "se_fit"])
 
     def _simulate(self, count: int, generator: np.random.Generator) -> Floats:

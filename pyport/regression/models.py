@@ -6,7 +6,7 @@ from typing import Any, TypeVar
 from pyport.errors import ModelError, require_choice
 from pyport.formula.design import build_design
 from pyport.formula.specification import Specification, specify
-from pyport.numerics.families import Family
+from pyport.numerics.families import GlmFamily
 from pyport.regression.fit import GlmFit, LmFit
 
 _Result = TypeVar("_Result", bound=GlmFit)
@@ -24,11 +24,11 @@ def _error_type(robust: bool | str, clustered: bool, linear: bool) -> str | None
     return robust
 
 
-def _fit(result: type[_Result], specification: Specification, family: Family, robust: bool | str) -> _Result:
+def _fit(result: type[_Result], specification: Specification, family: GlmFamily, robust: bool | str) -> _Result:
     if random := specification.formula.random:
-        raise ModelError(f"{random[0].text} is a random term. Use {'lmer' if family.kind == 'gaussian' else 'glmer'}.")
+        raise ModelError(f"{random[0].text} is a random term. Use {'lmer' if family.is_normal else 'glmer'}.")
     errors = _error_type(robust, "cluster" in specification.row_options, result is LmFit)
-    fit = result.of(build_design(specification, counts_trials=family.kind == "binomial"), family, errors)
+    fit = result.of(build_design(specification, counts_trials=family.support.has_trials), family, errors)
     fit._warn_of_problems()
     return fit
 
@@ -55,7 +55,7 @@ def lm(
     """
     options = {"weights": weights, "offset": offset, "subset": subset, "cluster": cluster}
     specification = specify(formula, data, contrasts=contrasts, na_action=na_action, **options)
-    return _fit(LmFit, specification, Family.named("gaussian"), robust)
+    return _fit(LmFit, specification, GlmFamily.named("gaussian"), robust)
 
 
 def glm(
@@ -85,4 +85,4 @@ def glm(
     """
     options = {"weights": weights, "offset": offset, "subset": subset, "cluster": cluster}
     specification = specify(formula, data, contrasts=contrasts, na_action=na_action, **options)
-    return _fit(GlmFit, specification, Family.named(family, link, variance), robust)
+    return _fit(GlmFit, specification, GlmFamily.named(family, link, variance), robust)

@@ -42,9 +42,9 @@ def generalised(fit: "GlmFit") -> text.Summary:
         theta = [f"Theta: {text.format_number(fit.theta)}", f"Std. Err.: {text.format_number(fit.theta_std_error, 3)}"]
     return _summary(
         fit,
-        f"Generalized linear model\n Family: {fit._family_text()}  ( {fit.family.link} )",
+        f"Generalized linear model\n Family: {fit.family.title}  ( {fit.family.link} )",
         [],
-        [f"(Dispersion parameter for {fit._family_text()} family taken to be {text.format_number(fit.dispersion, 7)})"],
+        [f"(Dispersion parameter for {fit.family.title} family taken to be {text.format_number(fit.dispersion, 7)})"],
         [*text.align(cells, left=()), f"AIC: {text.format_number(fit.aic(), 5)}"],
         theta,
     )

@@ -2,7 +2,7 @@
 
 from abc import abstractmethod
 from collections.abc import Container
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
@@ -12,7 +12,7 @@ import pandas as pd
 from pyport.errors import ConvergenceWarning, SeparationWarning, SingularFitWarning, require_choice
 from pyport.formula.design import Design
 from pyport.numerics.arrays import Floats
-from pyport.numerics.families import Family, Response
+from pyport.numerics.families import GlmFamily, Link, Response, ShapedFamily
 from pyport.numerics.irls import GlmSolution
 from pyport.numerics.row_likelihood import EXPECTED, MEAN, SCORE
 from pyport.results.comparison import LikelihoodFit
@@ -38,16 +38,15 @@ def separation_message(design: Design, columns: tuple[int, ...]) -> str:
     )
 
 
-def link_scale(family: Family) -> Scale | None:
-    if family.link == "identity":
+def link_scale(link: Link) -> Scale | None:
+    if link.is_identity:
         return None
-    ratios = {"log": "ratios", "logit": "odds ratios"}.get(family.link)
-    return Scale(ON_RESPONSE, family.mean, family.mean_slope, exponential(ratios) if ratios else None)
+    return Scale(ON_RESPONSE, link.inverse, link.slope, exponential(link.ratios) if link.ratios else None)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class GeneralisedFit(LikelihoodFit):
-    family: Family
+    family: GlmFamily
     response: Response
     separated: tuple[int, ...]  # Columns of the model matrix.
 
@@ -62,9 +61,7 @@ class GeneralisedFit(LikelihoodFit):
     @property
     def theta(self) -> float | None:
         """The negative binomial's shape, with variance μ + μ² / theta; None for other families."""
-        if self.family.kind != "negbin":
-            return None
-        return 1 / self.family.alpha if self.family.alpha else np.inf
+        return self.family.reported()[0] if isinstance(self.family, ShapedFamily) else None
 
     @cached_property
     def _terms(self) -> Floats:
@@ -83,7 +80,7 @@ class GeneralisedFit(LikelihoodFit):
         terms = self._terms
         if type == "response":
             return self.response.values - terms[MEAN]
-        sign = np.sign(terms[SCORE]) * (-1 if self.family.link == "inverse" else 1)
+        sign = np.sign(terms[SCORE]) * self.family.link.direction
         if type == "deviance":
             return sign * np.sqrt(self.family.deviances(terms, self.response))
         weights = np.maximum(terms[EXPECTED], 1e-300)
@@ -101,43 +98,32 @@ class GeneralisedFit(LikelihoodFit):
 
     def _family_options(self, changes: Container[str] = ()) -> dict[str, Any]:
         """The arguments that name the family; none if it is among the `changes`, since it brings its own link."""
-        if "family" in changes:
-            return {}
-        options = {"family": self.family.name, "link": self.family.link}
-        return options | ({"variance": self.family.variance_name} if self.family.name == "quasi" else {})
+        return {} if "family" in changes else self.family.options
 
     @property
-    def _starting_family(self) -> Family:
-        return replace(self.family, alpha=0.0)
+    def _starting_family(self) -> GlmFamily:
+        return self.family.with_shape(0.0)
 
     def _observed(self) -> tuple[Floats, Floats]:
         return self.response.values, self.response.weights
 
     def _likelihood_basis(self) -> dict[str, object]:
-        family = "counts" if self.family.name in ("poisson", "negbin") else self.family.name
-        return {
-            "family": family if self.family.has_likelihood else f"quasi {self.family.variance_name}",
-            "method": "ML",
-        }
+        return {"family": self.family.likelihood_kind, "method": "ML"}
 
     def _scale(self) -> Scale | None:
-        return link_scale(self.family)
-
-    def _family_text(self) -> str:
-        if self.theta is not None:
-            return f"Negative Binomial({round(self.theta, 4):g})".replace("inf", "Inf")
-        return "Gamma" if self.family.name == "gamma" else self.family.name
+        return link_scale(self.family.link)
 
     def _other_parameters(self) -> list[tuple[Any, ...]]:
-        own = [] if self.theta is None else [("dispersion", None, "theta", self.theta)]
-        return super()._other_parameters() + own
+        rows = super()._other_parameters()
+        if isinstance(self.family, ShapedFamily):
+            return [*rows, ("dispersion", None, self.family.reported_name, self.theta)]
+        return rows
 
     def _problems(self) -> list[tuple[str, Any]]:
         problems = super()._problems()
         if self.separated:
             problems = [problem for problem in problems if problem[1] is not ConvergenceWarning]
             problems.append((separation_message(self.design, self.separated), SeparationWarning))
-        if self.theta == np.inf:
-            message = "Boundary fit: the counts are not overdispersed, so theta is infinite and the model is Poisson."
-            problems.append((message, SingularFitWarning))
+        if isinstance(self.family, ShapedFamily) and not self.family.shape:
+            problems.append((self.family.boundary_message, SingularFitWarning))
         return problems

@@ -7,6 +7,7 @@ import numpy as np
 from pyport.formula.values import Factor, as_factor
 from pyport.numerics.arrays import Floats
 from pyport.numerics.families import Family
+from pyport.numerics.families.support import Counts, Proportions, Support
 
 if TYPE_CHECKING:
     from pyport.results.fit import Fit
@@ -36,17 +37,18 @@ def few_values_notes(name: str, values: Floats) -> list[str]:
     return [f"The response {name} takes only {taken}, but is fitted as continuous. Consider {remedy}."]
 
 
-def _kind(fit: "Fit") -> str:
-    """The kind of the fit's family. Twins with categories have a liability, and other models are continuous."""
+def _support(fit: "Fit") -> Support:
+    """That of the fit's family. Twins with categories have a liability, and other models are continuous."""
     if isinstance(family := getattr(fit, "family", None), Family):
-        return family.kind
+        return family.support
     if categories := getattr(getattr(fit, "twins", None), "categories", None):
-        return "binomial" if len(categories) == 2 else "ordinal"
-    return "gaussian"
+        return Proportions() if len(categories) == 2 else Counts()
+    return Support()
 
 
 def response_notes(fit: "Fit") -> list[str]:
-    name, response, kind = fit.design.specification.formula.response.text, fit.design.response, _kind(fit)
+    name, response = fit.design.specification.formula.response.text, fit.design.response
+    support = _support(fit)
     if isinstance(response, Factor):
-        return [_success_note(name, response)] if kind == "binomial" else []
-    return few_values_notes(name, response.floats) if kind in ("gaussian", "gamma") else []
+        return [_success_note(name, response)] if support.has_trials else []
+    return [] if support.is_discrete else few_values_notes(name, response.floats)

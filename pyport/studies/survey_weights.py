@@ -11,6 +11,7 @@ import numpy as np
 import pandas as pd
 
 from pyport.errors import require_choice
+from pyport.numerics.families import GlmFamily
 from pyport.resampling.study import Study, study
 from pyport.survey.fit import SurveyFit
 from pyport.survey.svymix import svymix
@@ -55,7 +56,7 @@ _STATES, _CHILDREN, _CLUSTERS = 51, 800, 100
 
 def true_values(family: str, model: str, size: int) -> dict[str, float]:
     if model == "informative":
-        return {"(Intercept)": 1.0, _LEVEL: 1.0} | ({_ERROR: 1.0} if family == "gaussian" else {})
+        return {"(Intercept)": 1.0, _LEVEL: 1.0} | ({_ERROR: 1.0} if GlmFamily.named(family).is_normal else {})
     terms, slope = MODELS[model]
     return {
         term: value
@@ -77,7 +78,9 @@ def draw_survey(rng: np.random.Generator, family: str, model: str, size: int) ->
     count = _CLUSTERS if informative else _STATES
     cluster = np.arange(count).repeat(size)
     level, cluster_weights = _sampled_errors(rng, count, 3.0 if informative else 1.0)
-    errors, weights = _sampled_errors(rng, len(cluster), 3.0 if informative else 1.2, family == "binomial")
+    errors, weights = _sampled_errors(
+        rng, len(cluster), 3.0 if informative else 1.2, GlmFamily.named(family).support.has_trials
+    )
     income, poverty = rng.integers(1, 10, len(cluster)) - 5.0, np.linspace(-0.13, 0.13, count)[cluster]
     columns: dict[str, Any] = {
         "(Intercept)": 1.0,
@@ -88,7 +91,7 @@ def draw_survey(rng: np.random.Generator, family: str, model: str, size: int) ->
     columns |= {_LEVEL: level[cluster], _SLOPE: rng.standard_normal(count)[cluster] * income}
     latent = sum(truth.get(term, 0.0) * column for term, column in columns.items()) + truth.get(_ERROR, 1.0) * errors
     weights = 4 * weights if informative else weights * np.exp(5 + 0.6 * rng.standard_normal(len(cluster)))
-    response = latent if family == "gaussian" else latent > 0
+    response = latent if GlmFamily.named(family).is_normal else latent > 0
     return pd.DataFrame(
         {
             "y": response,

@@ -20,7 +20,7 @@ from pyport.mixed.effects import VARCORR_COLUMNS, VarianceRow, tidy_with_errors
 from pyport.mixed.fit import LinkedMixedFit, MixedFit
 from pyport.mixed.structure import arrange, require_estimable
 from pyport.numerics.arrays import Floats, Ints
-from pyport.numerics.families import Family, Response
+from pyport.numerics.families import GlmFamily, Response
 from pyport.resampling.fit import RefittingFit
 from pyport.results.generalised import link_scale, separation_message
 from pyport.results.hypotheses import FixedDf, Reference
@@ -43,7 +43,7 @@ _UNSETTLED = 0.01  # Standard errors.
 
 @dataclass(frozen=True, slots=True)
 class Settings:
-    family: Family
+    family: GlmFamily
     method: str
     nagq: int | None
     errors: str
@@ -55,10 +55,10 @@ def estimate(sample: Sample, settings: Settings) -> "SurveyFit":
     response = read_response(design, family)
     weighted, units = replace(response, weights=response.weights * multipliers[0]), sample.units
     if design.random:
-        require_estimable(design, has_residual=family.kind == "gaussian")
+        require_estimable(design, has_residual=family.is_normal)
         random = arrange(design, None, list(multipliers[1:]))
         with random.pattern.threading():
-            if family.kind == "gaussian":
+            if family.is_normal:
                 solution = fit_linear(design, random, weighted.weights)
             else:
                 solution = fit_generalised(design, random, family, weighted, settings.method, settings.nagq)
@@ -66,7 +66,7 @@ def estimate(sample: Sample, settings: Settings) -> "SurveyFit":
         units[random.groupings[-1].codes] = sample.units
     else:
         solution = fit_single_level(design, family, weighted)
-    is_linear = family.kind == "gaussian" or settings.method in QUASI_METHODS
+    is_linear = family.is_normal or settings.method in QUASI_METHODS
     covariances = solution.covariances(units, sample.strata, settings.errors, is_linear)
     log_likelihood = -solution.deviance * sample.normaliser / 2
     shared = design, solution.kept, solution.beta, covariances[0], log_likelihood, solution.convergence
@@ -93,7 +93,7 @@ class SurveyFit(RefittingFit):
     variance_covariance: Floats  # Of the rows of `varcorr`.
 
     @property
-    def family(self) -> Family:
+    def family(self) -> GlmFamily:
         return self.settings.family
 
     @property
@@ -238,7 +238,7 @@ class SurveyFit(RefittingFit):
         return summarise(self, ddf)
 
     def _scale(self) -> Scale | None:
-        return link_scale(self.family) or super()._scale()
+        return link_scale(self.family.link) or super()._scale()
 
     def _predictor(self) -> Floats:
         return self._fixed_predictor(self.design)

@@ -18,7 +18,7 @@ from pyport.mixed.generalised_estimate import (
 )
 from pyport.mixed.structure import RandomStructure
 from pyport.numerics.arrays import Floats
-from pyport.numerics.families import Family, Response
+from pyport.numerics.families import GlmFamily, Response
 from pyport.numerics.optimiser import Convergence
 from pyport.numerics.quadrature import Quadrature, is_affordable
 from pyport.numerics.row_likelihood import EXPECTED, EXPECTED_SLOPE, SCORE
@@ -90,7 +90,7 @@ def _working_response(model: GeneralisedModel, predictor: Floats, variances: Flo
 
 def _by_quasi_likelihood(model: GeneralisedModel, method: str) -> Solution:
     """Fit a linear model of unit dispersion to the working response until that is stable. As in MLwiN, MQL1 starts."""
-    random, gaussian, mode = model.random, Family.named("gaussian"), starting_mode(model)
+    random, gaussian, mode = model.random, GlmFamily.named("gaussian"), starting_mode(model)
     response, evaluations, stable = _working_response(model, model.base, 0.0), 0, False
     scale = np.ones_like(random.columns)
     for place, multipliers in zip(random.pattern.effects, random.multipliers or (), strict=False):
@@ -120,7 +120,7 @@ def _by_quasi_likelihood(model: GeneralisedModel, method: str) -> Solution:
 
 
 def fit_generalised(
-    design: Design, random: RandomStructure, family: Family, response: Response, method: str, nagq: int | None
+    design: Design, random: RandomStructure, family: GlmFamily, response: Response, method: str, nagq: int | None
 ) -> Solution:
     marginal, separated = fit_marginal(design, family, response)
     model = build_model(random, response, marginal)

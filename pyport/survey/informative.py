@@ -61,15 +61,8 @@ def _draw(
         predictor = predictor + (placed.design.matrix.T * (np.outer(loadings, first) + rest)[:, grouping.codes]).sum(
             axis=0
         )
-    errors, mean = _row_errors(fit, informativeness, rng), fit.family.mean(predictor)
-    if fit.family.kind == "gaussian":
-        return mean + fit.sigma() * errors
-    ranks, trials = stats.norm.cdf(errors).clip(1e-15, 1 - 1e-15), fit.response.weights
-    return (
-        stats.poisson.ppf(ranks, mean)
-        if fit.family.kind == "poisson"
-        else stats.binom.ppf(ranks, trials, mean) / trials
-    )
+    ranks = stats.norm.cdf(_row_errors(fit, informativeness, rng)).clip(1e-15, 1 - 1e-15)
+    return fit.family.quantile(ranks, fit.family.mean(predictor), fit.response, fit.sigma() ** 2)
 
 
 def _refit(fit: SurveyFit, responses: Floats) -> SurveyFit:

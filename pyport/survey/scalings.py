@@ -108,7 +108,7 @@ def compare_scalings(
         raise ModelError("compare_scalings needs weights=, and chooses scale= itself.")
     with silenced():  # They come again below, under their method's name.
         first = svymix(formula, data, weights=weights, scale="A", **options)
-    second = read_sample(first.design.specification, "B", first.family.kind == "binomial", first.sample.equal_chances)
+    second = read_sample(first.design.specification, "B", first.family.support.has_trials, first.sample.equal_chances)
     fits = {
         "unweighted": estimate(first.sample.unweighted(), first.settings),
         "A": first,

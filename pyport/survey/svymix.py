@@ -9,7 +9,7 @@ from pyport.errors import ModelError, require_choice
 from pyport.formula.model_formula import read_formula
 from pyport.formula.specification import Specification, specify
 from pyport.formula.table import Source
-from pyport.numerics.families import Family
+from pyport.numerics.families import GlmFamily
 from pyport.numerics.quadrature import MAX_NODES
 from pyport.survey.cluster_weights import read_cluster_weights
 from pyport.survey.fit import Settings, SurveyFit, estimate
@@ -23,15 +23,16 @@ def _settings(
     specification: Specification, family: str, method: str, nagq: int | None, errors: str, scale: str | None
 ) -> Settings:
     require_choice("family", family, ("gaussian", "binomial", "poisson"))
+    chosen = GlmFamily.named(family)
     require_choice("method", method := str(method).lower(), ("ml", *QUASI_METHODS))
     require_choice("errors", errors := str(errors).lower(), ERRORS)
-    if method != "ml" and (family == "gaussian" or not specification.formula.random or nagq is not None):
+    if method != "ml" and (chosen.is_normal or not specification.formula.random or nagq is not None):
         raise ModelError(f"method={method!r} is for binomial or Poisson models with random terms, and takes no nagq=.")
     if nagq is not None and (not isinstance(nagq, int | np.integer) or not 1 <= nagq <= MAX_NODES):
         raise ModelError(f"nagq must be None or a whole number from 1 to {MAX_NODES}, not {nagq!r}.")
     if errors == "model" and set(specification.row_options) - {"subset", "offset"}:
         raise ModelError("Model-based errors are not valid with design weights or sampling units.")
-    return Settings(Family.named(family), method, nagq, errors, scale)
+    return Settings(chosen, method, nagq, errors, scale)
 
 
 def svymix(
@@ -83,6 +84,8 @@ def svymix(
     settings = _settings(specification, family, method, nagq, errors, scale)
     if scale == "auto":
         scale = "A" if specification.formula.random else None
-    fit = estimate(read_sample(specification, scale, family == "binomial", levels.equal_chances), settings)
+    fit = estimate(
+        read_sample(specification, scale, settings.family.support.has_trials, levels.equal_chances), settings
+    )
     fit._warn_of_problems()
     return fit

@@ -23,7 +23,7 @@ def _geeglm(fit: GeeFit) -> Declaration:
     criteria = fit.qic()[["QIC", "QICu", "CIC"]]
     own = {"dispersion": Quantity.of(fit.dispersion), "qic": Quantity.of(criteria, criteria.index)}
     own["naive_error"] = Quantity.of(np.sqrt(np.diag(fit.vcov("naive"))), fit.names)
-    options = {"family": fit.family.name, "link": fit.family.link, "corstr": fit.corstr, "errors": fit.errors}
+    options = fit.family.options | {"corstr": fit.corstr, "errors": fit.errors}
     hints = {"beta": fit.beta, "alpha": fit.alpha, "scale": fit.dispersion, "separated": bool(fit.separated)}
     return Declaration("geeglm", options, _quantities(fit) | own, hints)
 
@@ -35,7 +35,7 @@ def _sor(fit: SorFit) -> Declaration:
         covariance = fit.joint_vcov()
         estimates = pd.Series([*fit.first_stage().estimate, *fit.coef(), fit.sigma() ** 2][: len(covariance)])
         quantities |= covariance_quantities(covariance) | {"estimate": Quantity.of(estimates, covariance.index)}
-    if tilted and fit.family.kind == "binomial":
+    if tilted and fit.family.support.has_trials:
         quantities["offsets"] = Quantity.of(fit.offsets().dropna())
     options = {
         "family": fit.family.name,

@@ -7,11 +7,12 @@ import numpy as np
 import pandas as pd
 from scipy import linalg, sparse
 
-from pyport.centiles.distributions import FAMILIES
+from pyport.centiles.distributions import GamlssFamily
 from pyport.data.serialised import RObject
 from pyport.errors import ModelError
 from pyport.formula.syntax import Node, Operation
 from pyport.numerics.arrays import Floats
+from pyport.numerics.families import GlmFamily
 from pyport.parity.saved.language import to_node
 
 ROW_OPTIONS = ("weights", "offset", "subset", "id", "waves")
@@ -112,7 +113,7 @@ def _family(family: RObject, estimates_theta: bool) -> dict[str, Any]:
         if not estimates_theta:
             raise ModelError("it fixes the negative binomial's theta, which pyport estimates")
         name = "negbin"
-    return {"family": name, "link": link} | ({"variance": _one(family["varfun"])} if name == "quasi" else {})
+    return {"family": name, "link": link} | ({"variance": _one(family["varfun"])} if "varfun" in family.members else {})
 
 
 def _padded(omitted: RObject | None) -> dict[str, str]:
@@ -133,7 +134,8 @@ def _glm(fit: RObject) -> SavedFit:
     options = {} if linear else _family(fit["family"], "negbin" in fit.classes)
     weights = fit["weights"].array() if members.get("weights") else 1.0
     squares = float(np.sum(weights * fit["residuals"].array() ** 2))
-    fixed = options.get("family") in ("binomial", "poisson", "negbin")
+    known = GlmFamily.registered().get(options.get("family", ""))
+    fixed = known is not None and not known.has_dispersion
     dispersion = 1.0 if fixed else squares / max(_one(fit["df.residual"]), 1)
     estimates = _named(fit["coefficients"]).dropna()
     numbers = {"estimate": Numbers(estimates, np.abs(estimates.to_numpy()))}
@@ -230,7 +232,7 @@ def _mixed(fit: RObject) -> SavedFit:
 
 
 def _gamlss(fit: RObject) -> SavedFit:
-    if (family := _one(fit["family"])) not in FAMILIES:
+    if (family := _one(fit["family"])) not in GamlssFamily.registered():
         raise ModelError(f"pyport has no gamlss family {family}")
     weights, options = fit["weights"].array(), {"family": family}
     if (weights != weights.round()).any():
@@ -240,8 +242,8 @@ def _gamlss(fit: RObject) -> SavedFit:
     formulas: dict[str, Any] = {}
     levels: dict[str, list[str]] = {}
     used, columns = weights > 0, {"(response)": fit["y"].array()}
-    for name, logged in zip(fit["parameters"].value, FAMILIES[family].logged, strict=True):
-        if (link := _one(fit[f"{name}.link"])) != ("log" if logged else "identity"):
+    for name, own in zip(fit["parameters"].value, GamlssFamily.named(family).links, strict=True):
+        if (link := _one(fit[f"{name}.link"])) != own.name:
             raise ModelError(f"pyport has no {name}.link = {link!r} for {family}")
         formulas[f"{name}_formula"] = to_node(fit[f"{name}.formula"], _data_name(fit["call"]))
         levels |= _levels(fit.members.get(f"{name}.xlevels"))
