@@ -95,7 +95,8 @@ class BoxCox(Distribution):
 
     def logpdf(self, y: Any) -> Floats:
         outside = np.asarray(y) <= 0
-        z, ratio = box_cox_z(y := np.where(outside, 1.0, y), self.mu, self.sigma, self.nu)
+        y = np.where(outside, 1.0, y)
+        z, ratio = box_cox_z(y, self.mu, self.sigma, self.nu)
         return np.where(
             outside,
             -np.inf,
@@ -123,18 +124,15 @@ class BoxCox(Distribution):
         if parameter == 3:
             slope, information = kernel.shape_terms(z)
             if self._lost.max() > 1e-15:
-                slope = (
-                    slope
-                    - (np.log1p(-type(kernel)(kernel.tau + kernel.step).tail(-self.edge)) - np.log1p(-self._lost))
-                    / kernel.step
-                )
+                moved = type(kernel)(kernel.tau + kernel.step).tail(-self.edge)
+                slope = slope - (np.log1p(-moved) - np.log1p(-self._lost)) / kernel.step
             return kernel.tau * slope, kernel.tau**2 * np.maximum(information, 1e-15)
         pull = kernel.pull(z)
         if parameter == 0:
             score = pull / sigma + nu * (pull * z - 1)
-            return score, score**2 if isinstance(kernel, PowerExponential) and np.min(
-                kernel.tau
-            ) < 1.05 else kernel.weight(0, sigma, nu)
+            if isinstance(kernel, PowerExponential) and np.min(kernel.tau) < 1.05:
+                return score, score**2
+            return score, kernel.weight(0, sigma, nu)
         hazard = np.exp(kernel.log_density(self.edge)) * self.edge
         hazard = hazard / (1 - self._lost) if hazard.max() > 1e-8 else hazard
         if parameter == 1:
@@ -142,9 +140,8 @@ class BoxCox(Distribution):
         x = nu * ratio
         with np.errstate(divide="ignore", invalid="ignore"):
             bend = np.where(np.abs(x) < 1e-4, 0.5 + x / 3 + x * x / 8, (x + (x - 1) * np.expm1(x)) / (x * x))
-        return ratio - pull * ratio**2 * bend / sigma + hazard * self.edge * sigma * np.sign(nu), kernel.weight(
-            2, sigma, nu
-        )
+        score = ratio - pull * ratio**2 * bend / sigma + hazard * self.edge * sigma * np.sign(nu)
+        return score, kernel.weight(2, sigma, nu)
 
 
 class _CappedLog(Log):
