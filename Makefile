@@ -1,16 +1,19 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test test-full lint record pictures benchmark differential r
+.PHONY: demo test test-bounds test-full lint record pictures benchmark differential r
 
 demo: .venv/installed
 	$(BIN)/pyport fit lmer "Reaction ~ Days + (Days | Subject)" sleepstudy
 
-test: lint r
+test: lint r test-bounds
 	$(BIN)/pytest -n 2
 
-test-full: lint r
+test-full: lint r test-bounds
 	$(BIN)/pytest -n 2 --full
+
+test-bounds: .venv/installed-test
+	NUMBA_BOUNDSCHECK=1 $(BIN)/pytest tests/test_kernels.py tests/test_blocks.py
 
 lint: .venv/installed-test
 	$(BIN)/ruff check .

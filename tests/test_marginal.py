@@ -15,7 +15,6 @@ import pyport as pp
 from pyport.marginal.sor import METHODS
 from pyport.marginal.tilted import Support, Tilted
 from pyport.numerics.arrays import starts_of
-from pyport.numerics.gee import _offending_values
 from pyport.numerics.working_correlation import STRUCTURES, WorkingCorrelation
 from pyport.studies.auxiliary_sampling import draw_cohort
 from tests.support import assert_close, quietly
@@ -318,9 +317,8 @@ def test_a_refused_correlation_shows_the_offending_values():
     with pytest.raises(pp.ModelError, match=r"alpha = -0\.75 is not between -0\.25 and 1"):
         pp.geeglm("y ~ 1", pairs, id="id", corstr="exchangeable")
     four = WorkingCorrelation("unstructured", np.array([0, 4]), np.arange(4))
-    assert _offending_values(four, np.array([0, 0, 0, 0.9, 0.9, -0.9])) == (
-        "alpha.2:3 = 0.9, alpha.2:4 = 0.9, alpha.3:4 = -0.9 cannot hold together"
-    )
+    with pytest.raises(pp.ModelError, match=r"have: alpha.2:3 = 0.9, alpha.2:4 = 0.9, alpha.3:4 = -0.9 cannot hold"):
+        four.whiten(np.array([0, 0, 0, 0.9, 0.9, -0.9]), np.ones((1, 4)))
 
 
 def test_text_does_not_say_which_label_was_oversampled():

@@ -12,10 +12,7 @@ from pyport.errors import DataError, FormulaError, require_choice
 from pyport.formula.arguments import Function, Learnt, one_number, one_text, vector, whole_number
 from pyport.formula.values import Numeric, Value
 from pyport.numerics.arrays import Floats
-from pyport.numerics.compiled import kernel, subroutine
-
-LOWEST, HIGHEST = 1e-7, 1e7
-_LOCAL_ML, _GAIC, _FIXED_DF = range(3)
+from pyport.numerics.smoothing import FIXED_DF, GAIC, HIGHEST, LOCAL_ML, LOWEST, choose_penalty
 
 
 def _pb(
@@ -47,58 +44,6 @@ def _pb(
 FUNCTIONS = {"pb": Function.of(_pb)}
 
 
-@subroutine
-def _totals(penalties: Floats, squares: Floats, lam: float) -> tuple[float, float, float, float]:
-    """In coordinates where the data's weight is 1 - penalty: edf, roughness, the fall in the residual sum of squares,
-    and the slope of edf in λ."""
-    edf = roughness = explained = slope = 0.0
-    for i in range(len(penalties)):
-        weight = 1.0 - penalties[i]
-        shrink = 1.0 / (weight + lam * penalties[i])
-        edf += weight * shrink
-        roughness += penalties[i] * squares[i] * shrink * shrink
-        explained += squares[i] * shrink * (2.0 - weight * shrink)
-        slope -= weight * penalties[i] * shrink * shrink
-    return edf, roughness, explained, slope
-
-
-@subroutine
-def _wants_more(rule: int, setting: float, penalties: Floats, squares: Floats, lam: float) -> bool:
-    edf, _, _, slope = _totals(penalties, squares, lam)
-    if rule == _FIXED_DF:
-        return edf > setting
-    slope *= setting
-    for i in range(len(penalties)):
-        slope += 2.0 * lam * squares[i] * penalties[i] ** 2 / (1.0 + (lam - 1.0) * penalties[i]) ** 3
-    return slope < 0.0
-
-
-@kernel
-def _choose(
-    rule: int, setting: float, penalties: Floats, squares: Floats, total: float, unit: float, lam: float, updates: int
-) -> float:
-    """Move λ by the local ML rule, where `setting` counts the rows; or to the nearest minimum of GAIC, or fixed edf."""
-    if rule == _LOCAL_ML:
-        for _ in range(updates):
-            edf, roughness, explained, _ = _totals(penalties, squares, lam / unit)
-            previous, spread = lam, max(roughness / unit / max(edf - 2.0, 1e-12), 1e-7)
-            lam = min(max((total - explained) / (setting - edf) / spread, LOWEST), HIGHEST)
-            if abs(lam - previous) < 1e-13 * lam:
-                break
-        return lam
-    factor, rising = 1.3, _wants_more(rule, setting, penalties, squares, lam / unit)
-    lowest, highest = (LOWEST, HIGHEST) if rule == _GAIC else (1e-14 * unit, 1e14 * unit)
-    for _ in range(1000):
-        lam = min(max(lam * factor if rising else lam / factor, lowest), highest)
-        if _wants_more(rule, setting, penalties, squares, lam / unit) != rising:
-            factor, rising = np.sqrt(factor), not rising
-        elif lam in (lowest, highest):
-            break
-        if factor < 1.0 + 1e-13:
-            break
-    return lam
-
-
 @dataclass(frozen=True, eq=False)
 class Smoother:
     term: str
@@ -110,7 +55,8 @@ class Smoother:
 
     @classmethod
     def of(cls, term: str, column: int, x: Floats, options: Learnt, rows: float) -> "Smoother":
-        intervals = min(options["inter"] if rows >= 99 else 10, distinct := len(np.unique(x)))
+        distinct = len(np.unique(x))
+        intervals = min(options["inter"] if rows >= 99 else 10, distinct)
         if distinct < 4:
             raise DataError(f"{term} needs four or more distinct values, but has {distinct}. Use a factor or a line.")
         if options.get("df", 0) + 2 >= min(intervals + 3, distinct):
@@ -122,8 +68,10 @@ class Smoother:
         """(splines, rows)"""
         span = np.ptp(self.x)
         position = (self.x - self.x.min() + 0.01 * span) / (1.02 * span) * self.intervals
-        first, basis = position.astype(np.int64), np.zeros((self.intervals + 3, len(self.x)))
-        t, rows = position - first, np.arange(len(self.x))
+        first = position.astype(np.int64)
+        basis = np.zeros((self.intervals + 3, len(self.x)))
+        t = position - first
+        rows = np.arange(len(self.x))
         for i, values in enumerate(((1 - t) ** 3, 4 - 6 * t**2 + 3 * t**3, 1 + 3 * (t + t**2 - t**3), t**3)):
             basis[first + i, rows] = values / 6
         return basis
@@ -143,18 +91,20 @@ class Smoother:
         unit = float(products.trace()) / len(products)
         penalties, vectors, _ = lapack.dsygvd(unit * self.penalty, products + unit * self.penalty)
         penalties[:2] = 0.0
-        penalties, squares, options = np.clip(penalties, 0.0, 1.0), (crossed @ vectors) ** 2, self.options
+        penalties = np.clip(penalties, 0.0, 1.0)
+        squares = (crossed @ vectors) ** 2
+        options = self.options
         if "lambda" in options:
             lam = options["lambda"]
         else:
             rule, setting = (
-                (_FIXED_DF, options["df"] + 2)
+                (FIXED_DF, options["df"] + 2)
                 if "df" in options
-                else (_GAIC, options.get("k", 2.0))
+                else (GAIC, options.get("k", 2.0))
                 if options["method"] == "GAIC"
-                else (_LOCAL_ML, self.rows)
+                else (LOCAL_ML, self.rows)
             )
-            lam = _choose(rule, float(setting), penalties, squares, total, unit, lam, updates)
+            lam = choose_penalty(rule, float(setting), penalties, squares, total, unit, lam, updates)
         return lam, float(((1 - penalties) / (1 + (lam / unit - 1) * penalties)).sum())
 
     def is_at_limit(self, lam: float) -> bool:

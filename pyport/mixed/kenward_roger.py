@@ -15,7 +15,8 @@ from pyport.numerics.triangular import invert, pseudo_inverse
 
 def _expected_information(deviance: LinearDeviance, directions: Floats) -> Floats:
     """tr(P V_a P V_b) / 2, from how tr(P V_a) falls along each direction. V's own direction is last."""
-    covariance, flat = deviance.covariance, directions.reshape(len(directions), -1)
+    covariance = deviance.covariance
+    flat = directions.reshape(len(directions), -1)
 
     def traces(at: Floats) -> list[Floats]:
         deviance.value(at)
@@ -44,14 +45,17 @@ class KenwardRoger:
     @classmethod
     def of(cls, deviance: LinearDeviance, estimates: Floats) -> "KenwardRoger":
         """`deviance` must be factored at the REML `estimates` of its chart."""
-        random, system, directions = deviance.random, deviance.system, deviance.chart.tangents(estimates)
+        random = deviance.random
+        system = deviance.system
+        directions = deviance.chart.tangents(estimates)
         weights = pseudo_inverse(_expected_information(deviance, directions))
 
         def projected(values: Floats) -> Floats:
             """Z' inv(V) values."""
             return system.newton_step(deviance.covariance, random.collect(deviance.weights * values))[1]
 
-        root, count = system.fixed_root(), len(deviance.model.fixed.kept)
+        root = system.fixed_root()
+        count = len(deviance.model.fixed.kept)
         phi, precision = root @ root.T, system.fixed_factor().T @ system.fixed_factor()
         scores = np.array([projected(column) for column in deviance.model.fixed.columns])
         flat = scores.reshape(count, -1)
@@ -74,7 +78,8 @@ class KenwardRoger:
 
     def joint(self, contrasts: Floats) -> tuple[float, float]:
         """Match the first two moments of the scaled statistic to an F distribution's."""
-        if (q := len(contrasts)) == 1:
+        q = len(contrasts)
+        if q == 1:
             return 1.0, float(self.df(contrasts)[0])
         slopes = invert(contrasts @ self.unadjusted @ contrasts.T) @ (contrasts @ self.jacobian @ contrasts.T)
         traces = slopes.trace(axis1=1, axis2=2)

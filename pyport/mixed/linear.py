@@ -16,12 +16,10 @@ from pyport.errors import ModelError
 from pyport.formula.design import Design
 from pyport.mixed.search import MixedObjective, moment_step
 from pyport.mixed.structure import RandomStructure, arrange
-from pyport.numerics import blas
 from pyport.numerics.arrays import Floats
-from pyport.numerics.blocks import steps
 from pyport.numerics.blocks.system import BlockSystem
-from pyport.numerics.compiled import flat, kernel, view
 from pyport.numerics.covariance import BlockCovariance
+from pyport.numerics.linear_deviance import Workspace, evaluate
 from pyport.numerics.optimiser import REJECTED, Convergence, Point
 from pyport.numerics.rank import Basis
 from pyport.numerics.triangular import identity, pseudo_inverse
@@ -46,7 +44,8 @@ class LinearModel:
     @classmethod
     def of(cls, design: Design, restricted: bool, random: RandomStructure | None = None) -> "LinearModel":
         random = random or arrange(design, design.weights)
-        fixed, sort = Basis.of(design.matrix, design.weights), random.pattern.sort
+        fixed = Basis.of(design.matrix, design.weights)
+        sort = random.pattern.sort
         if len(fixed.kept) >= len(design):
             raise ModelError(f"The model has {len(fixed.kept)} fixed effects for {len(design)} rows. Simplify it.")
         weights = None if design.weights is None else sort(design.weights)
@@ -57,7 +56,7 @@ class LinearModel:
         if self.random.multipliers and self.weights is not None:  # The weights then count rows.
             return float(self.weights.sum())
         count, rows = self.fixed.columns.shape
-        return rows - count * self.restricted
+        return rows - count if self.restricted else rows
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -71,50 +70,6 @@ class LinearSolution:
     sigma: float
     deviance: float
     convergence: Convergence
-
-
-@kernel
-def _evaluate(
-    blocks: steps.Blocks, coupling: steps.Coupling | None, covariance: Floats, degrees: float, restricted: bool,
-    scores: Floats, by_leaf: Floats, moments: Floats, directions: Floats, leaf_count: int, products: Floats,
-    crossed: Floats, gradient: Floats, curvature: Floats,
-) -> float:  # fmt: skip
-    """Factor, and return the deviance less its constant. Each array that is not empty is filled too.
-
-    `moments` are the expected and observed squares of the scores, summed over levels, then the deviance's slope.
-    """
-    value, pivots, first = (
-        steps.factor(blocks, coupling, covariance),
-        blocks.by_column[steps.PIVOTS],
-        blocks.random_columns,
-    )
-    if not value < np.inf:
-        return np.nan
-    for i in range(first, len(pivots) - 1 if restricted else 0):
-        value += np.log(pivots[i])
-    precision, size = degrees / pivots[-1], len(covariance)
-    if len(scores):
-        steps.solve(blocks, coupling, scores)
-        steps.traces(blocks, coupling, restricted, by_leaf, moments[0])
-        blas.multiply_rows(moments[1], 0.0, 1.0, scores, scores)
-        for a in range(size):
-            for b in range(size):
-                moments[2, a, b] = moments[0, a, b] - precision * moments[1, a, b]
-    if len(directions):
-        count = len(directions)
-        blas.multiply(
-            view(gradient, 0, (count, 1)),
-            0.0,
-            1.0,
-            view(directions, 0, (count, size * size)),
-            view(moments[2], 0, (size * size, 1)),
-        )
-    if len(curvature):
-        steps.information(blocks, coupling, directions, leaf_count, scores, products, crossed)
-        lost = view(crossed, first * len(curvature), (len(pivots) - first, len(curvature)))
-        blas.copy(view(products, 0, (curvature.size,)), flat(curvature))
-        blas.multiply_columns(curvature, precision, -precision, lost, lost)
-    return value + degrees * np.log(pivots[-1])
 
 
 class LinearDeviance(MixedObjective):
@@ -133,10 +88,18 @@ class LinearDeviance(MixedObjective):
             self.constant -= np.log(model.weights).sum()
         if model.restricted:
             self.constant += 2 * np.log(np.abs(model.fixed.upper.diagonal())).sum()
-        self.rows, self.by_leaf = self.system.design(model.random.columns, self.dense), self.system.leaf_matrices()
-        self.moments, self.room = (
-            np.empty((3, *[len(model.random.columns)] * 2)),
-            self.system.information_room(self.chart.count),
+        self.rows = self.system.design(model.random.columns, self.dense)
+        self.by_leaf = self.system.leaf_matrices()
+        self.moments = np.empty((3, self.chart.size, self.chart.size))
+        products, crossed = self.system.information_room(self.chart.count)
+        self.work = Workspace(
+            degrees=float(model.degrees),
+            restricted=model.restricted,
+            leaf_count=model.random.leaf_parameters,
+            by_leaf=self.by_leaf,
+            moments=self.moments,
+            products=products,
+            crossed=crossed,
         )
         self.load(response)
 
@@ -145,7 +108,8 @@ class LinearDeviance(MixedObjective):
 
     def load(self, response: Floats) -> None:
         """Take a new response. Its least-squares fit is removed, so that cross-products keep their digits."""
-        basis, response = self.model.fixed.columns, self.random.pattern.sort(response)
+        basis = self.model.fixed.columns
+        response = self.random.pattern.sort(response)
         self.projection = basis.dot(self._weighted(response))
         residual = np.subtract(response, self.projection.dot(basis), out=self.dense[-1])
         self.scale = math.sqrt(self._weighted(residual).dot(residual))
@@ -165,28 +129,30 @@ class LinearDeviance(MixedObjective):
         gradient: Floats = _NO_VECTOR,
         curvature: Floats = _NO_MATRIX,
     ) -> float:
-        system, model, own = self.system, self.model, self._solver_covariance(covariance)
+        system = self.system
+        own = self._solver_covariance(covariance)
         system.prepare(own)
         scores = np.empty(system.shape) if solving else _NO_MATRIX
         value = system.run(
-            _evaluate, system.blocks, system.coupling, own, float(model.degrees), model.restricted, scores,
-            self.by_leaf, self.moments, directions, self.random.leaf_parameters, *self.room, gradient, curvature,
-        )  # fmt: skip
+            evaluate, system.blocks, system.coupling, self.work, own, directions, scores, gradient, curvature
+        )
         if not math.isfinite(value):
             return math.nan
         if solving:
-            self.coefficients, self.scores = -system.solution[system.random_columns : -1], scores
+            self.coefficients = -system.solution[system.random_columns : -1]
+            self.scores = scores
         self.covariance = covariance
-        return value + 2 * model.degrees * math.log(self.scale) + self.constant
+        return value + 2 * self.model.degrees * math.log(self.scale) + self.constant
 
     def value(self, covariance: Floats) -> float:
         """Factor at this covariance and return the deviance, or NaN."""
-        return self._evaluate(covariance, False)
+        return self._evaluate(covariance, solving=False)
 
     def __call__(self, parameters: Floats) -> Point:
         covariance, directions = self.chart.expand(parameters)
         gradient, curvature = np.empty(len(directions)), np.empty((len(directions), len(directions)))
-        if math.isnan(value := self._evaluate(covariance, True, directions, gradient, curvature)):
+        value = self._evaluate(covariance, solving=True, directions=directions, gradient=gradient, curvature=curvature)
+        if math.isnan(value):
             return REJECTED
         curvature += self.chart.bend(parameters, self.moments[2])
         return Point(value, gradient, curvature)
@@ -210,11 +176,14 @@ class LinearDeviance(MixedObjective):
 
         def derivatives(parameters: Floats) -> tuple[Floats, Floats]:
             covariance, directions = self.chart.expand(parameters)
-            self._evaluate(covariance, True, directions, gradient := np.full(len(directions), np.nan))
+            gradient = np.full(len(directions), np.nan)
+            self._evaluate(covariance, solving=True, directions=directions, gradient=gradient)
             return gradient, measure()
 
-        centre, hessian, jacobian = derivatives(estimates), [], []
-        for size, step in zip(sizes := 0.01 * self.chart.steps(estimates), np.diag(sizes), strict=True):
+        centre = derivatives(estimates)
+        sizes = 0.01 * self.chart.steps(estimates)
+        hessian, jacobian = [], []
+        for size, step in zip(sizes, np.diag(sizes), strict=True):
             gradient, measured = derivatives(estimates + step)
             hessian.append((gradient - centre[0]) / size)
             jacobian.append((measured - centre[1]) / size)
@@ -223,7 +192,7 @@ class LinearDeviance(MixedObjective):
     def start(self) -> Floats:
         covariance = identity(self.chart.size).copy()
         for _ in range(8):  # Repeated only while the variances turn out far larger.
-            if math.isnan(self._evaluate(covariance, True)):
+            if math.isnan(self._evaluate(covariance, solving=True)):
                 raise _no_residual_error()
             expected, observed = self.moments[0], self.moments[1]
             squares = self.system.pivots[-1] - np.vdot(covariance, observed)
@@ -247,7 +216,7 @@ class LinearDeviance(MixedObjective):
         """If y'Py is tiny, recompute it from the rows: loading subtracted nearly equal sums, leaving an error."""
         if self.system.pivots[-1] >= _RECOMPUTE_BELOW:
             return False
-        self._evaluate(self.covariance, True)
+        self._evaluate(self.covariance, solving=True)
         modes = self.covariance @ self.scores
         residual = self.residual()
         exact = self._weighted(residual) @ residual + np.vdot(modes, self.scores)
@@ -258,7 +227,8 @@ class LinearDeviance(MixedObjective):
     def estimate(self, start: Floats | None = None) -> LinearSolution:
         """Minimise, from a covariance if one is given."""
         parameters, point, convergence = self.search_widely(self.start() if start is None else start)
-        if repaired := math.isfinite(point.value) and self.repair_cancellation():
+        repaired = math.isfinite(point.value) and self.repair_cancellation()
+        if repaired:
             parameters, point, convergence = self.search(self.covariance)
         if not math.isfinite(point.value) or self.system.pivots[-1] < _NO_RESIDUAL_BELOW:
             raise _no_residual_error()
@@ -287,14 +257,14 @@ def _least_squares_residual(model: LinearModel, response: Floats) -> tuple[float
     A search cannot tell: as the variances run away, rounding stops it at any small residual. So fit at a
     variance that is large but safe, and refit the residuals to undo what shrinkage remains.
     """
-    deviance, pattern = LinearDeviance(model, response), model.random.pattern
+    deviance = LinearDeviance(model, response)
     covariance = np.zeros((deviance.chart.size, deviance.chart.size))
     for term in model.random.terms:
         own = covariance[term.effects, term.effects]
         np.fill_diagonal(own, _FREE_VARIANCE * term.design.grouping.count / len(response))
     left, residual_df = 1.0, 0.0
     for _ in range(_REFITS):
-        if math.isnan(deviance._evaluate(covariance, True)):
+        if math.isnan(deviance._evaluate(covariance, solving=True)):
             break
         residual_df = model.degrees - float(np.vdot(covariance, deviance.moments[0]))
         residual = deviance.residual()
@@ -302,7 +272,7 @@ def _least_squares_residual(model: LinearModel, response: Floats) -> tuple[float
         left *= share
         if left < _NO_RESIDUAL_BELOW or share > 0.99:
             break
-        deviance.load(pattern.unsort(residual))
+        deviance.load(model.random.pattern.unsort(residual))
     return left, residual_df
 
 

@@ -9,6 +9,8 @@ Floats: TypeAlias = NDArray[np.float64]
 Ints: TypeAlias = NDArray[np.int64]
 Mask: TypeAlias = NDArray[np.bool_]
 
+_PACKED_COLUMNS = 24  # Their bits fit in an integer beside the code of the columns before.
+
 
 def dense_codes(keys: Ints) -> tuple[Ints, int]:
     """Number the distinct keys from 0 in ascending order; return the codes and their count."""
@@ -21,6 +23,16 @@ def dense_codes(keys: Ints) -> tuple[Ints, int]:
     present[shifted] = True
     count = int(np.count_nonzero(present))
     return (shifted if count == len(present) else (present.cumsum() - 1)[shifted]), count
+
+
+def pattern_codes(present: Mask) -> tuple[Ints, int]:
+    """Number the distinct rows of a mask from 0; return the codes and their count."""
+    codes = np.zeros(len(present), dtype=np.int64)
+    count = 1
+    for start in range(0, present.shape[1], _PACKED_COLUMNS):
+        part = present[:, start : start + _PACKED_COLUMNS]
+        codes, count = dense_codes((codes << part.shape[1]) + part @ (1 << np.arange(part.shape[1])))
+    return codes, count
 
 
 def starts_of(sizes: Ints) -> Ints:

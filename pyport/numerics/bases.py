@@ -17,7 +17,8 @@ class OrthogonalPolynomials:
 
     @classmethod
     def on(cls, points: Floats, degree: int) -> "OrthogonalPolynomials":
-        center, constant = float(points.mean()), len(points) ** -0.5
+        center = float(points.mean())
+        constant = len(points) ** -0.5
         basis = np.full((degree + 1, len(points)), constant)
         recurrence = np.zeros((degree + 1, degree))
         for j in range(degree):

@@ -29,7 +29,9 @@ def rectangle(limits: Floats, rho: Floats) -> tuple[Floats, Floats, Floats]:
     # Each side is reflected into its lower tail, where small probabilities keep their digits.
     first, second = (np.where(limits[i] + limits[i + 1] > 0, -1.0, 1.0) for i in (0, 2))
     for i, j in product((0, 1), (2, 3)):
-        h, k, sign = limits[i], limits[j], (-1) ** (i + j)
+        h = limits[i]
+        k = limits[j]
+        sign = (-1) ** (i + j)
         value += sign * first * second * _distribution(first * h, second * k, first * second * rho, spread)
         density = sign * np.exp(-0.5 * (h * h - 2 * rho * h * k + k * k) / variance) / (2 * math.pi * spread)
         for place, own, other, reflected in ((i, h, k, second), (j, k, h, first)):

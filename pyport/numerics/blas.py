@@ -3,49 +3,14 @@
 Fortran sees each matrix transposed, so its upper triangle is our lower one and its left is our right.
 """
 
-from collections.abc import Callable
-from typing import Any
-
-from llvmlite import binding, ir
-from numba.core import cgutils, types
-from numba.extending import get_cython_function_address, intrinsic
-
 from pyport.numerics.arrays import Floats
-from pyport.numerics.compiled import NO, YES, subroutine, view
+from pyport.numerics.compiled import NO, YES, require_shapes, scipy_routine, subroutine, view
 
 _TINY = 24  # Up to here BLAS takes longer to set up than to compute.
 _N, _T, _L, _R, _U = map(ord, "NTLRU")
 
-
-def _routine(library: str, name: str) -> Callable[[tuple[Any, ...]], int]:
-    """Bind a routine by symbol, which unlike an address survives in numba's cache.
-
-    The result takes one tuple of arguments and returns the last of them, which for LAPACK is its status.
-    """
-    symbol = f"pyport_{name}"
-    binding.add_symbol(symbol, get_cython_function_address(f"scipy.linalg.cython_{library}", name))
-
-    def call(_context: Any, arguments: Any) -> Any:
-        def generate(context: Any, builder: Any, _signature: Any, packed: Any) -> Any:
-            pointers = []
-            for kind, value in zip(arguments, cgutils.unpack_tuple(builder, packed[0]), strict=True):
-                if isinstance(kind, types.Array):
-                    pointers.append(context.make_array(kind)(context, builder, value).data)
-                else:
-                    target = types.float64 if isinstance(kind, types.Float) else types.int32
-                    pointers.append(cgutils.alloca_once_value(builder, context.cast(builder, value, kind, target)))
-            prototype = ir.FunctionType(ir.VoidType(), [cgutils.voidptr_t] * len(pointers))
-            function = cgutils.get_or_insert_function(builder.module, prototype, symbol)
-            builder.call(function, [builder.bitcast(pointer, cgutils.voidptr_t) for pointer in pointers])
-            return builder.load(pointers[-1])
-
-        return types.int32(arguments), generate
-
-    return intrinsic(call)
-
-
-_gemm, _syrk, _trsm = (_routine("blas", name) for name in ("dgemm", "dsyrk", "dtrsm"))
-_potrf, _trtri, _lauum = (_routine("lapack", name) for name in ("dpotrf", "dtrtri", "dlauum"))
+_gemm, _syrk, _trsm = (scipy_routine("blas", name) for name in ("dgemm", "dsyrk", "dtrsm"))
+_potrf, _trtri, _lauum = (scipy_routine("lapack", name) for name in ("dpotrf", "dtrtri", "dlauum"))
 
 
 @subroutine
@@ -64,7 +29,9 @@ def _dot_rows(out: Floats, keep: float, scale: float, left: Floats, right: Float
 @subroutine
 def multiply(out: Floats, keep: float, scale: float, left: Floats, right: Floats) -> None:
     """out = keep * out + scale * left @ right."""
-    (rows, columns), inner = out.shape, len(right)
+    rows, columns = out.shape
+    inner = len(right)
+    require_shapes((len(left) >= rows) & (left.shape[1] == inner) & (right.shape[1] == columns))
     if columns == 1 and inner <= _TINY:
         for i in range(rows):
             total = 0.0
@@ -78,7 +45,9 @@ def multiply(out: Floats, keep: float, scale: float, left: Floats, right: Floats
 @subroutine
 def multiply_rows(out: Floats, keep: float, scale: float, left: Floats, right: Floats) -> None:
     """out = keep * out + scale * left @ right.T."""
-    (rows, columns), inner = out.shape, left.shape[1]
+    rows, columns = out.shape
+    inner = left.shape[1]
+    require_shapes((len(left) == rows) & (len(right) == columns) & (right.shape[1] == inner))
     if rows * columns <= _TINY or rows * columns * inner <= 2 * _TINY:
         _dot_rows(out, keep, scale, left, right, NO)
     elif rows * columns * inner:
@@ -88,7 +57,9 @@ def multiply_rows(out: Floats, keep: float, scale: float, left: Floats, right: F
 @subroutine
 def multiply_columns(out: Floats, keep: float, scale: float, left: Floats, right: Floats) -> None:
     """out = keep * out + scale * left.T @ right."""
-    (rows, columns), inner = out.shape, len(right)
+    rows, columns = out.shape
+    inner = len(right)
+    require_shapes((len(left) >= inner) & (left.shape[1] == rows) & (right.shape[1] == columns))
     if rows * columns * inner:
         _gemm((_N, _T, columns, rows, inner, scale, right, columns, left, rows, keep, out, columns))
 
@@ -97,6 +68,7 @@ def multiply_columns(out: Floats, keep: float, scale: float, left: Floats, right
 def gram(out: Floats, keep: float, scale: float, rows: Floats) -> None:
     """The lower triangle of out = keep * out + scale * rows @ rows.T."""
     count, inner = rows.shape
+    require_shapes((len(out) >= count) & (out.shape[1] == count))
     if count * count <= 2 * _TINY or count * count * inner <= 6 * _TINY:
         _dot_rows(out, keep, scale, rows, rows, YES)
     elif inner:
@@ -106,6 +78,7 @@ def gram(out: Floats, keep: float, scale: float, rows: Floats) -> None:
 @subroutine
 def cholesky(matrix: Floats) -> bool:
     """Replace the lower triangle by its Cholesky factor L; return whether that exists."""
+    require_shapes(matrix.shape[1] == len(matrix))
     return _potrf((_U, len(matrix), matrix, len(matrix), 0)) == 0
 
 
@@ -113,6 +86,7 @@ def cholesky(matrix: Floats) -> bool:
 def divide_rows(rows: Floats, lower: Floats, transposed: bool) -> None:
     """rows = rows @ inv(L), or rows @ inv(L).T."""
     size = len(lower)
+    require_shapes((lower.shape[1] == size) & (rows.shape[1] == size))
     _trsm((_L, _U, _T if transposed else _N, _N, size, len(rows), 1.0, lower, size, rows, size))
 
 
@@ -120,6 +94,7 @@ def divide_rows(rows: Floats, lower: Floats, transposed: bool) -> None:
 def divide_columns(columns: Floats, lower: Floats, transposed: bool) -> None:
     """columns = inv(L) @ columns, or inv(L).T @ columns."""
     size, count = columns.shape
+    require_shapes((len(lower) >= size) & (lower.shape[1] == size))
     _trsm((_R, _U, _T if transposed else _N, _N, count, size, 1.0, lower, size, columns, count))
 
 
@@ -136,6 +111,7 @@ def mirror(matrix: Floats) -> None:
 def weighted_inverse(lower: Floats, weights: Floats) -> None:
     """Replace L by the full matrix inv(L).T @ diag(weights) @ inv(L)."""
     size = len(lower)
+    require_shapes(lower.shape[1] == size)
     _trtri((_U, _N, size, lower, size, 0))
     for i in range(size):
         root = weights[i] ** 0.5

@@ -42,7 +42,8 @@ def effective_size(draws: Floats) -> float:
     if not np.ptp(draws):
         return math.nan
     chains = _normal_scores(draws)
-    (within, overall), length = _variances(chains), chains.shape[1]
+    within, overall = _variances(chains)
+    length = chains.shape[1]
     spectrum = np.abs(np.fft.rfft(chains - chains.mean(axis=1, keepdims=True), 2 * length)) ** 2
     correlations = 1 - (within - np.fft.irfft(spectrum).mean(axis=0)[: length // 2 * 2] / length) / overall
     pairs = np.minimum.accumulate(correlations.reshape(-1, 2).sum(axis=1))

@@ -1,20 +1,30 @@
-"""How pyport compiles its loops: cached on disk, free of the GIL, and on memory that Python allocates."""
+"""How pyport compiles its loops: cached on disk, free of the GIL, and on memory that Python allocates.
+
+This is the one file that touches numba and llvmlite. With NUMBA_BOUNDSCHECK=1 its operations check their extents too.
+"""
 
 import sys
 from collections.abc import Callable
 from contextlib import suppress
+from functools import reduce
 from pathlib import Path
 from typing import Any, TypeVar
 
+import llvmlite
 import numba
 import numpy as np
-from numba.core import cgutils, event, types
+from llvmlite import binding, ir
+from numba.core import cgutils, event, serialize, types
 from numba.core.caching import FunctionCache
-from numba.core.types.containers import UniTuple
-from numba.extending import intrinsic
+from numba.extending import get_cython_function_address, intrinsic
 from numba.np.arrayobj import populate_array
 
+from pyport.numerics.blas_width import integer_bits
 from pyport.numerics.machine_code import MachineCodeFiles
+
+CHECKED = bool(numba.config.BOUNDSCHECK)
+_BLAS_INTEGER = types.Integer.from_bitwidth(integer_bits())
+_COMPILER = (numba.__version__, llvmlite.__version__, np.__version__, _BLAS_INTEGER.bitwidth)
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 
@@ -32,7 +42,7 @@ class _KernelCache(FunctionCache):  # type: ignore[misc]
 
     def __init__(self, function: Callable[..., Any]) -> None:
         super().__init__(function)
-        self._cache_file = MachineCodeFiles(Path(self.cache_path), function)
+        self._cache_file = MachineCodeFiles(Path(self.cache_path), function, _COMPILER, CHECKED, serialize.dumps)
 
     def save_overload(self, signature: Any, result: Any) -> None:
         with suppress(OSError):  # Such as a full disk.
@@ -66,14 +76,53 @@ def inlined(function: _Function) -> _Function:
     return numba.njit(no_cpython_wrapper=True, forceinline=True, **_OPTIONS)(function)
 
 
+def exact(function: _Function) -> _Function:
+    """Compile an inlined subroutine whose sums are taken in the order written."""
+    options: dict[str, Any] = {**_OPTIONS, "fastmath": {"contract"}}
+    return numba.njit(no_cpython_wrapper=True, forceinline=True, **options)(function)
+
+
+def _check(context: Any, builder: Any, holds: Any, message: str) -> None:
+    """Emit code that raises an IndexError unless a condition holds, if bounds are checked."""
+    if CHECKED:
+        with builder.if_then(builder.not_(holds), likely=False):
+            context.call_conv.return_user_exc(builder, IndexError, (message,))
+
+
+def _contiguous(context: Any, builder: Any, kind: Any, value: Any) -> Any:
+    """Unpack an array whose strides are about to be ignored."""
+    _check(context, builder, cgutils.bool_t(kind.layout == "C"), "the array is not contiguous by rows")
+    return context.make_array(kind)(context, builder, value)
+
+
+def _require_shapes(_context: Any, agree: Any) -> Any:
+    """`require_shapes(agree)`: raise an IndexError unless they do. It costs nothing when bounds are not checked."""
+
+    def generate(context: Any, builder: Any, _signature: Any, arguments: Any) -> Any:
+        _check(context, builder, arguments[0], "the matrices' shapes do not agree")
+        return context.get_dummy_value()
+
+    return types.none(types.boolean), generate
+
+
+require_shapes: Callable[[bool], None] = intrinsic(_require_shapes)
+
+
 def _view(_context: Any, flat: Any, start: Any, shape: Any) -> Any:
     """`view(flat, start, shape)`: the contiguous array of that shape which begins at `flat[start]`."""
     result = types.Array(flat.dtype, len(shape), "C")
-    sizes = UniTuple(types.intp, len(shape))
+    sizes = types.UniTuple(types.intp, len(shape))
 
     def generate(context: Any, builder: Any, _signature: Any, arguments: Any) -> Any:
-        source = context.make_array(flat)(context, builder, arguments[0])
+        source = _contiguous(context, builder, flat, arguments[0])
         extents = cgutils.unpack_tuple(builder, arguments[2])
+        if CHECKED:
+            start = arguments[1]
+            count = reduce(builder.mul, extents)
+            bounds = [builder.icmp_signed(">=", value, value.type(0)) for value in (start, *extents)]
+            ends_inside = builder.icmp_signed("<=", builder.add(start, count), source.nitems)
+            bounds.append(builder.or_(ends_inside, builder.icmp_signed("==", count, count.type(0))))
+            _check(context, builder, reduce(builder.and_, bounds), "the view is out of bounds")
         strides = [source.itemsize]
         for extent in extents[:0:-1]:
             strides.insert(0, builder.mul(strides[0], extent))
@@ -93,10 +142,8 @@ def _flat(_context: Any, array: Any) -> Any:
     result = types.Array(array.dtype, 1, "C")
 
     def generate(context: Any, builder: Any, _signature: Any, arguments: Any) -> Any:
-        source, vector = (
-            context.make_array(array)(context, builder, arguments[0]),
-            context.make_array(result)(context, builder),
-        )
+        source = _contiguous(context, builder, array, arguments[0])
+        vector = context.make_array(result)(context, builder)
         populate_array(vector, source.data, [source.nitems], [source.itemsize], source.itemsize, None)
         return vector._getvalue()
 
@@ -104,6 +151,46 @@ def _flat(_context: Any, array: Any) -> Any:
 
 
 flat: Callable[[Any], Any] = intrinsic(_flat)
+
+
+def _two_to(_context: Any, rounded: Any) -> Any:
+    """`two_to(rounded)`: 2 to the power of the integer in the low bits of a double."""
+
+    def generate(context: Any, builder: Any, _signature: Any, arguments: Any) -> Any:
+        bits = builder.bitcast(arguments[0], context.get_value_type(types.int64))
+        return builder.bitcast(builder.shl(builder.add(bits, bits.type(1023)), bits.type(52)), arguments[0].type)
+
+    return types.float64(types.float64), generate
+
+
+two_to: Callable[[float], float] = intrinsic(_two_to)
+
+
+def scipy_routine(library: str, name: str) -> Callable[[tuple[Any, ...]], int]:
+    """Bind a routine of SciPy's "blas" or "lapack" by symbol, which unlike an address survives in numba's cache.
+
+    The result takes one tuple of arguments and returns the last of them, which for LAPACK is its status.
+    """
+    symbol = f"pyport_{name}"
+    binding.add_symbol(symbol, get_cython_function_address(f"scipy.linalg.cython_{library}", name))
+
+    def call(_context: Any, arguments: Any) -> Any:
+        def generate(context: Any, builder: Any, _signature: Any, packed: Any) -> Any:
+            pointers = []
+            for kind, value in zip(arguments, cgutils.unpack_tuple(builder, packed[0]), strict=True):
+                if isinstance(kind, types.Array):
+                    pointers.append(_contiguous(context, builder, kind, value).data)
+                else:
+                    target = types.float64 if isinstance(kind, types.Float) else _BLAS_INTEGER
+                    pointers.append(cgutils.alloca_once_value(builder, context.cast(builder, value, kind, target)))
+            prototype = ir.FunctionType(ir.VoidType(), [cgutils.voidptr_t] * len(pointers))
+            function = cgutils.get_or_insert_function(builder.module, prototype, symbol)
+            builder.call(function, [builder.bitcast(pointer, cgutils.voidptr_t) for pointer in pointers])
+            return builder.load(pointers[-1])
+
+        return _BLAS_INTEGER(arguments), generate
+
+    return intrinsic(call)
 
 
 class _CompileNotice(event.Listener):  # type: ignore[misc]

@@ -1,53 +1,32 @@
 """exp and log1p without branches or library calls, so that loops which use them run on vector registers.
 
-Both are accurate to a few units in the last place.
+Both are accurate to a few units in the last place. Reassociating their sums would undo that.
 """
 
 import math
-from collections.abc import Callable
-from typing import Any
 
-import numba
-from numba.core import types
-from numba.extending import intrinsic
+from pyport.numerics.compiled import exact, two_to
 
 _LN2_HIGH, _LN2_LOW = 0.6931471803691238, 1.9082149292705877e-10  # The first has spare zero bits.
 _ROUNDER = 1.5 * 2.0**52  # Adding it leaves the nearest integer in the low bits.
 _EXP_SERIES = tuple(1 / math.factorial(power) for power in range(13, -1, -1))
 _ATANH_SERIES = tuple(2 / power for power in range(21, 0, -2))
 
-# Reassociation would undo the exact steps below.
-_exact: Callable[[Callable[[float], float]], Callable[[float], float]] = numba.njit(
-    fastmath={"contract"}, error_model="numpy", no_cpython_wrapper=True, no_cfunc_wrapper=True, forceinline=True
-)
 
-
-def _power_of_two(_context: Any, rounded: Any) -> Any:
-    """2 to the power of the integer in the low bits of a double."""
-
-    def generate(context: Any, builder: Any, _signature: Any, arguments: Any) -> Any:
-        bits = builder.bitcast(arguments[0], context.get_value_type(types.int64))
-        return builder.bitcast(builder.shl(builder.add(bits, bits.type(1023)), bits.type(52)), arguments[0].type)
-
-    return types.float64(types.float64), generate
-
-
-_two_to: Callable[[float], float] = intrinsic(_power_of_two)
-
-
-@_exact
+@exact
 def exp(x: float) -> float:
     """Beyond ±700 the result stays at its value there."""
     x = -700.0 if x < -700.0 else 700.0 if x > 700.0 else x
     rounded = x * (1 / math.log(2)) + _ROUNDER
     whole = rounded - _ROUNDER
-    rest, total = x - whole * _LN2_HIGH - whole * _LN2_LOW, 0.0
+    rest = x - whole * _LN2_HIGH - whole * _LN2_LOW
+    total = 0.0
     for coefficient in _EXP_SERIES:
         total = total * rest + coefficient
-    return total * _two_to(rounded)
+    return total * two_to(rounded)
 
 
-@_exact
+@exact
 def log1p(x: float) -> float:
     """For x from 0 to 1."""
     halved = x > 0.4142

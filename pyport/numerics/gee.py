@@ -1,8 +1,7 @@
 """The one solver of generalised estimating equations: Fisher scoring, with the correlation updated at each step."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass
-from itertools import combinations
 
 import numpy as np
 
@@ -40,31 +39,6 @@ def by_family(family: Family, response: Response, offset: Floats | None) -> Line
     return linearise
 
 
-def _offending_values(correlation: WorkingCorrelation, alpha: Floats) -> str:
-    if correlation.structure != "unstructured":
-        lowest = -1 / (correlation.sizes.max() - 1) if correlation.structure == "exchangeable" else -1
-        return f"alpha = {alpha[0]:.4g} is not between {lowest:.4g} and 1"
-    matrix = correlation.matrix(alpha)
-
-    def listed(pairs: Iterable[tuple[int, int]]) -> str:
-        values = [f"alpha.{j + 1}:{k + 1} = {matrix[j, k]:.4g}" for j, k in pairs]
-        return ", ".join(values[:15] + (["..."] if len(values) > 15 else []))
-
-    if beyond := [(j, k) for j, k in combinations(range(len(matrix)), 2) if abs(matrix[j, k]) >= 1]:
-        return f"{listed(beyond)}, where each must be between -1 and 1"
-
-    def smallest_eigenvalue(waves: Sequence[int]) -> float:
-        return float(np.linalg.eigvalsh(matrix[np.ix_(waves, waves)])[0])
-
-    patterns = {tuple(own.tolist()) for own in np.split(correlation.waves, correlation.starts[1:-1])}
-    culprits = list(min(sorted(patterns), key=smallest_eigenvalue))
-    for wave in tuple(culprits):  # Keep only the waves that the contradiction needs.
-        others = [other for other in culprits if other != wave]
-        if smallest_eigenvalue(others) <= 0:
-            culprits = others
-    return f"{listed(combinations(culprits, 2))} cannot hold together"
-
-
 def solve_gee(
     columns: Floats,
     start: Floats,
@@ -74,36 +48,32 @@ def solve_gee(
     once: bool = False,
 ) -> GeeSolution:
     """`estimate_alpha` takes the residuals. With `once`, the equations are only evaluated at the start."""
-    coefficients, stacked, damping, previous = (
-        start,
-        np.empty((len(columns) + 1, columns.shape[1])),
-        1.0,
-        np.zeros(len(start)),
-    )
+    coefficients = start
+    stacked = np.empty((len(columns) + 1, columns.shape[1]))
+    damping = 1.0
+    previous = np.zeros(len(start))
     for iteration in range(1, MAX_ITERATIONS + 1):
         slopes, residuals = linearise(coefficients @ columns)
         if not np.isfinite(residuals).all():
             raise ModelError("The estimating equations diverge. Try corstr='independence', or another link.")
-        alpha = np.empty(0) if correlation.structure == "independence" else estimate_alpha(residuals)
+        alpha = estimate_alpha(residuals) if correlation.has_parameters else np.empty(0)
         np.multiply(columns, slopes, out=stacked[:-1])
         stacked[-1] = residuals
-        if (found := correlation.whiten(alpha, stacked)) is None:
-            raise ModelError(
-                f"The estimated {correlation.structure} correlation is not one that these subjects' rows can have: "
-                f"{_offending_values(correlation, alpha)}. Use a simpler corstr; the robust errors hold for any."
-            )
-        whitened, products = found, found @ found.T
+        whitened = correlation.whiten(alpha, stacked)
+        products = whitened @ whitened.T
         inverse = solve_positive(products[:-1, :-1], identity(len(columns))) if len(columns) else products[:0, :0]
         if inverse is None:
             raise ModelError("The estimating equations are singular. A covariate may predict the response perfectly.")
-        bread, step = inverse, inverse @ products[:-1, -1]
+        bread = inverse
+        step = bread @ products[:-1, -1]
         decrement = float(step @ products[:-1, -1] * len(residuals) / max(products[-1, -1], 1e-300))
         if decrement < _TOLERANCE or once or iteration == MAX_ITERATIONS:
             break
-        damping /= (
-            2 if step @ products[:-1, :-1] @ previous < -0.7 * (previous @ products[:-1, :-1] @ previous) else 1
-        )  # It oscillates.
-        coefficients, previous = coefficients + damping * step, step
+        pull = products[:-1, :-1] @ previous
+        if step @ pull < -0.7 * (previous @ pull):  # It oscillates.
+            damping /= 2
+        coefficients = coefficients + damping * step
+        previous = step
     scores = correlation.by_subject(whitened[:-1] * whitened[-1])
     return GeeSolution(
         coefficients,

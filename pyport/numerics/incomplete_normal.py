@@ -4,7 +4,7 @@ from itertools import pairwise
 
 import numpy as np
 
-from pyport.numerics.arrays import Floats, dense_codes, starts_of
+from pyport.numerics.arrays import Floats, pattern_codes, starts_of
 from pyport.numerics.optimiser import REJECTED, Point
 from pyport.numerics.triangular import identity, solve_positive
 
@@ -16,13 +16,13 @@ class IncompleteNormal:
 
     def __init__(self, given: Floats, values: Floats) -> None:
         known = ~np.isnan(values)
-        codes, count = dense_codes(known @ (1 << np.arange(values.shape[1])))
-        order, sizes = np.argsort(codes.astype(np.min_scalar_type(count)), kind="stable"), np.bincount(codes)
-        rows, starts = (
-            np.concatenate([given, np.where(known, values, 0.0)], axis=1).take(order, axis=0),
-            starts_of(sizes),
-        )
-        self.known, self.sizes = known[order[starts[:-1]]], sizes.astype(np.float64)
+        codes, count = pattern_codes(known)
+        order = np.argsort(codes.astype(np.min_scalar_type(count)), kind="stable")
+        rows = np.concatenate([given, np.where(known, values, 0.0)], axis=1).take(order, axis=0)
+        sizes = np.bincount(codes)
+        starts = starts_of(sizes)
+        self.known = known[order[starts[:-1]]]
+        self.sizes = sizes.astype(np.float64)
         self.observed = self.sizes @ self.known
         self.products = np.empty((count, rows.shape[1], rows.shape[1]))
         for products, (start, stop) in zip(self.products, pairwise(starts.tolist()), strict=True):
@@ -33,24 +33,26 @@ class IncompleteNormal:
 
         The Hessian holds for symmetric changes of the covariance. With `expected` it is the Fisher information's.
         """
-        (given, size), value = coefficients.shape, 0.0
+        given, size = coefficients.shape
         if solve_positive(covariance * (1 - 1e-12 * identity(size)), covariance[0]) is None:
             return REJECTED
-        to_residuals, width = np.concatenate([-coefficients, identity(size)]), given + size
+        to_residuals = np.concatenate([-coefficients, identity(size)])
+        width = given + size
+        value = 0.0
         slopes, tensor = np.zeros((width, size)), np.zeros((size * size, width * width))
         step = max(_CHUNK_CELLS // width**2, 1)
         for part in (np.s_[start : start + step] for start in range(0, len(self.sizes), step)):
-            both, sizes = self.known[part, :, None] & self.known[part, None], self.sizes[part]
+            both = self.known[part, :, None] & self.known[part, None]
+            sizes = self.sizes[part]
             seen = np.where(both, covariance, identity(size))
             precisions = np.linalg.inv(seen) * both
             # Among the given columns and the weighted residuals, inv(Σ) e, of each pattern.
-            moments, counted = self.products[part].copy(), sizes[:, None, None] * precisions
+            moments = self.products[part].copy()
+            counted = sizes[:, None, None] * precisions
             crossed = moments @ to_residuals
             squares = precisions @ (to_residuals.T @ crossed)
-            moments[:, :given, given:], moments[:, given:, given:] = (
-                crossed[:, :given] @ precisions,
-                squares @ precisions,
-            )
+            moments[:, :given, given:] = crossed[:, :given] @ precisions
+            moments[:, given:, given:] = squares @ precisions
             value += float(sizes @ np.linalg.slogdet(seen)[1] + np.einsum("pii->", squares))
             slopes -= moments[:, :, given:].sum(axis=0)
             slopes[given:] += counted.sum(axis=0)

@@ -13,11 +13,6 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
-import llvmlite
-import numba
-import numpy as np
-from numba.core.serialize import dumps
-
 _DIGEST_BYTES = 32
 
 
@@ -27,20 +22,23 @@ def _digest(*parts: bytes) -> bytes:
 
 @cache
 def _shared_sources() -> bytes:
-    """All of `numerics`, which any kernel may draw on, and the compiler."""
-    compiler = (numba.__version__, llvmlite.__version__, np.__version__, numba.config.BOUNDSCHECK)
-    files = sorted(Path(__file__).parent.rglob("*.py"))
-    return _digest(repr(compiler).encode(), *(file.read_bytes() for file in files))
+    """All of `numerics`, which any kernel may draw on."""
+    return _digest(*(file.read_bytes() for file in sorted(Path(__file__).parent.rglob("*.py"))))
 
 
 class MachineCodeFiles:
     """A file for each signature of one kernel, which starts with a digest of its content and of the sources."""
 
-    def __init__(self, folder: Path, function: Callable[..., Any]) -> None:
+    def __init__(
+        self, folder: Path, function: Callable[..., Any], compiler: object, checked: bool, dumps: Callable[[Any], bytes]
+    ) -> None:
+        """Code with `checked` bounds has files of its own."""
         source = Path(inspect.getfile(function))
         self.folder = folder
-        self.name = f"{source.stem}.{function.__name__}.{sys.implementation.cache_tag}"
-        self.sources = _digest(_shared_sources(), source.read_bytes())
+        self.dumps = dumps
+        variant = "checked" if checked else "fast"
+        self.name = f"{source.stem}.{function.__name__}.{sys.implementation.cache_tag}.{variant}"
+        self.sources = _digest(repr(compiler).encode(), _shared_sources(), source.read_bytes())
 
     def _path(self, key: Any) -> Path:
         """The name leaves out the sources, so that an upgrade replaces the old files."""
@@ -59,7 +57,8 @@ class MachineCodeFiles:
         return code if stored_key == key else None
 
     def save(self, key: Any, code: Any) -> None:
-        content, path = dumps((key, code)), self._path(key)
+        content = self.dumps((key, code))
+        path = self._path(key)
         draft = path.with_suffix(f".{uuid.uuid4().hex[:16]}")
         try:
             draft.write_bytes(_digest(self.sources, content) + content)

@@ -73,7 +73,9 @@ def minimise(
 
     `rechart` may switch the objective to better coordinates, and then returns the same point in those.
     """
-    parameters, point, evaluations = start, objective(start), 1
+    parameters = start
+    point = objective(start)
+    evaluations = 1
     if not len(start) or not np.isfinite(point.value):
         return parameters, point, Convergence(not len(start), True, 0.0, evaluations)
     correction = no_correction = np.zeros(point.curvature.shape)
@@ -81,18 +83,21 @@ def minimise(
     for _ in range(MAX_ITERATIONS):
         if point is REJECTED:  # An objective with an inner iteration can fail where it once succeeded.
             break
-        step, saddle = solve_positive(point.curvature + correction, -point.gradient), False
+        step = solve_positive(point.curvature + correction, -point.gradient)
+        saddle = False
         if step is None:
             correction = no_correction
             step, decrement, saddle = _guarded_step(point)
         else:
             decrement = -float(point.gradient.dot(step))
-        if converged := decrement < _TOLERANCE and not saddle:
+        converged = decrement < _TOLERANCE and not saddle
+        if converged:
             break
         trial, step, tries = _search(objective, parameters, point, step)
         evaluations += tries
         if trial is None and correction is no_correction:
-            converged, point = decrement < _ROUNDING_TOLERANCE, objective(parameters)
+            converged = decrement < _ROUNDING_TOLERANCE
+            point = objective(parameters)
             break
         if trial is None or decrement > _SECANT_RANGE:
             correction = no_correction
@@ -102,8 +107,11 @@ def minimise(
             point = objective(parameters)
             continue
         parameters, point = parameters + step, trial
-        if rechart and (moved := rechart(parameters)) is not None:
-            parameters, point, correction = moved, objective(moved), no_correction
+        moved = rechart(parameters) if rechart else None
+        if moved is not None:
+            parameters = moved
+            point = objective(moved)
+            correction = no_correction
             evaluations += 1
     else:
         converged = decrement < _ROUNDING_TOLERANCE and not saddle
@@ -118,12 +126,14 @@ def _search(
     objective: Callable[[Floats], Point], parameters: Floats, point: Point, step: Floats
 ) -> tuple[Point | None, Floats, int]:
     """Shorten the step until it descends; return the new point if there is one, the step, and the tries."""
-    length, reach = float(step.dot(step)), 1.0 + float(parameters.dot(parameters))
+    length = float(step.dot(step))
+    reach = 1.0 + float(parameters.dot(parameters))
     if length > reach:
         step = step * (reach / length) ** 0.5
     rounding = 1e-14 * abs(point.value) + 1e-13
     for tries in range(1, 21):
-        trial, slope = objective(parameters + step), float(point.gradient.dot(step))
+        trial = objective(parameters + step)
+        slope = float(point.gradient.dot(step))
         change = trial.value - point.value
         if change < min(1e-4 * slope, -rounding):
             return trial, step, tries

@@ -78,10 +78,13 @@ class Profiler:
         self, quantity: Quantity, side: int, start: Floats, *, target: float, zeta: float, slope: float, firmness: float
     ) -> _Stop:
         """Aim at `target`, where the profile is thought to have this zeta and slope."""
-        pull, stiffness, seen = 2 * zeta * slope, firmness * slope**2, [math.nan, math.nan]
+        pull = 2 * zeta * slope
+        stiffness = firmness * slope**2
+        seen = [math.nan, math.nan]
 
         def penalised(parameters: Floats) -> Point:
-            point, psi = self.deviance(parameters), quantity.function(parameters)
+            point = self.deviance(parameters)
+            psi = quantity.function(parameters)
             if not math.isfinite(point.value + psi.value):
                 return REJECTED
             seen[:], gap = (point.value, side * psi.value), side * psi.value - target
@@ -101,7 +104,8 @@ class Profiler:
         return (quantity.upper if side > 0 else -quantity.lower) - position < 1e-8 * quantity.unit
 
     def _follow(self, quantity: Quantity, side: int, zetas: Sequence[float]) -> Iterator[float]:
-        centre, bound = quantity.function(self.optimum), quantity.upper if side > 0 else -quantity.lower
+        centre = quantity.function(self.optimum)
+        bound = quantity.upper if side > 0 else -quantity.lower
         error = math.sqrt(max(float(centre.gradient @ self.covariance @ centre.gradient), 0.0))
         if min(centre.value - quantity.lower, quantity.upper - centre.value) < 0.01 * quantity.unit:
             error = max(error, 0.1 * quantity.unit)
@@ -111,8 +115,12 @@ class Profiler:
         parameters = np.where(self.optimum == 0, 0.3, self.optimum) if is_flat else self.optimum
         inside = _Stop(parameters, origin, 0.0, 1 / (error or quantity.unit))
         for zeta in zetas:
-            last, outside, found = inside, None, math.nan
-            firmness, nearest, doubted = _FIRMNESS, math.inf, False
+            last = inside
+            outside = None
+            found = math.nan
+            firmness = _FIRMNESS
+            nearest = math.inf
+            doubted = False
             for _ in range(_VISITS):
                 if self._on_bound(quantity, side, inside.position) or inside.position - origin > 1e12 * (error or 1):
                     found = bound
@@ -135,7 +143,8 @@ class Profiler:
                         found = target  # The profile jumps here.
                         break
                 elif not outside and not target < furthest:
-                    target, slope = furthest, (zeta - inside.zeta + 0.1) / (furthest - inside.position)
+                    target = furthest
+                    slope = (zeta - inside.zeta + 0.1) / (furthest - inside.position)
                 slope = min(slope, _STEEPEST / (error or quantity.unit))
                 start = last if last.slope > 0 and last.zeta < zeta + _NEAR else inside
                 last = self._visit(
@@ -169,7 +178,8 @@ class Profiler:
         for rival in self._rivals:
             rise = max(rival.best.value - self.best.value, 0.0)
             if left := [math.sqrt(zeta**2 - rise) for zeta in zetas if zeta**2 > rise]:
-                own, other = found[-len(left) :], np.array(rival._crossings(quantity, side, left))
+                own = found[-len(left) :]
+                other = np.array(rival._crossings(quantity, side, left))
                 np.copyto(own, other, where=side * other > side * own)
         return found
 

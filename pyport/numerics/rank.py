@@ -80,7 +80,8 @@ def add_weighted_products(columns: Floats, weights: Floats, out: Floats, work: F
     count, step = len(columns), work.shape[1]
     for start in range(0, len(weights), step):
         rows = min(step, len(weights) - start)
-        chunk, roots = view(work, 0, (count, rows)), work[count]
+        chunk = view(work, 0, (count, rows))
+        roots = work[count]
         for i in range(rows):
             roots[i] = np.sqrt(max(weights[np.uint64(start + i)], 0.0))
         for a in range(count):

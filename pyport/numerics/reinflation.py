@@ -30,5 +30,6 @@ def reinflate(effects: Floats, covariance: Floats) -> Floats:
 
 def residual_draws(residuals: Floats, sigma: float, weights: Floats | None) -> Callable[[np.random.Generator], Floats]:
     """Return a sampler of errors from weighted residuals, re-inflated to the deviation `sigma`."""
-    pool, spread = reinflate(residuals[None], np.full((1, 1), sigma**2))[0], 1.0 if weights is None else weights**-0.5
+    pool = reinflate(residuals[None], np.full((1, 1), sigma**2))[0]
+    spread = 1.0 if weights is None else weights**-0.5
     return lambda generator: spread * pool[generator.integers(len(pool), size=len(pool))]

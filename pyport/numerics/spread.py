@@ -33,7 +33,9 @@ def _deal(values: Floats, sizes: Floats, variances: Floats) -> None:
     """Fill `variances` with those of rows drawn at random, in levels of these sizes."""
     state = 1
     for turn in range(len(variances)):
-        size, total, squares = sizes[turn * len(sizes) // len(variances)], 0.0, 0.0
+        size = sizes[turn * len(sizes) // len(variances)]
+        total = 0.0
+        squares = 0.0
         for _ in range(int(size)):
             state = state * 48271 % 2147483647  # Lehmer's generator: the same deal in every run.
             value = values[state * len(values) >> 31] - values[0]
@@ -50,13 +52,15 @@ def _narrowness(values: Floats, codes: Ints, by_level: Floats, dealt: Floats, en
     sizes, sums, variances = by_level[0], by_level[1], by_level[2]
     total = squares = 0.0
     for i in range(len(values)):
-        value, level = values[i] - values[0], codes[i]
+        value = values[i] - values[0]
+        level = codes[i]
         sizes[level] += 1.0
         sums[level] += value
         variances[level] += value * value
         total += value
         squares += value * value
-    overall, kept = (squares - total * total / len(values)) / len(values), 0
+    overall = (squares - total * total / len(values)) / len(values)
+    kept = 0
     for level in range(len(sizes)):
         size = sizes[level]
         if size > 1:
@@ -75,5 +79,6 @@ def is_narrow_within(values: Floats, codes: Ints, count: int, enough: float) -> 
     That is so if the levels differ much in range or in mean, but not if single rows are skewed. Indicators never
     count: a level that they do not vary in says nothing about their effect, rather than little.
     """
-    by_level, dealt = np.zeros((3, count)), np.empty(_DEALT_LEVELS)
+    by_level = np.zeros((3, count))
+    dealt = np.empty(_DEALT_LEVELS)
     return _narrowness(np.ascontiguousarray(values), codes, by_level, dealt, enough) > enough

@@ -40,7 +40,8 @@ def interruptible(function: Callable[..., Any], *arguments: Any) -> Any:
         except BaseException as error:
             future.set_exception(error)
 
-    (thread := threading.Thread(target=run, daemon=True)).start()
+    thread = threading.Thread(target=run, daemon=True)
+    thread.start()
     while thread.is_alive():
         thread.join(0.1)  # On Windows a wait without a limit cannot be interrupted.
     return future.result()

@@ -34,7 +34,8 @@ def pivoted_root(matrix: Floats, floor: float = 0.0) -> tuple[Floats, Ints]:
 
     Pivots under `floor` are raised to it. Columns fall in size, so R is well conditioned once they are scaled.
     """
-    root, order = np.zeros(matrix.shape), np.arange(len(matrix))
+    root = np.zeros(matrix.shape)
+    order = np.arange(len(matrix))
     _pivoted_root(matrix.copy(), floor, root, order)
     return root, order
 

@@ -14,8 +14,8 @@ import numpy as np
 from scipy.linalg import lapack
 
 from pyport.numerics.arrays import Floats, Ints
+from pyport.numerics.collapsed_probit import Categories, State, Workspace, draw_levels
 from pyport.numerics.triangular import identity, upper_triangle
-from pyport.twin.collapsed import Categories, State, Workspace, draw_levels
 from pyport.twin.structure import RESEMBLANCE
 from pyport.twin.tetrachoric import level_correlations
 

@@ -79,7 +79,8 @@ def rescale(core: Supernodes, band: Floats, values: Floats, out: Floats, work: F
     for node in range(len(core.first_column) - 1):
         square, _, below = _blocks(core, values, node)
         blas.mirror(square)
-        first, width = core.first_column[node], len(square)
+        first = core.first_column[node]
+        width = len(square)
         for row in range(width + len(below)):
             start = core.value_start[node] + row * width
             own = first + row if row < width else below[row - width]
@@ -92,7 +93,8 @@ def rescale(core: Supernodes, band: Floats, values: Floats, out: Floats, work: F
                     for j in range(width):
                         work[j] += weight * source[j]
             for shift in range(-reach, reach + 1):
-                low, count = max(-shift, 0), width - abs(shift)
+                low = max(-shift, 0)
+                count = max(width - abs(shift), 0)
                 weights = view(band, (reach + shift) * band.shape[1] + first + low, (count,))
                 mixed, target = view(work, low + shift, (count,)), view(out, start + low, (count,))
                 for j in range(count):
@@ -160,7 +162,8 @@ def scatter(target: Floats, rows: Ints, addend: Floats) -> None:
 @kernel
 def solve(core: Supernodes, lower: Floats, columns: Floats, transposed: bool, work: Floats) -> None:
     """columns = inv(L) @ columns, or inv(L).T @ columns."""
-    nodes, count = len(core.first_column) - 1, columns.shape[1]
+    nodes = len(core.first_column) - 1
+    count = columns.shape[1]
     for step in range(nodes):
         node = nodes - 1 - step if transposed else step
         square, under, below = _blocks(core, lower, node)
@@ -197,10 +200,12 @@ def product_band(core: Supernodes, left: Floats, right: Floats, band: Floats) ->
     reach = len(band) // 2
     for node in range(len(core.first_column) - 1):
         square, _, below = _blocks(core, left, node)
-        first, width, height = core.first_column[node], len(square), len(square) + len(below)
+        first = core.first_column[node]
+        width = len(square)
+        height = len(square) + len(below)
         for shift in range(-reach, reach + 1):
             low = max(-shift, 0)
-            count = width - abs(shift)
+            count = max(width - abs(shift), 0)
             sums = view(band, (reach + shift) * band.shape[1] + first + low, (count,))
             for row in range(height):
                 start = core.value_start[node] + row * width

@@ -31,7 +31,8 @@ class Panels(NamedTuple):
 @subroutine
 def parts(panels: Panels, values: Floats, panel: int) -> tuple[Floats, Floats, Ints]:
     """Return a panel's own columns, its border as a (columns, rows x leaves) matrix, and that border's columns."""
-    k, start = panels.width, panels.value_start[panel]
+    k = panels.width
+    start = panels.value_start[panel]
     leaves = panels.first_leaf[panel + 1] - panels.first_leaf[panel]
     size = panels.border_start[panel + 1] - panels.border_start[panel]
     return (
@@ -49,8 +50,9 @@ def _reduce(square: Floats, rest: Floats, floors: Floats) -> None:
     """
     k, leaves = floors.shape
     for column in range(k + len(rest)):
-        target = view(square, column * k * leaves, (k, leaves))
-        if column >= k:
+        if column < k:
+            target = view(square, column * k * leaves, (k, leaves))
+        else:
             target = view(rest, (column - k) * k * leaves, (k, leaves))
         for row in range(min(column + 1, k)):
             for earlier in range(row):
@@ -83,7 +85,9 @@ def load(
     k, effects = panels.width, len(random)
     for panel in range(len(panels.first_leaf) - 1):
         own, border, columns = parts(panels, values, panel)
-        start, leaves, size = panels.value_start[panel], own.shape[2], len(columns)
+        start = panels.value_start[panel]
+        leaves = own.shape[2]
+        size = len(columns)
         block = view(values, start, (k + size, k, leaves))
         local = view(work, 0, (size, size))
         floors = view(work, size * size, (k, leaves))
@@ -106,7 +110,8 @@ def load(
                     block[k + size - len(dense) + b, a, j] = total
             for b in range(k, effects):
                 for i in rows:
-                    slot, weighted = slots[b - k, i], weights[i] * random[b, i]
+                    slot = slots[b - k, i]
+                    weighted = weights[i] * random[b, i]
                     for a in range(k):
                         block[k + slot, a, j] += weighted * random[a, i]
                     for a in range(k, effects):
@@ -133,7 +138,9 @@ def eliminate(
     k, log_determinant = panels.width, 0.0
     for panel in range(len(panels.first_leaf) - 1):
         own, _, columns = parts(panels, values, panel)
-        start, leaves, size = panels.value_start[panel], own.shape[2], len(columns)
+        start = panels.value_start[panel]
+        leaves = own.shape[2]
+        size = len(columns)
         floors, spread = view(work, 0, (k, leaves)), view(work, k * leaves, (k, k, leaves))
         variance = view(work, (k + k * k) * leaves, (k, k, leaves))
         blas.clear(work, 0, (k + 2 * k * k) * leaves)
@@ -221,7 +228,9 @@ def traces(
     k = panels.width
     for panel in range(len(panels.first_leaf) - 1):
         own, border, columns = parts(panels, whitened, panel)
-        first, leaves, size = panels.first_leaf[panel], own.shape[2], len(columns)
+        first = panels.first_leaf[panel]
+        leaves = own.shape[2]
+        size = len(columns)
         middle, half = view(work, 0, (k, k, leaves)), view(work, k * k * leaves, (k, k, leaves))
         solved = view(work, 2 * middle.size, border.shape)
         local = view(work, 2 * middle.size + solved.size, (size, size))
@@ -304,7 +313,9 @@ def add_border_leverage(
     k, effects = panels.width, len(random)
     for panel in range(len(panels.first_leaf) - 1):
         own, border, columns = parts(panels, whitened, panel)
-        first, leaves, size = panels.first_leaf[panel], own.shape[2], len(columns)
+        first = panels.first_leaf[panel]
+        leaves = own.shape[2]
+        size = len(columns)
         cross, solved = view(work, 0, (size, k, leaves)), view(work, border.size, (size, k, leaves))
         local = view(work, 2 * border.size, (size, size))
         exchange(core, inverse, columns, local, NO)

@@ -29,7 +29,10 @@ def require_factor_size(entries: int) -> None:
 @kernel
 def _postorder(member_start: Ints, member_of: Ints, latest: Ints, tree: Ints, out: Ints) -> None:
     """Give each node its position in a postorder of the elimination tree, which puts siblings side by side."""
-    count, parent, ancestor, size = len(out), 0, 1, 2
+    count = len(out)
+    parent = 0
+    ancestor = 1
+    size = 2
     for node in range(count):
         tree[parent, node] = tree[ancestor, node] = count
         for i in range(member_start[node], member_start[node + 1]):
@@ -59,12 +62,16 @@ def _group(widths: Ints, cliques: int, start: Ints, pool: Ints, head: Ints, link
     for clique in range(cliques):
         lowest = pool[start[clique]]
         link[clique], head[lowest] = head[lowest], clique
-    current, width, filled, lowest = cliques - 1, 0, 0, -1
+    current = cliques - 1
+    width = 0
+    filled = 0
+    lowest = -1
     for node in range(len(widths)):
         top = end = start[current + 1]
         if end + len(widths) - node > len(pool):
             return -1
-        is_parent, waiting = lowest == node, head[node]
+        is_parent = lowest == node
+        waiting = head[node]
         if is_parent:
             link[current], waiting = waiting, current
         seen[node], height, next_lowest = node, 0, len(widths)
@@ -72,7 +79,9 @@ def _group(widths: Ints, cliques: int, start: Ints, pool: Ints, head: Ints, link
             for i in range(start[waiting], start[waiting + 1]):
                 if seen[pool[i]] != node:
                     seen[pool[i]], pool[end] = node, pool[i]
-                    end, height, next_lowest = end + 1, height + widths[pool[i]], min(next_lowest, pool[i])
+                    end = end + 1
+                    height = height + widths[pool[i]]
+                    next_lowest = min(next_lowest, pool[i])
             waiting = link[waiting]
         merged = width + widths[node]
         own = widths[node] * (2 * height + widths[node])
@@ -89,7 +98,9 @@ def _group(widths: Ints, cliques: int, start: Ints, pool: Ints, head: Ints, link
             current, width, filled = current + 1, 0, 0
             first[current - cliques] = node
         start[current + 1] = start[current] + end - top
-        width, filled, lowest = width + widths[node], filled + own, next_lowest
+        width = width + widths[node]
+        filled = filled + own
+        lowest = next_lowest
     first[current - cliques + 1] = len(widths)
     return current - cliques + 1
 
@@ -111,9 +122,12 @@ def _supernodes(widths: Ints, cliques: Any) -> tuple[Ints, Ints, Ints]:
     while True:
         start, pool = np.empty(count + nodes + 2, dtype=np.int64), np.empty(room, dtype=np.int64)
         start[: count + 1], pool[: cliques.nnz] = cliques.indptr, cliques.indices
-        head, link, seen = np.full(nodes, -1), np.empty_like(start), np.full(nodes, -1)
+        head = np.full(nodes, -1)
+        link = np.empty_like(start)
+        seen = np.full(nodes, -1)
         first = np.empty(nodes + 1, dtype=np.int64)
-        if (found := _group(widths, count, start, pool, head, link, seen, first)) >= 0:
+        found = _group(widths, count, start, pool, head, link, seen, first)
+        if found >= 0:
             below_start = start[count : count + found + 1]
             return first[: found + 1], below_start - below_start[0], pool[below_start[0] : below_start[-1]]
         require_factor_size(room)
@@ -135,8 +149,10 @@ def analyse(widths: Ints, clique_start: Ints, members: Ints) -> tuple[Ints, Ints
         return dense
     position = interruptible(_minimum_degree, graph)
     membership = cliques.T.tocsr()[np.argsort(position)]
-    postorder, tree = np.empty(nodes, dtype=np.int64), np.zeros((3, nodes + 1), dtype=np.int64)
-    starts, member_of = membership.indptr.astype(np.int64), membership.indices.astype(np.int64)
+    postorder = np.empty(nodes, dtype=np.int64)
+    tree = np.zeros((3, nodes + 1), dtype=np.int64)
+    starts = membership.indptr.astype(np.int64)
+    member_of = membership.indices.astype(np.int64)
     _postorder(starts, member_of, np.full(cliques.shape[0], -1), tree, postorder)
     position = postorder[position]
     order = np.argsort(position)

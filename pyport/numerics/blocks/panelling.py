@@ -31,7 +31,8 @@ def link_leaves(
                 if seen[node] != leaf:
                     seen[node], links[count] = leaf, node
                     count += 1
-                    last, mixed = max(last, node), mixed + ((node * node + node) * 2654435761 >> 7)
+                    last = max(last, node)
+                    mixed = mixed + ((node * node + node) * 2654435761 >> 7)
         link_start[leaf + 1] = count
         keys[leaf] = (last << 32) + (mixed & 0xFFFFFFFF)
 

@@ -100,7 +100,8 @@ class Pattern:
 
     def layout(self, dense: int) -> tuple[Panels, Supernodes]:
         """Return the storage for this many dense columns, which join the last supernode."""
-        width, random = self.effects[0].stop, int(self.first_column[-1])
+        width = self.effects[0].stop
+        random = int(self.first_column[-1])
         borders = self.borders.with_tail(random, dense)
         panel_sizes = (borders.sizes + width) * width * (self.first_leaf[1:] - self.first_leaf[:-1])
         panels = Panels(width, self.first_leaf, borders.start, borders.items, starts_of(panel_sizes))
@@ -134,7 +135,8 @@ def _panels(leaves: Ints, count: int, nodes: Ints, node_count: int) -> tuple[Int
     links, keys = np.empty(nodes.size, dtype=np.int64), np.empty(count, dtype=np.int64)
     order = np.arange(len(leaves)) if order is None else order
     panelling.link_leaves(order, first_row, nodes, np.full(node_count, -1), link_start, links, keys)
-    ranked, border = np.argsort(keys, kind="stable"), np.empty(link_start[-1], dtype=np.int64)
+    ranked = np.argsort(keys, kind="stable")
+    border = np.empty(link_start[-1], dtype=np.int64)
     panels = panelling.form_panels(
         ranked, link_start, links, _PANEL_LEAVES, np.full(node_count, -1), first_leaf, border_start, border
     )
@@ -151,7 +153,8 @@ def find_pattern(codes: Sequence[Ints], counts: Sequence[int], widths: Sequence[
     if len(codes) == 1:
         rows, first_row = _sort_rows(codes[0], counts[0])
         first_leaf = np.array([*range(0, counts[0], _PANEL_LEAVES), counts[0]])
-        borders, ends_at_zero = Lists(np.zeros_like(first_leaf), _EMPTY), np.zeros(2, dtype=np.int64)
+        borders = Lists(np.zeros_like(first_leaf), _EMPTY)
+        ends_at_zero = np.zeros(2, dtype=np.int64)
         below = Lists(ends_at_zero, _EMPTY)
         return Pattern(
             codes, tuple(counts), effects, rows, None, first_row, first_leaf, borders, slots, (), ends_at_zero, below

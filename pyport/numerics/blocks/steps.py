@@ -58,8 +58,10 @@ class Design(NamedTuple):
 @subroutine
 def _mix(coupling: Coupling, matrix: Floats, transposed: bool, source: Floats, target: Floats) -> None:
     """Multiply each level's rows of `source` by the trailing block of a block-diagonal matrix, or its transpose."""
-    reach, size = coupling.bands.shape[1] // 2, coupling.roots.shape[1]
-    first, count = len(matrix) - size, source.shape[1]
+    reach = coupling.bands.shape[1] // 2
+    size = coupling.roots.shape[1]
+    first = len(matrix) - size
+    count = source.shape[1]
     for i in range(len(coupling.effects)):
         own = coupling.effects[i]
         for j in range(count):
@@ -149,8 +151,11 @@ def newton_step(
     step: Floats,
 ) -> None:
     """Fill `step`, and replace the gradient `fixed` by its step. If that is empty, β stays. `shifts` is spare."""
-    solution, first, width = blocks.by_column[SOLUTION], blocks.random_columns, blocks.panels.width
-    column, count = view(solution, 0, (len(solution), 1)), gradient.shape[1]
+    solution = blocks.by_column[SOLUTION]
+    first = blocks.random_columns
+    width = blocks.panels.width
+    column = view(solution, 0, (len(solution), 1))
+    count = gradient.shape[1]
     blas.clear(solution, 0, len(solution))
     own = view(shifts, 0, (width, count))
     blas.clear(own, 0, own.size)
@@ -181,19 +186,19 @@ def newton_step(
 @composite
 def traces(blocks: Blocks, coupling: Coupling | None, restricted: bool, by_leaf: Floats, summed: Floats) -> None:
     """Fill the leaves' traces, the core's `TRACE_BAND`, and the block-diagonal sum over all levels."""
-    by_entry, multipliers, width = blocks.by_entry, blocks.by_column[MULTIPLIERS], blocks.panels.width
+    by_entry = blocks.by_entry
+    multipliers = blocks.by_column[MULTIPLIERS]
+    width = blocks.panels.width
     for i in range(blocks.random_columns, len(multipliers) - 1):
         multipliers[i] = 1.0 if restricted else 0.0
     selected = by_entry[INVERSE if coupling is None else SPARE]
     core.select_inverse(blocks.core, by_entry[LOWER], multipliers, selected, blocks.work)
     blas.clear(summed, 0, summed.size)
     if coupling is not None:
-        band, inverse, total, half = (
-            coupling.bands[TRACE_BAND],
-            coupling.roots[ROOT_INVERSE],
-            coupling.roots[2],
-            coupling.roots[3],
-        )
+        band = coupling.bands[TRACE_BAND]
+        inverse = coupling.roots[ROOT_INVERSE]
+        total = coupling.roots[2]
+        half = coupling.roots[3]
         reach, size = len(band) // 2, len(inverse)
         blas.clear(band, 0, band.size)
         core.product_band(blocks.core, by_entry[SCALED], selected, band)
@@ -266,8 +271,11 @@ def information(
     crossed: Floats,
 ) -> None:
     """Fill `products[0]` and `crossed[0]`, whose rows past the random columns are those lost. The rest is spare."""
-    count, first = len(directions), blocks.random_columns
-    own, total, cross = view(products[1], 0, (leaf_count, leaf_count)), products[0], crossed[0]
+    count = len(directions)
+    first = blocks.random_columns
+    own = view(products[1], 0, (leaf_count, leaf_count))
+    total = products[0]
+    cross = crossed[0]
     blas.clear(products, 0, products.size)
     blas.clear(crossed, 0, crossed.size)
     leaves.variates(blocks.panels, blocks.by_panel[WHITENED], directions, scores, own, cross, blocks.work)
@@ -275,7 +283,9 @@ def information(
         for b in range(leaf_count):
             total[a, b] = own[a, b]
     if coupling is not None:
-        variates, entries, spare = crossed[1], flat(scores), coupling.spare
+        variates = crossed[1]
+        entries = flat(scores)
+        spare = coupling.spare
         for direction in range(leaf_count, count):
             for i in range(first):
                 spare[0, i, 0] = entries[coupling.places[i]]
@@ -304,8 +314,10 @@ def joint_curvature(
     out: Floats,
 ) -> None:
     information(blocks, coupling, directions, leaf_count, scores, products, crossed)
-    (start, width), lower = corner_start(blocks), blocks.by_entry[LOWER]
-    count, first = len(directions), blocks.random_columns
+    start, width = corner_start(blocks)
+    lower = blocks.by_entry[LOWER]
+    count = len(directions)
+    first = blocks.random_columns
     fixed = crossed.shape[1] - first - 1
     for a in range(count):
         for b in range(count):

@@ -36,22 +36,21 @@ class BlockSystem:
     """
 
     def __init__(self, pattern: Pattern, dense: int, multipliers: Sequence[Floats] | None = None) -> None:
-        self.pattern, (panels, nodes) = pattern, pattern.layout(dense)
+        self.pattern = pattern
+        panels, nodes = pattern.layout(dense)
         self.random_columns = count = int(pattern.first_column[-1])
-        self.shape, size = (pattern.effects[-1].stop, pattern.counts[0]), count + dense
-        by_entry, by_column = np.empty((5, nodes.value_start[-1])), np.zeros((4, size))
+        self.shape = pattern.effects[-1].stop, pattern.counts[0]
+        size = count + dense
+        by_entry = np.empty((5, nodes.value_start[-1]))
+        by_column = np.zeros((4, size))
         self.within, self.lower = by_entry[steps.WITHIN], by_entry[steps.LOWER]
-        self.pivots, self.prior, self.solution = (
-            by_column[steps.PIVOTS],
-            by_column[steps.PRIOR],
-            by_column[steps.SOLUTION],
-        )
+        self.pivots = by_column[steps.PIVOTS]
+        self.prior = by_column[steps.PRIOR]
+        self.solution = by_column[steps.SOLUTION]
         self.coupling = self._couple(by_column, multipliers) if count else None
         first_column = nodes.first_column.tolist()
-        self._last_supernode = (
-            size - first_column[-2],
-            count - first_column[-2],
-        )  # Its width; where dense columns start.
+        # Its width, and where its dense columns start.
+        self._last_supernode = size - first_column[-2], count - first_column[-2]
         # No kernel needs more room than this, plus `_variate_room` for each direction of the covariance.
         widest = max(_longest(panels.border_start), _longest(nodes.below_start))
         panel_room = _longest(panels.value_start)
@@ -70,12 +69,14 @@ class BlockSystem:
         for columns, values in zip(pattern.columns, multipliers[1:] if multipliers else (), strict=False):
             by_column[steps.MULTIPLIERS, columns] = values
         self._blocks = [slice(place.start - width, place.stop - width) for place in pattern.effects[1:]]
-        places, widths = np.empty(count, dtype=np.int64), list(map(len, pattern.columns))
+        places = np.empty(count, dtype=np.int64)
+        widths = list(map(len, pattern.columns))
         for columns, place in zip(pattern.columns, pattern.effects[1:], strict=True):
             places[columns] = np.arange(place.start, place.stop)[:, None] * self.shape[1] + np.arange(columns.shape[1])
         bands = np.zeros((3, 2 * max(widths) - 1, by_column.shape[1]))
         bands[:2, max(widths) - 1, count:] = 1.0
-        roots, factors = np.zeros((4, sum(widths), sum(widths))), np.arange(len(widths)).repeat(widths)
+        roots = np.zeros((4, sum(widths), sum(widths)))
+        factors = np.arange(len(widths)).repeat(widths)
         return steps.Coupling(places // self.shape[1] - width, factors, places, roots, bands, np.empty((2, count, 1)))
 
     def corner(self, values: Floats) -> Floats:
@@ -94,7 +95,8 @@ class BlockSystem:
     def prepare(self, covariance: Floats) -> None:
         """Take the roots of the core factors' covariance, which `steps.factor` needs."""
         if coupling := self.coupling:
-            root, width = coupling.roots[steps.ROOT], self.blocks.panels.width
+            root = coupling.roots[steps.ROOT]
+            width = self.blocks.panels.width
             for block in self._blocks:
                 root[block, block] = pivoted_root(covariance[width:, width:][block, block], _SMALLEST_VARIANCE)[0]
             coupling.roots[steps.ROOT_INVERSE] = invert(root)
@@ -111,7 +113,8 @@ class BlockSystem:
 
     def solve_at(self, beta: Floats) -> tuple[Floats, Floats]:
         """Return `fixed_factor` times (the estimate of β - `beta`), and the scores Z' inv(V) (y - X beta)."""
-        corner, scores = self.corner(self.lower), np.empty(self.shape)
+        corner = self.corner(self.lower)
+        scores = np.empty(self.shape)
         gap = corner[-1, :-1] - self.fixed_factor().dot(beta)
         self.solution[: self.random_columns] = 0.0
         self.solution[self.random_columns : -1], self.solution[-1] = gap, corner[-1, -1]
@@ -120,7 +123,8 @@ class BlockSystem:
 
     def solve(self) -> tuple[Floats, Floats]:
         """Return the estimate of β and the scores Z'Py. The conditional modes are G @ scores."""
-        steps.solve(self.blocks, self.coupling, scores := np.empty(self.shape))
+        scores = np.empty(self.shape)
+        steps.solve(self.blocks, self.coupling, scores)
         return -self.solution[self.random_columns : -1], scores
 
     def newton_step(self, covariance: Floats, gradient: Floats, fixed: Floats | None = None) -> tuple[Floats, Floats]:
@@ -128,7 +132,8 @@ class BlockSystem:
 
         Returns the steps in β and in the scores, inv(G) b. β moves only if `fixed` gives its gradient too.
         """
-        fixed, (spare, step) = np.empty(0) if fixed is None else fixed.copy(), np.empty((2, *self.shape))
+        fixed = np.empty(0) if fixed is None else fixed.copy()
+        spare, step = np.empty((2, *self.shape))
         steps.newton_step(self.blocks, self.coupling, covariance, gradient, fixed, spare, step)
         return fixed, step
 
@@ -156,14 +161,16 @@ class BlockSystem:
         if coupling := self.coupling:
             band = coupling.bands[steps.TRACE_BAND]
             for columns, block in zip(self.pattern.columns, self._blocks, strict=True):
-                own, inverse = np.arange(len(columns)), coupling.roots[steps.ROOT_INVERSE][block, block].T
+                own = np.arange(len(columns))
+                inverse = coupling.roots[steps.ROOT_INVERSE][block, block].T
                 blocks = band[(len(band) // 2 - own[:, None] + own)[:, :, None], columns[:, None]]
                 traces.append(inverse @ (inverse @ blocks.reshape(len(own), -1)).reshape(blocks.shape))
         return traces
 
     def leverages(self, covariance: Floats, random: Floats, dense: Floats) -> Floats:
         """Return each sorted row's variance of its fitted predictor. `dense` is X, or has no rows if β is known."""
-        by_leaf, variances = self.traces(restricted=bool(len(dense)))[0], np.empty(random.shape[1])
+        by_leaf = self.traces(restricted=bool(len(dense)))[0]
+        variances = np.empty(random.shape[1])
         design = self.design(random, dense)
         steps.leverages(self.blocks, design, covariance, by_leaf, self.leaf_matrices(), variances)
         if self.coupling or len(dense):
@@ -183,7 +190,8 @@ class BlockSystem:
 
         It lacks the chart's own bend. Eliminating β from it leaves the average information.
         """
-        room, curvature = self.information_room(len(directions)), np.zeros((size, size))
+        room = self.information_room(len(directions))
+        curvature = np.zeros((size, size))
         steps.joint_curvature(self.blocks, self.coupling, directions, leaf_count, scores, *room, curvature)
         return curvature
 

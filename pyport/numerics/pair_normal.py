@@ -75,7 +75,8 @@ def positive(mean: float, stream: Any) -> float:
 @inlined
 def positive_pair(first: float, second: float, correlation: float, spread: float, stream: Any) -> tuple[float, float]:
     """Draw values with these means, given that both are positive. `spread` is the deviation of one given the other."""
-    low, high = min(first, second), max(first, second)
+    low = min(first, second)
+    high = max(first, second)
     origin, slope = (high - correlation * low) / spread, correlation / spread
     ceiling = below(origin) if slope < 0 else 1.0
     value = positive(low, stream)

@@ -20,7 +20,7 @@ import numpy as np
 
 from pyport.numerics.arrays import Floats, Ints, Mask
 from pyport.numerics.compiled import inlined, kernel
-from pyport.twin.pair_normal import below, density, normal, owens_t, positive, positive_pair, uniform
+from pyport.numerics.pair_normal import below, density, normal, owens_t, positive, positive_pair, uniform
 
 _SMALLEST = 1e-11  # A pair's chance that is smaller is lost in the error of its integral.
 _FURTHEST = 15.0  # For the two logarithms. Beyond it the prior is nil.
@@ -102,7 +102,9 @@ def _shape(point: Floats, layout: _Layout) -> tuple[float, float, float]:
 @inlined
 def _list_regressors(latents: State, latent: int, work: Workspace) -> int:
     """Fill in the regressors and the current point, and return the number of regressors."""
-    width, point, shared = latents.coefficients.shape[1], work.points[0], not latents.own[latent]
+    width = latents.coefficients.shape[1]
+    point = work.points[0]
+    shared = not latents.own[latent]
     between = latents.precisions[0, latent, latent] ** -0.5
     within = 0.0 if shared else latents.precisions[1, latent, latent] ** -0.5
     total = math.hypot(between, within)
@@ -139,7 +141,8 @@ def _weigh_cells(latents: State, categories: Categories, start: int, level: int,
             bar, rival = 0.0, 0
             for other in range(1, len(categories.effects)):
                 if other != level and latents.values[twin, start + other - 1, i] > bar:
-                    bar, rival = latents.values[twin, start + other - 1, i], other
+                    bar = latents.values[twin, start + other - 1, i]
+                    rival = other
             work.regressors[i, twin, size], work.rivals[i, twin] = bar, rival
         current = 2 * (categories.chosen[0, i] == level) + (categories.chosen[1, i] == level)
         for cell in range(4):
@@ -161,7 +164,8 @@ def _weigh_cells(latents: State, categories: Categories, start: int, level: int,
 @inlined
 def _prior(point: Floats, layout: _Layout, gradient: Floats, information: Floats) -> float:
     """Return the log prior. Write its gradient, and a positive diagonal in place of its curvature."""
-    (total, between, within), size = _shape(point, layout), layout.size
+    total, between, within = _shape(point, layout)
+    size = layout.size
     height = layout.width * point[size]
     for j in range(size + 2):
         gradient[j] = 0.0
@@ -195,7 +199,10 @@ def _cells(first: float, second: float, correlation: float, spread: float) -> tu
     """
     h, k = max(abs(first), 1e-9), max(abs(second), 1e-9)
     r = correlation if (first > 0) == (second > 0) else -correlation
-    h_tail, k_tail, k_given, h_given = below(-h), below(-k), (k - r * h) / spread, (h - r * k) / spread
+    h_tail = below(-h)
+    k_tail = below(-k)
+    k_given = (k - r * h) / spread
+    h_given = (h - r * k) / spread
     k_rest, h_rest = below(-abs(k_given)), below(-abs(h_given))
     tails = (h_tail + k_tail) / 2 - owens_t(h, k_given, h_tail, k_rest) - owens_t(k, h_given, k_tail, h_rest)
     h_edge, k_edge = density(h), density(k)
@@ -213,9 +220,16 @@ def _cells(first: float, second: float, correlation: float, spread: float) -> tu
 @inlined
 def _visit(at: int, layout: _Layout, missing: Mask, work: Workspace) -> float:
     """Return the log posterior at a point, and write its normal approximation, from the expected information."""
-    point, gradient, root, size = work.points[at], work.steps[at], work.roots[at], layout.size
-    (total, between, within), height = _shape(point, layout), _prior(point, layout, gradient, root)
-    correlation, spread, scales, turns = between**2 - within**2, 2 * between * within, work.vectors[0], work.vectors[1]
+    point = work.points[at]
+    gradient = work.steps[at]
+    root = work.roots[at]
+    size = layout.size
+    total, between, within = _shape(point, layout)
+    height = _prior(point, layout, gradient, root)
+    correlation = between**2 - within**2
+    spread = 2 * between * within
+    scales = work.vectors[0]
+    turns = work.vectors[1]
     for j in range(size):
         scales[j] = (1.0, between, within)[work.kinds[j]]
         turns[j] = (0.0, between * within**2, -within * between**2)[work.kinds[j]] * point[j]
@@ -231,15 +245,21 @@ def _visit(at: int, layout: _Layout, missing: Mask, work: Workspace) -> float:
             margins[i, twin], slopes[twin, size + 1] = margin, turn
         first, second = margins[i, 0], margins[i, 1]
         if layout.shared:
-            tail, edge, zeros = below(-abs(first)), density(first), (0.0, 0.0, 0.0, 0.0)
-            found, by_first, by_second, bend = (1 - tail, 0.0, 0.0, tail), (-edge, 0.0, 0.0, edge), zeros, 0.0
+            tail = below(-abs(first))
+            edge = density(first)
+            zeros = (0.0, 0.0, 0.0, 0.0)
+            found = (1 - tail, 0.0, 0.0, tail)
+            by_first = (-edge, 0.0, 0.0, edge)
+            by_second = zeros
+            bend = 0.0
         else:
             found, by_first, by_second, bend = _cells(first, second, correlation, spread)
         # `_cells` counts from the likelier side of each bar.
         flip, first_sign, second_sign = 2 * (first > 0) + (second > 0), 1 - 2 * (first > 0), 1 - 2 * (second > 0)
         likelihood = a = b = c = aa = ab = bb = ac = bc = cc = 0.0  # Scores and information: two margins, correlation.
         for cell in range(4):
-            chance, evidence = max(found[cell], 0.0), work.evidence[i, cell ^ flip]
+            chance = max(found[cell], 0.0)
+            evidence = work.evidence[i, cell ^ flip]
             x, y = first_sign * by_first[cell], second_sign * by_second[cell]
             z = bend * spread**2 * (1 if (cell ^ flip) % 3 == 0 else -1)
             chances[i, cell ^ flip] = evidence * chance if chance > _SMALLEST else 0.0
@@ -275,7 +295,10 @@ def _visit(at: int, layout: _Layout, missing: Mask, work: Workspace) -> float:
 @inlined
 def _accepts(height: float, stride: float, layout: _Layout, missing: Mask, work: Workspace) -> bool:
     """Propose a point. A `stride` of 1 draws it from the normal approximation; less goes that part of the way."""
-    count, spread, move, odds = layout.size + 2 - layout.shared, math.sqrt(stride * (2 - stride)), work.vectors[4], 0.0
+    count = layout.size + 2 - layout.shared
+    spread = math.sqrt(stride * (2 - stride))
+    move = work.vectors[4]
+    odds = 0.0
     move[layout.size + 1] = 0.0
     for j in range(count - 1, -1, -1):
         noise = normal(work.stream)
@@ -300,7 +323,9 @@ def _accepts(height: float, stride: float, layout: _Layout, missing: Mask, work:
 @inlined
 def _adopt(point: Floats, latents: State, latent: int, layout: _Layout, work: Workspace) -> None:
     """Write a point's coefficients, and replace the liability's term in each precision."""
-    (total, between, within), old, new = _shape(point, layout), work.vectors[0], work.vectors[1]
+    total, between, within = _shape(point, layout)
+    old = work.vectors[0]
+    new = work.vectors[1]
     count = len(latents.own)
     for j in range(layout.width):
         latents.coefficients[latent, j] = total * point[j]
@@ -322,12 +347,16 @@ def _draw_pairs(
     at: int, latents: State, categories: Categories, latent: int, level: int, layout: _Layout, work: Workspace
 ) -> None:
     """Draw each pair's cell, and its liabilities within the cell."""
-    (total, between, within), chances, margins = _shape(work.points[at], layout), work.chances[at], work.margins[at]
+    total, between, within = _shape(work.points[at], layout)
+    chances = work.chances[at]
+    margins = work.margins[at]
     for i in range(len(margins)):
-        left, cell = uniform(work.stream) * (chances[i, 0] + chances[i, 1] + chances[i, 2] + chances[i, 3]), 0
+        left = uniform(work.stream) * (chances[i, 0] + chances[i, 1] + chances[i, 2] + chances[i, 3])
+        cell = 0
         for candidate in range(4):
             if left > 0 and chances[i, candidate] > 0:
-                left, cell = left - chances[i, candidate], candidate
+                left = left - chances[i, candidate]
+                cell = candidate
         sides = 1.0 if cell & 2 else -1.0, 1.0 if cell & 1 else -1.0
         if layout.shared:
             first = second = positive(sides[0] * margins[i, 0], work.stream)
@@ -367,7 +396,8 @@ def draw_levels(
     for level in range(1, len(categories.effects)):
         latent = start + level - 1
         size = _list_regressors(latents, latent, work)
-        width, between_df = latents.coefficients.shape[1], len(latents.own) + extra_df
+        width = latents.coefficients.shape[1]
+        between_df = len(latents.own) + extra_df
         layout = _Layout(width, size, not latents.own[latent], between_df, differing + extra_df, coefficient_variance)
         _weigh_cells(latents, categories, start, level, size, work)
         height = _visit(0, layout, categories.missing, work)
