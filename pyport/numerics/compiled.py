@@ -16,6 +16,7 @@ import numpy as np
 from llvmlite import binding, ir
 from numba.core import cgutils, event, serialize, types
 from numba.core.caching import FunctionCache
+from numba.core.types.containers import UniTuple
 from numba.extending import get_cython_function_address, intrinsic
 from numba.np.arrayobj import populate_array
 
@@ -23,8 +24,9 @@ from pyport.numerics.blas_width import integer_bits
 from pyport.numerics.machine_code import MachineCodeFiles
 
 CHECKED = bool(numba.config.BOUNDSCHECK)
-_BLAS_INTEGER = types.Integer.from_bitwidth(integer_bits())
-_COMPILER = (numba.__version__, llvmlite.__version__, np.__version__, _BLAS_INTEGER.bitwidth)
+_BLAS_BITS = integer_bits()
+_BLAS_INTEGER = types.Integer.from_bitwidth(_BLAS_BITS)
+_COMPILER = (numba.__version__, llvmlite.__version__, np.__version__, _BLAS_BITS)
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 
@@ -111,7 +113,7 @@ require_shapes: Callable[[bool], None] = intrinsic(_require_shapes)
 def _view(_context: Any, flat: Any, start: Any, shape: Any) -> Any:
     """`view(flat, start, shape)`: the contiguous array of that shape which begins at `flat[start]`."""
     result = types.Array(flat.dtype, len(shape), "C")
-    sizes = types.UniTuple(types.intp, len(shape))
+    sizes = UniTuple(types.intp, len(shape))
 
     def generate(context: Any, builder: Any, _signature: Any, arguments: Any) -> Any:
         source = _contiguous(context, builder, flat, arguments[0])
@@ -191,6 +193,38 @@ def scipy_routine(library: str, name: str) -> Callable[[tuple[Any, ...]], int]:
         return _BLAS_INTEGER(arguments), generate
 
     return intrinsic(call)
+
+
+def address_of(function: Any, *examples: Any) -> int:
+    """Return where a kernel's code for arguments like these starts. It is valid in this process only.
+
+    A kernel that calls others by address is compiled once for all that it may call.
+    """
+    signature = tuple(map(numba.typeof, examples))
+    function.compile(signature)
+    compiled = function.overloads[signature]
+    return int(compiled.library.get_pointer_to_function(compiled.fndesc.llvm_func_name))
+
+
+def _call_at(_context: Any, address: Any, arguments: Any) -> Any:
+    """`call_at(address, arguments)`: call a kernel that returns a float, with contiguous arrays like its examples."""
+    if any(isinstance(kind, types.Array) and kind.layout != "C" for kind in arguments):
+        return None
+
+    def generate(context: Any, builder: Any, _signature: Any, given: Any) -> Any:
+        convention = context.call_conv
+        prototype = convention.get_function_type(types.float64, arguments.types)
+        function = builder.inttoptr(given[0], prototype.as_pointer())
+        values = cgutils.unpack_tuple(builder, given[1])
+        status, result = convention.call_function(builder, function, types.float64, arguments.types, values)
+        with cgutils.if_unlikely(builder, status.is_error):
+            convention.return_status_propagate(builder, status)
+        return result
+
+    return types.float64(types.intp, arguments), generate
+
+
+call_at: Callable[[int, tuple[Any, ...]], float] = intrinsic(_call_at)
 
 
 class _CompileNotice(event.Listener):  # type: ignore[misc]

@@ -7,7 +7,7 @@ import numpy as np
 
 from pyport.errors import ModelError
 from pyport.numerics.arrays import Floats
-from pyport.numerics.families import Family, Response
+from pyport.numerics.families import GlmFamily, Response
 from pyport.numerics.optimiser import Convergence
 from pyport.numerics.row_likelihood import EXPECTED, SCORE
 from pyport.numerics.triangular import identity, solve_positive
@@ -30,7 +30,7 @@ class GeeSolution:
     convergence: Convergence
 
 
-def by_family(family: Family, response: Response, offset: Floats | None) -> Linearise:
+def by_family(family: GlmFamily, response: Response, offset: Floats | None) -> Linearise:
     def linearise(predictor: Floats) -> tuple[Floats, Floats]:
         terms = family.terms(predictor if offset is None else predictor + offset, response)
         slopes = np.sqrt(np.maximum(terms[EXPECTED], 1e-300))
