@@ -3,7 +3,9 @@
 source("openmx.R", local = TRUE)
 source("twins.R", local = TRUE)
 
-labelled <- function(name, labels, values, type = "Full") mxMatrix(type, nrow(labels), ncol(labels), !is.na(labels), values, labels, name = name)
+labelled <- function(name, labels, values, type = "Full") {
+  mxMatrix(type, nrow(labels), ncol(labels), !is.na(labels), values, labels, name = name)
+}
 
 # A pair's values are both phenotypes, the first twin's incomplete covariates, and those of the second that can differ.
 zygosity_model <- function(model, twins, kind, start) {
@@ -25,8 +27,13 @@ zygosity_model <- function(model, twins, kind, start) {
   for (i in seq_along(owner)) {
     basis <- qr(do.call(rbind, lapply(given[if (owner[i] == 3) 3 else 1:2], function(x) x[alike, , drop = FALSE])))
     kept <- if (covariate[i]) sort(basis$pivot[seq_len(basis$rank)]) else seq_len(width)
-    means[(owner[i] - 1) * width + kept, i] <- if (covariate[i]) paste("g", tag, covariate[i], kept, sep = "_") else paste0("b", twins$conditioned)
-    own <- if (covariate[i]) mean(twins$x[, twins$incomplete[covariate[i]]], na.rm = TRUE) / given[[1]][1, 1] else start$beta[twins$conditioned]
+    labels <- if (covariate[i]) paste("g", tag, covariate[i], kept, sep = "_") else paste0("b", twins$conditioned)
+    means[(owner[i] - 1) * width + kept, i] <- labels
+    own <- if (covariate[i]) {
+      mean(twins$x[, twins$incomplete[covariate[i]]], na.rm = TRUE) / given[[1]][1, 1]
+    } else {
+      start$beta[twins$conditioned]
+    }
     starts[(owner[i] - 1) * width + seq_along(own), i] <- own
   }
   cells <- function(f) outer(seq_along(owner), seq_along(owner), f)
@@ -46,10 +53,12 @@ zygosity_model <- function(model, twins, kind, start) {
   cuts <- length(twins$categories) - 1
   if (cuts > 0) data <- mxFactor(data, seq_along(twins$categories))
   letters <- strsplit(model$components, "")[[1]]
+  definitions <- ifelse(varies, paste0("data.", colnames(given)), NA)
+  spread_starts <- cells(function(i, j) variances[i] * (covariate[i] == covariate[j]) * ifelse(i == j, 1, 0.4))
   mxModel(kind, mxData(cbind(data, given[, varies, drop = FALSE]), "raw"), mxFitFunctionML(),
-    mxMatrix("Full", 1, 3 * width, FALSE, given[1, ], ifelse(varies, paste0("data.", colnames(given)), NA), name = "Given"),
+    mxMatrix("Full", 1, 3 * width, FALSE, given[1, ], definitions, name = "Given"),
     labelled("Means", means, starts), labelled("Paths", paths, ifelse(is.na(paths), diag(length(owner)), slopes)),
-    labelled("Spreads", spreads, cells(function(i, j) variances[i] * (covariate[i] == covariate[j]) * ifelse(i == j, 1, 0.4)), "Symm"),
+    labelled("Spreads", spreads, spread_starts, "Symm"),
     mxMatrix("Full", 1, length(letters), FALSE, RESEMBLANCE[kind, letters], name = "r"),
     mxMatrix("Full", length(owner), 2, FALSE, diag(1, length(owner), 2), name = "Y"),
     mxAlgebra(rbind(cbind(sum(top.V), r %*% top.V), cbind(r %*% top.V, sum(top.V))), name = "R"),
@@ -58,7 +67,8 @@ zygosity_model <- function(model, twins, kind, start) {
     mxExpectationNormal("S", "M", names(data), thresholds = if (cuts > 0) "Cuts" else NA))
 }
 
-# Returns the OpenMx model, and `read`, which maps its parameters to the coefficients, components, shares and thresholds.
+# Returns the OpenMx model, and `read`, which maps its parameters to the coefficients, components, shares and
+# thresholds.
 twin_model <- function(model, twins) {
   letters <- strsplit(model$components, "")[[1]]
   liability <- length(twins$categories) > 0
@@ -67,12 +77,14 @@ twin_model <- function(model, twins) {
     cuts <- qnorm(head(cumsum(table(twins$y)), -1) / sum(known))
     start <- list(beta = c(-cuts[1] / twins$x[1, 1], numeric(ncol(twins$x) - 1)), cuts = cuts - cuts[1], variance = 1)
   } else {
-    plain <- lm.fit(apply(twins$x, 2, function(x) replace(x, is.na(x), mean(x, na.rm = TRUE)))[known, , drop = FALSE], twins$y[known])
+    mean_filled <- apply(twins$x, 2, function(x) replace(x, is.na(x), mean(x, na.rm = TRUE)))
+    plain <- lm.fit(mean_filled[known, , drop = FALSE], twins$y[known])
     start <- list(beta = plain$coefficients, variance = mean(plain$residuals^2))
   }
   power <- 1 + model$bounded
   free <- letters != "E" | !liability
-  top <- mxModel("top", labelled("P", matrix(ifelse(free, letters, NA_character_)), free * (start$variance / length(letters))^(1 / power)),
+  equal_parts <- free * (start$variance / length(letters))^(1 / power)
+  top <- mxModel("top", labelled("P", matrix(ifelse(free, letters, NA_character_)), equal_parts),
     mxMatrix("Full", length(letters), 1, FALSE, as.numeric(!free), name = "Rest"),
     mxAlgebraFromString(sprintf("P ^ %d + Rest %%x%% (1 - sum(P ^ %d))", power, power), name = "V"))
   kinds <- c("MZ", "DZ")[c(any(!twins$dz), any(twins$dz))]
@@ -88,9 +100,14 @@ twin_model <- function(model, twins) {
     fixed <- seq_len(ncol(twins$x))
     beta <- solve(apply(diag(length(fixed)), 2, twins$beta), estimates[fixed], tol = 0)
     cuts <- tail(estimates, length(start$cuts)) + estimates[1]
-    c(setNames(beta, paste0("b", fixed)), setNames(estimates[length(fixed) + which(free)]^(1 / power), letters[free]), setNames(cuts, paste0("cut", seq_along(cuts)))[-1])
+    c(
+      setNames(beta, paste0("b", fixed)),
+      setNames(estimates[length(fixed) + which(free)]^(1 / power), letters[free]),
+      setNames(cuts, paste0("cut", seq_along(cuts)))[-1]
+    )
   }
-  list(model = mxModel("twins", top, lapply(kinds, zygosity_model, model = model, twins = twins, start = start), mxFitFunctionMultigroup(kinds)), read = read, write = write)
+  groups <- lapply(kinds, zygosity_model, model = model, twins = twins, start = start)
+  list(model = mxModel("twins", top, groups, mxFitFunctionMultigroup(kinds)), read = read, write = write)
 }
 
 quantities <- function(model, twins, fit, read) {
@@ -101,7 +118,9 @@ quantities <- function(model, twins, fit, read) {
   shares <- estimates[parts + length(parts)]
   errors <- sqrt(diag(covariance))
   on_bound <- model$bounded & shares < 1e-8
-  errors[c(parts[on_bound], parts[on_bound | sum(!on_bound) == 1] + length(parts), parts[length(twins$categories) && sum(!on_bound) == 1])] <- NA
+  one_left <- sum(!on_bound) == 1
+  pinned_shares <- parts[on_bound | one_left] + length(parts)
+  errors[c(parts[on_bound], pinned_shares, parts[length(twins$categories) && one_left])] <- NA
   if (model$components == "ADE") errors[max(parts) + 4] <- errors[max(parts) + 3] # h2 is 1 - e2.
   units <- ifelse(is.na(errors), 0.05 * ifelse(seq_along(errors) %in% parts, sum(estimates[parts]), 1), errors)
   c(sample_quantities(twins), likelihood_quantities(-fit$deviance / 2, length(fit$x), length(twins$dz)),
@@ -116,16 +135,20 @@ fit_tightly <- function(model, twins) {
   fit <- polish(run(built$model, mxComputeGradientDescent(tolerance = 1e-13)))
   if (length(twins$categories)) { # OpenMx's search can stall on its integral's noise, or end with a negative E.
     claimed <- built$write(model$estimates)
-    if (!isTRUE(exact_deviance(model, twins, built$read(fit$x)) < exact_deviance(model, twins, built$read(claimed)) + 1e-4)) {
+    own_deviance <- exact_deviance(model, twins, built$read(fit$x))
+    claimed_deviance <- exact_deviance(model, twins, built$read(claimed))
+    if (!isTRUE(own_deviance < claimed_deviance + 1e-4)) {
       message("R's own deviance is lower at pyport's estimates, so R was restarted there.")
       fit <- polish(omxSetParameters(built$model, names(claimed), values = claimed))
     }
   }
   # Back in the data's units, each modelled value adds the logarithm of its own. A shared one counts once per pair.
-  fit$deviance <- fit$deviance + 2 * sum(!is.na(twins$y)) * log(standard$unit) + sum(vapply(twins$modelled, function(own) {
+  covariate_shifts <- vapply(twins$modelled, function(own) {
     counts <- rowSums(!is.na(matrix(twins$x[twins$places, own$columns], ncol = 2)))
-    sum(ifelse(own$shared[twins$dz + 1], counts > 0, counts)) * log(var(twins$x[, own$columns], na.rm = TRUE) / var(standard$x[, own$columns], na.rm = TRUE))
-  }, 0))
+    squared_unit <- var(twins$x[, own$columns], na.rm = TRUE) / var(standard$x[, own$columns], na.rm = TRUE)
+    sum(ifelse(own$shared[twins$dz + 1], counts > 0, counts)) * log(squared_unit)
+  }, 0)
+  fit$deviance <- fit$deviance + 2 * sum(!is.na(twins$y)) * log(standard$unit) + sum(covariate_shifts)
   structure(quantities(model, twins, fit, built$read), fit = fit, read = built$read)
 }
 
@@ -164,10 +187,15 @@ exact_liability <- function(model, twins, tight) {
 
 audit <- function(model) {
   twins <- read_twins(model)
-  default <- observe(with(list(built = twin_model(model, in_units(twins, FALSE))), quantities(model, twins, run_by_default(built$model), built$read)))
+  default <- observe({
+    built <- twin_model(model, in_units(twins, FALSE))
+    quantities(model, twins, run_by_default(built$model), built$read)
+  })
   tight <- observe(fit_tightly(model, twins))
-  answers("OpenMx", default, tight, causes = list(std_error = HESSIAN_NOISE),
-          independent = if (length(twins$categories) && length(tight$value)) observe(exact_liability(model, twins, tight$value))$value)
+  exact <- if (length(twins$categories) && length(tight$value)) {
+    observe(exact_liability(model, twins, tight$value))$value
+  }
+  answers("OpenMx", default, tight, causes = list(std_error = HESSIAN_NOISE), independent = exact)
 }
 
 benchmark <- function(model) {

@@ -10,7 +10,10 @@ library(rjags)
 block_model <- function(twins, letters, chosen, zygosity, b) {
   node <- function(...) paste0(paste(..., b, sep = "_"), "[i]")
   data <- inits <- list()
-  set <- function(text, value, into = "data") assign(into, `[[<-`(get(into), sub("[i]", "", text, fixed = TRUE), value), inherits = TRUE)
+  set <- function(text, value, into = "data") {
+    name <- sub("[i]", "", text, fixed = TRUE)
+    assign(into, `[[<-`(get(into), name, value), inherits = TRUE)
+  }
   given <- lapply(1:2, function(j) twin_columns(twins, j, twins$conditioned, fill = TRUE)[chosen, , drop = FALSE])
   given <- c(given, list((given[[1]] + given[[2]]) / 2, (given[[1]] - given[[2]]) / 2))
   regressed <- function(part, coefficients) {
@@ -28,7 +31,12 @@ block_model <- function(twins, letters, chosen, zygosity, b) {
       if (shared) values <- pmax(values, twin_columns(twins, 3 - j, own$columns)[chosen, , drop = FALSE], na.rm = TRUE)
       z <- node("z", own$columns, if (shared) 1 else j)
       level <- node("level", own$columns[1], if (shared) 1 else j)
-      means[j] <- paste(means[j], "+", if (is.null(own$levels)) sprintf("b[%d] * %s", own$columns, z) else sprintf("effect_%d[%s]", own$columns[1], level))
+      effect <- if (is.null(own$levels)) {
+        sprintf("b[%d] * %s", own$columns, z)
+      } else {
+        sprintf("effect_%d[%s]", own$columns[1], level)
+      }
+      means[j] <- paste(means[j], "+", effect)
       if (shared && j == 2) next
       inside <- c(inside, paste(z, "~ dnorm(0, 1e-4)"))
       if (is.null(own$levels)) {
@@ -48,7 +56,9 @@ block_model <- function(twins, letters, chosen, zygosity, b) {
       g <- sprintf("g_%d_%d", column, b)
       outside <- c(outside, sprintf("for (k in 1:%d) { %s[k] ~ dnorm(0, 0.1) }", length(twins$conditioned), g))
       latents$mean <- c(latents$mean, sprintf("(%s + %s) / 2 - %s", z[1], z[2], regressed(3, g)))
-      if (!shared) latents$difference <- c(latents$difference, sprintf("(%s - %s) / 2 - %s", z[1], z[2], regressed(4, g)))
+      if (!shared) {
+        latents$difference <- c(latents$difference, sprintf("(%s - %s) / 2 - %s", z[1], z[2], regressed(4, g)))
+      }
     }
   }
   for (part in names(latents)) for (l in seq_along(latents[[part]])) {
@@ -57,14 +67,22 @@ block_model <- function(twins, letters, chosen, zygosity, b) {
     earlier <- paste(" -", slopes, "*", node(part, seq_len(l - 1)), collapse = "", recycle0 = TRUE)
     set(node("zero", part, l), numeric(sum(chosen)))
     set(precision, 1, "inits")
-    outside <- c(outside, sprintf("%s ~ dgamma(%g, 0.5)", precision, (l + 1) / 2), sprintf("%s ~ dnorm(0, %s)", slopes, precision))
+    outside <- c(
+      outside,
+      sprintf("%s ~ dgamma(%g, 0.5)", precision, (l + 1) / 2),
+      sprintf("%s ~ dnorm(0, %s)", slopes, precision)
+    )
     inside <- c(inside, paste(node(part, l), "<-", latents[[part]][l]),
                 sprintf("%s ~ dnorm(%s%s, %s)", node("zero", part, l), node(part, l), earlier, precision))
   }
   for (j in 1:2) set(node("y", j), twins$y[twins$places[chosen, j]])
   set(kind <- node("kind"), twins$dz[chosen] + 1)
-  inside <- c(inside, paste(node("m", 1:2), "<-", means), sprintf("%s ~ dnorm(%s, 1 / total)", node("y", 1), node("m", 1)),
-              sprintf("%s ~ dnorm(%s + rho[%s] * (%s - %s), given_precision[%s])", node("y", 2), node("m", 2), kind, node("y", 1), node("m", 1), kind))
+  first_twin <- sprintf("%s ~ dnorm(%s, 1 / total)", node("y", 1), node("m", 1))
+  second_twin <- sprintf(
+    "%s ~ dnorm(%s + rho[%s] * (%s - %s), given_precision[%s])",
+    node("y", 2), node("m", 2), kind, node("y", 1), node("m", 1), kind
+  )
+  inside <- c(inside, paste(node("m", 1:2), "<-", means), first_twin, second_twin)
   list(lines = c(outside, sprintf("for (i in 1:%d) {", sum(chosen)), inside, "}"), data = data, inits = inits)
 }
 
@@ -77,12 +95,18 @@ compile_model <- function(model, twins) {
   lines <- c(sprintf("for (k in 1:%d) { b[k] ~ dnorm(0, 0.01) }", ncol(twins$x)),
     sprintf("conditioned[%d] <- b[%d]", seq_along(twins$conditioned), twins$conditioned),
     sprintf("for (k in 1:%d) { v[k] ~ dunif(0, 5) }", length(letters)), "total <- sum(v)",
-    "for (k in 1:2) { rho[k] <- inprod(resemblance[k, ], v) / total; given_precision[k] <- 1 / (total * (1 - rho[k]^2)) }",
+    paste(
+      "for (k in 1:2) { rho[k] <- inprod(resemblance[k, ], v) / total;",
+      "given_precision[k] <- 1 / (total * (1 - rho[k]^2)) }"
+    ),
     unlist(lapply(categorical, function(own) {
       sprintf("effect_%d[%d] <- %s", own$columns[1], seq_len(nrow(own$levels)),
               apply(own$levels, 1, function(row) paste(sprintf("%.17g * b[%d]", row, own$columns), collapse = " + ")))
     })), field("lines"))
-  inits <- c(field("inits"), list(v = rep(0.3, length(letters)), b = numeric(ncol(twins$x)), .RNG.name = "base::Mersenne-Twister", .RNG.seed = 1))
+  inits <- c(
+    field("inits"),
+    list(v = rep(0.3, length(letters)), b = numeric(ncol(twins$x)), .RNG.name = "base::Mersenne-Twister", .RNG.seed = 1)
+  )
   data <- c(field("data"), list(resemblance = RESEMBLANCE[, letters, drop = FALSE]))
   jags.model(textConnection(c("model {", lines, "}")), data, inits, n.adapt = 500, quiet = TRUE)
 }

@@ -16,7 +16,9 @@ use_default_contrasts <- function(model) {
 
 # As in model.frame, and unlike base R's droplevels, a factor that loses no level keeps its contrasts.
 droplevels <- function(x, ...) {
-  if (is.data.frame(x)) return(replace(x, seq_along(x), lapply(x, function(own) if (is.factor(own)) droplevels(own) else own)))
+  if (is.data.frame(x)) {
+    return(replace(x, seq_along(x), lapply(x, function(own) if (is.factor(own)) droplevels(own) else own)))
+  }
   if (is.factor(x) && all(tabulate(x, nlevels(x)) > 0)) x else base::droplevels(x, ...)
 }
 
@@ -61,9 +63,12 @@ Ops.long_integer <- function(e1, e2) {
   written <- lapply(list(e1, e2), function(x) if (is.factor(x)) as.character(x) else x)
   sides <- lapply(written, as.numeric)
   if (!.Generic %in% c("==", "!=", "<", "<=", ">", ">=")) return(get(.Generic)(sides[[1]], sides[[2]]))
-  if (any(vapply(written, function(x) is.numeric(x) && any(abs(x) >= 2^53, na.rm = TRUE), NA))) stop("R rounds a number as long as these identifiers. Write it in quotes.")
+  rounded <- vapply(written, function(x) is.numeric(x) && any(abs(x) >= 2^53, na.rm = TRUE), NA)
+  if (any(rounded)) stop("R rounds a number as long as these identifiers. Write it in quotes.")
   # Doubles settle all but the last few digits.
-  last <- Map(function(x, number) ifelse(abs(number) < 2^53, 0, sign(number) * as.numeric(substring(x, nchar(x) - 7))), written, sides)
+  last <- Map(function(x, number) {
+    ifelse(abs(number) < 2^53, 0, sign(number) * as.numeric(substring(x, nchar(x) - 7)))
+  }, written, sides)
   tie <- (last[[1]] - last[[2]] + 5e7) %% 1e8 - 5e7
   get(.Generic)(ifelse(sides[[1]] == sides[[2]], tie, sides[[1]] - sides[[2]]), 0)
 }
@@ -127,15 +132,22 @@ quantity <- function(values, scale = 1, terms = names(values)) {
 
 # Marks the elements that these data give no value, so that whatever either side reports is arbitrary.
 without <- function(quantity, which, reason) {
-  if (length(quantity$values) && any(which, na.rm = TRUE)) quantity$absent <- list(positions = which(which), reason = reason)
+  if (length(quantity$values) && any(which, na.rm = TRUE)) {
+    quantity$absent <- list(positions = which(which), reason = reason)
+  }
   quantity
 }
 
 # Does so for all that is said of some coefficients, chosen by a logical vector over those of `estimate`.
 without_terms <- function(found, chosen, reason, names = c("estimate", "std_error", "naive_error", "p_value")) {
   terms <- found$estimate$terms[chosen]
-  for (name in intersect(names, names(found))) found[[name]] <- without(found[[name]], found[[name]]$terms %in% terms, reason)
-  if ("std_error" %in% names && length(found$correlation)) found$correlation <- without(found$correlation, outer(chosen, chosen, `|`)[lower.tri(diag(length(chosen)))], reason)
+  for (name in intersect(names, names(found))) {
+    found[[name]] <- without(found[[name]], found[[name]]$terms %in% terms, reason)
+  }
+  if ("std_error" %in% names && length(found$correlation)) {
+    chosen_pairs <- outer(chosen, chosen, `|`)[lower.tri(diag(length(chosen)))]
+    found$correlation <- without(found$correlation, chosen_pairs, reason)
+  }
   found
 }
 

@@ -28,7 +28,11 @@ mean_unit <- function(fit, eta, step = 1) {
 # Under separation some means run to their limit, and the other rows leave some directions of the coefficients free.
 # pyport must have said so too.
 separation <- function(model, x, y, mu) {
-  limit <- if (grepl("binomial", model$family)) y %in% 0:1 & abs(y - mu) < 1e-7 else y == 0 & mu < 1e-7 * max(mean(y), 1)
+  limit <- if (grepl("binomial", model$family)) {
+    y %in% 0:1 & abs(y - mu) < 1e-7
+  } else {
+    y == 0 & mu < 1e-7 * max(mean(y), 1)
+  }
   if (!isTRUE(model$separated) || !any(limit)) return(NULL)
   rest <- svd(rbind(x[!limit, , drop = FALSE] %*% (back <- to_unit(x)), 0 * back))
   list(limit = limit, back = back, free = back %*% rest$v[, rest$d < 1e-7 * sqrt(nrow(x)), drop = FALSE])

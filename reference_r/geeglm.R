@@ -10,10 +10,17 @@ read_panel <- function(model) {
   x <- model.matrix(terms(frame), frame, contrasts)
   y <- model.response(frame)
   trials <- if (is.matrix(y)) rowSums(y) else 1
-  y <- if (is.matrix(y)) y[, 1] / trials else if (is.numeric(y) || is.logical(y)) as.numeric(y) else as.numeric(as.integer(factor(y)) > 1)
+  y <- if (is.matrix(y)) {
+    y[, 1] / trials
+  } else if (is.numeric(y) || is.logical(y)) {
+    as.numeric(y)
+  } else {
+    as.numeric(as.integer(factor(y)) > 1)
+  }
   id <- match(frame$`(id)`, unique(frame$`(id)`))
   wave <- if (is.null(frame$`(waves)`)) ave(id, id, FUN = seq_along) else as.integer(factor(frame$`(waves)`))
-  data <- data.frame(y, id, wave, row = as.integer(rownames(frame)), w = trials * if (is.null(model.weights(frame))) 1 else model.weights(frame),
+  data <- data.frame(y, id, wave, row = as.integer(rownames(frame)),
+                     w = trials * if (is.null(model.weights(frame))) 1 else model.weights(frame),
                      o = if (is.null(model.offset(frame))) 0 else model.offset(frame))
   data$x <- x[, sort(with(qr(x * sqrt(data$w)), pivot[seq_len(rank)])), drop = FALSE]
   data[order(id, wave), ]
@@ -29,13 +36,26 @@ fit_geepack <- function(model, data, corstr = model$corstr, ..., from = NULL) {
     data$wave <- ave(data$id, data$id, FUN = seq_along)
     corstr <- "userdefined"
   }
-  if (is.null(from)) return(geeglm(y ~ 0 + x + offset(o), as_family(model), data, weights = w, id = id, waves = wave, zcor = zcor, corstr = corstr, ...))
-  plain <- function(start) observe(glm(y ~ 0 + x + offset(o), as_family(model), data, weights = w / mean(w), start = start, control = list(epsilon = 1e-12, maxit = 100)))$value
+  if (is.null(from)) {
+    return(geeglm(
+      y ~ 0 + x + offset(o), as_family(model), data,
+      weights = w, id = id, waves = wave, zcor = zcor, corstr = corstr, ...
+    ))
+  }
+  plain <- function(start) {
+    observe(glm(
+      y ~ 0 + x + offset(o), as_family(model), data,
+      weights = w / mean(w), start = start, control = list(epsilon = 1e-12, maxit = 100)
+    ))$value
+  }
   fits <- Filter(length, list(plain(NULL), plain(from$beta)))
   fit <- fits[[which.min(sapply(fits, deviance))]]
   if (corstr == "independence") from <- list(beta = unname(coef(fit)), scale = mean(residuals(fit, "pearson")^2))
-  fit$geese <- geese.fit(data$x, data$y, data$id, data$o, weights = data$w, waves = data$wave, zcor = zcor, control = geese.control(maxit = 1),
-                         b = from$beta, alpha = from$alpha, gm = from$scale, family = as_family(model), corstr = corstr)
+  fit$geese <- geese.fit(
+    data$x, data$y, data$id, data$o,
+    weights = data$w, waves = data$wave, zcor = zcor, control = geese.control(maxit = 1),
+    b = from$beta, alpha = from$alpha, gm = from$scale, family = as_family(model), corstr = corstr
+  )
   modifyList(fit, list(coefficients = fit$geese$beta, weights = fit$weights * mean(data$w), geese = list(error = 0)))
 }
 
@@ -57,7 +77,11 @@ quantities <- function(model, data, ...) {
   quasi <- with(data, w * switch(model$family, gaussian = -(y - mu)^2 / 2, poisson = y * log(mu) - mu,
                                  binomial = y * log(mu) + (1 - y) * log1p(-mu), gamma = -y / mu - log(mu)))
   own <- criteria(fit, fit_geepack(model, data, "independence", ...), sum(quasi))
-  theirs <- if (!inherits(fit, "geeglm")) own else replace(own, 1:2, own[1:2] + 2 * (sum(quasi) - QIC(fit, env = environment())[["Quasi Lik"]]))
+  theirs <- if (!inherits(fit, "geeglm")) {
+    own
+  } else {
+    replace(own, 1:2, own[1:2] + 2 * (sum(quasi) - QIC(fit, env = environment())[["Quasi Lik"]]))
+  }
   scale <- unname(fit$geese$gamma)
   found <- c(coefficient_quantities(beta, covariance),
     list(nobs = quantity(nrow(data)), rows = quantity(sort(data$row)), groups = quantity(c(subjects = max(data$id))),
@@ -68,15 +92,18 @@ quantities <- function(model, data, ...) {
   sorted <- data[order(data$row), ]
   found <- without_separated(model, found, sorted$x, sorted$y, found$fitted$values)
   found$qic <- without(found$qic, c(TRUE, FALSE, TRUE) & !is.null(found$estimate$absent), found$estimate$absent$reason)
-  structure(found, qic = qic_quantity(own),
-            solved = !fit$geese$error && max(abs(eta)) < if (family(fit)$link %in% c("identity", "inverse")) Inf else 1e3)
+  eta_limit <- if (family(fit)$link %in% c("identity", "inverse")) Inf else 1e3
+  structure(found, qic = qic_quantity(own), solved = !fit$geese$error && max(abs(eta)) < eta_limit)
 }
 
 audit <- function(model) {
   data <- read_panel(model)
   tight <- observe(quantities(model, data, control = geese.control(epsilon = 1e-10, maxit = 500)))
   if (!isTRUE(attr(tight$value, "solved"))) tight <- observe({
-    message("geepack did not converge from its own start, so it took one step from pyport's estimates to see if they are a root.")
+    message(
+      "geepack did not converge from its own start, ",
+      "so it took one step from pyport's estimates to see if they are a root."
+    )
     quantities(model, data, from = model[c("beta", "alpha", "scale")])
   })
   faulty <- model$family == "gamma" || any(data$w != 1)

@@ -25,12 +25,17 @@ converge <- function(model, family, start) {
 # R's iteration takes its steps unchecked, and large weights can throw it off.
 converge_or_restart <- function(model, start) {
   own <- observe(converge(model, as_family(model), start))
-  restarted <- if (is.null(own$value) || deviance(own$value) > model$deviance * (1 + 1e-6) + 1e-6) converge(model, as_family(model), model$beta)
+  restarted <- if (is.null(own$value) || deviance(own$value) > model$deviance * (1 + 1e-6) + 1e-6) {
+    converge(model, as_family(model), model$beta)
+  }
   if (is.null(restarted) || isTRUE(deviance(restarted) >= c(own$value$deviance, Inf)[1])) {
     for (said in own$said) message(said)
     return(own$value)
   }
-  message("R's iteration diverged from its own start. Its deviance is lower at pyport's estimates, so it was restarted there.")
+  message(
+    "R's iteration diverged from its own start. ",
+    "Its deviance is lower at pyport's estimates, so it was restarted there."
+  )
   restarted
 }
 
@@ -83,9 +88,16 @@ quantities <- function(model, fit, loglik = as.numeric(logLik(fit))) {
 
 # Fisher scoring from R's estimates, with both tails on the log scale.
 unclamped <- function(model, fit, trials) {
-  tails <- switch(model$link, logit = function(eta) plogis(cbind(eta, -eta), log.p = TRUE), probit = function(eta) pnorm(cbind(eta, -eta), log.p = TRUE),
-                  cloglog = function(eta) cbind(log(-expm1(-exp(eta))), -exp(eta)))
-  log_slope <- switch(model$link, logit = function(eta) dlogis(eta, log = TRUE), probit = function(eta) dnorm(eta, log = TRUE), cloglog = function(eta) eta - exp(eta))
+  tails <- switch(model$link,
+    logit = function(eta) plogis(cbind(eta, -eta), log.p = TRUE),
+    probit = function(eta) pnorm(cbind(eta, -eta), log.p = TRUE),
+    cloglog = function(eta) cbind(log(-expm1(-exp(eta))), -exp(eta))
+  )
+  log_slope <- switch(model$link,
+    logit = function(eta) dlogis(eta, log = TRUE),
+    probit = function(eta) dnorm(eta, log = TRUE),
+    cloglog = function(eta) eta - exp(eta)
+  )
   x <- model.matrix(fit)[, !is.na(coef(fit)), drop = FALSE]
   x <- x %*% (back <- to_unit(x))
   counts <- fit$prior.weights * cbind(fit$y, 1 - fit$y)
@@ -105,7 +117,8 @@ unclamped <- function(model, fit, trials) {
   deviance <- 2 * (sum(ifelse(counts > 0, counts * log(counts / fit$prior.weights), 0)) - loglik(eta))
   saturated <- sum(density_of("binomial", fit$y, fit$prior.weights, trials)(fit$y))
   c(coefficient_quantities(beta, covariance), likelihood_quantities(saturated - deviance / 2, fit$rank, nobs(fit)),
-    list(p_value = p_quantity(2 * pnorm(-abs(beta) / sqrt(diag(covariance)))), deviance = quantity(deviance, deviance + 1),
+    list(p_value = p_quantity(2 * pnorm(-abs(beta) / sqrt(diag(covariance)))),
+         deviance = quantity(deviance, deviance + 1),
          fitted = quantity(unname(exp(tails(eta)[, 1])), mean_unit(fit, eta, sqrt(1 / sum(fit$weights))))))
 }
 

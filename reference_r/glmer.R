@@ -7,7 +7,9 @@ source("quadrature.R", local = TRUE)
 fitter <- function(model) {
   call_model <- mixed_caller(model)
   function(...) {
-    if (model$family == "negbin" && is.null(list(...)$family)) return(call_model(lme4::glmer.nb, list(nAGQ = model$nagq)))
+    if (model$family == "negbin" && is.null(list(...)$family)) {
+      return(call_model(lme4::glmer.nb, list(nAGQ = model$nagq)))
+    }
     call_model(lme4::glmer, modifyList(list(family = as_family(model), nAGQ = model$nagq), list(...)))
   }
 }
@@ -35,7 +37,8 @@ nested_quadrature <- function(parts, count) {
     eta <- state$resp$eta
     curvatures <- state$resp$weights * family$mu.eta(eta)^2 / family$variance(family$linkinv(eta))
     mode <- as.numeric(Matrix::solve(root, state$pp$b(1)[rows]))
-    -2 * sum(integral(Matrix::t(terms$Zt[rows, ]) %*% root, mode, eta, curvatures, function(eta) log_density(family$linkinv(eta))))
+    scaled_z <- Matrix::t(terms$Zt[rows, ]) %*% root
+    -2 * sum(integral(scaled_z, mode, eta, curvatures, function(eta) log_density(family$linkinv(eta))))
   }
 }
 
@@ -89,7 +92,8 @@ fit_tightly <- function(model, default_fit) {
   theta <- if (model$family == "negbin") if (is.null(default_fit)) 1 else getME(default_fit, "glmer.nb.theta")
   starts <- list(as_start(problem$to_par(problem$start), numeric(length(fixed)), theta))
   if (!is.null(default_fit)) {
-    starts <- c(list(as_start(getME(default_fit, "par"), fixef(default_fit), theta)), if (isSingular(default_fit)) starts)
+    default_start <- as_start(getME(default_fit, "par"), fixef(default_fit), theta)
+    starts <- c(list(default_start), if (isSingular(default_fit)) starts)
   }
   free <- rep(Inf, length(fixed) + length(theta))
   lower <- c(problem$lower, -free)
@@ -103,7 +107,8 @@ fit_tightly <- function(model, default_fit) {
     partial <- function(part) deviance_at(replace(x, moving, part))
     hessian <- local$hessian(partial)
     response <- environment(deviance_at)$state$resp
-    if (length(flat <- separation(model, problem$parts$X, response$y, response$mu)$free)) { # Its curvature is only noise.
+    flat <- separation(model, problem$parts$X, response$y, response$mu)$free
+    if (length(flat)) { # Its curvature is only noise.
       flat <- qr(rbind(matrix(0, nrow(hessian) - nrow(flat), ncol(flat)), flat))
       hessian <- qr.resid(flat, t(qr.resid(flat, hessian)))
     }
@@ -141,7 +146,10 @@ fit_tightly <- function(model, default_fit) {
     problem$to_beta %*% (2 * inverse)[betas, betas] %*% t(problem$to_beta)
   }
   found <- quantities(fit, covariance, -deviance_at(x) / 2, theta)
-  structure(without_separated(model, found, problem$parts$X %*% solve(problem$to_beta, tol = 0), getME(fit, "y"), fitted(fit)), x = x)
+  structure(
+    without_separated(model, found, problem$parts$X %*% solve(problem$to_beta, tol = 0), getME(fit, "y"), fitted(fit)),
+    x = x
+  )
 }
 
 quantities <- function(fit, covariance, loglik, theta) {

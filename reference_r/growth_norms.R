@@ -23,28 +23,37 @@ read_children <- function(model) {
   frame <- model.frame(reformulas::subbars(formula), data[complete, ], drop.unused.levels = TRUE)
   rows <- as.integer(rownames(frame))
   d <- c(design(reformulas::nobars(formula), frame, model$contrasts),
-         list(z = model.matrix(eval(call("~", bar[[2]])), frame), rows = rows, child = id[rows], group = deparse1(bar[[3]]),
-              own = split(seq_along(rows), id[rows])))
+         list(z = model.matrix(eval(call("~", bar[[2]])), frame), rows = rows, child = id[rows],
+              group = deparse1(bar[[3]]), own = split(seq_along(rows), id[rows])))
   d$sampled <- lengths(d$own) > 0
   d$w <- rep(1, nlevels(id))
   d$scores <- Map(function(text, contrasts) {
     formula <- eval(as_language(text))
-    shared <- lapply(data[intersect(all.vars(formula), names(data))], function(x) x[!is.na(x)][match(levels(id), id[!is.na(x)])])
+    first_known <- function(x) x[!is.na(x)][match(levels(id), id[!is.na(x)])]
+    shared <- lapply(data[intersect(all.vars(formula), names(data))], first_known)
     frame <- model.frame(formula, list2DF(shared), drop.unused.levels = TRUE)
     c(design(formula, frame, contrasts), list(known = as.integer(rownames(frame)), name = deparse1(formula[[2]])))
   }, as.character(model$equations), model$equation_contrasts)
   d$weighted <- length(d$scores) > length(model$families)
   if (model$estimates_weights) {
     own <- d$scores[[1]]
-    chance <- glm.fit(own$x, d$sampled, offset = own$offset + 0 * d$w, family = binomial(), control = list(epsilon = 1e-13, maxit = 50))$fitted.values
+    chance <- glm.fit(
+      own$x, d$sampled,
+      offset = own$offset + 0 * d$w, family = binomial(), control = list(epsilon = 1e-13, maxit = 50)
+    )$fitted.values
     d$w <- 1 / chance
     d$selection <- own$x * (d$sampled - chance)
   } else if (d$weighted) d$w[d$scores[[1]]$known] <- d$scores[[1]]$y
   d$scores <- unname(Map(function(own, family) {
-    modifyList(own, list(family = family, y = if (family == "gaussian" && model$zero_skew) zero_skew(own$y) else as.numeric(own$y)))
+    response <- if (family == "gaussian" && model$zero_skew) zero_skew(own$y) else as.numeric(own$y)
+    modifyList(own, list(family = family, y = response))
   }, d$scores[seq_along(model$families)], as.character(model$families)))
   if (model$missingness) {
-    d$scores <- c(d$scores, list(list(x = cbind("(Intercept)" = d$w), y = 1 * d$sampled, offset = 0, known = seq_along(d$w), name = "sampled", family = "binomial")))
+    missingness_score <- list(
+      x = cbind("(Intercept)" = d$w), y = 1 * d$sampled, offset = 0, known = seq_along(d$w),
+      name = "sampled", family = "binomial"
+    )
+    d$scores <- c(d$scores, list(missingness_score))
   }
   d
 }
@@ -60,15 +69,20 @@ parametrise <- function(d, y) {
     list(start = fit$coefficients, unit = if (own$family == "gaussian") sd(fit$residuals) else 1, back = to_unit(own$x))
   })
   back <- to_unit(d$x)
-  sizes <- c(ncol(d$x), k * (k + 1) / 2, 1, vapply(d$scores, function(own) ncol(own$x) + 1 + own$family %in% c("negbin", "gaussian"), 1))
+  score_sizes <- vapply(d$scores, function(own) ncol(own$x) + 1 + own$family %in% c("negbin", "gaussian"), 1)
+  sizes <- c(ncol(d$x), k * (k + 1) / 2, 1, score_sizes)
   structure(size = sum(sizes), function(free) {
     part <- split(free / sqrt(sum(d$sampled)), rep(factor(seq_along(sizes)), sizes))
     list(beta = plain$coefficients + unit * c(back %*% part[[1]]), error = unit^2 / 4 * exp(2 * part[[3]]),
          root = start %*% (diag(k) + replace(0 * start, lower.tri(start, TRUE), part[[2]])),
          scores = Map(function(own, known, x) {
            p <- ncol(own$x)
-           c(known$start + known$unit * c(known$back %*% x[seq_len(p)]), level = known$unit * x[p + 1] / start[1, 1],
-             switch(own$family, negbin = c(alpha = (0.4 + x[p + 2])^2), gaussian = c(variance = known$unit^2 * exp(2 * x[p + 2]))))
+           dispersion <- switch(own$family,
+             negbin = c(alpha = (0.4 + x[p + 2])^2),
+             gaussian = c(variance = known$unit^2 * exp(2 * x[p + 2]))
+           )
+           coefficients <- known$start + known$unit * c(known$back %*% x[seq_len(p)])
+           c(coefficients, level = known$unit * x[p + 1] / start[1, 1], dispersion)
          }, d$scores, scores, part[-(1:3)]))
   })
 }
@@ -77,7 +91,9 @@ log_mass <- function(a, eta, family, spread) switch(family,
   gaussian = dnorm(a, eta, sqrt(spread), log = TRUE),
   binomial = plogis((2 * a - 1) * eta, log.p = TRUE),
   poisson = a * eta - exp(eta) - lfactorial(a),
-  negbin = c(0, cumsum(log1p(spread * 0:max(a))))[a + 1] - lfactorial(a) + a * eta - (a + 1 / (spread + 1e-200)) * log1p((spread + 1e-200) * exp(eta)))
+  negbin = c(0, cumsum(log1p(spread * 0:max(a))))[a + 1] - lfactorial(a) + a * eta -
+    (a + 1 / (spread + 1e-200)) * log1p((spread + 1e-200) * exp(eta))
+)
 
 # Each child's log-likelihood, and the mean of its level in standard deviations.
 children <- function(p, d, y) {
@@ -100,21 +116,29 @@ children <- function(p, d, y) {
     key <- complex(real = own$y, imaginary = centre)
     first <- !duplicated(key)
     eta <- outer(centre[first], value[[ncol(own$x) + 1]] * p$root[1, 1] * x, "+")
-    heights[own$known, ] <- heights[own$known, ] + log_mass(own$y[first], eta, own$family, value[[length(value)]])[match(key, key[first]), ]
+    log_masses <- log_mass(own$y[first], eta, own$family, value[[length(value)]])
+    heights[own$known, ] <- heights[own$known, ] + log_masses[match(key, key[first]), ]
   }
   top <- heights[cbind(seq_len(nrow(heights)), max.col(heights, "first"))]
   sums <- exp(heights - top) %*% (dnorm(x) * (x[2] - x[1]) * cbind(1, x))
   list(loglik = top + log(sums[, 1]), level = sums[, 2] / sums[, 1])
 }
 
-differences <- function(f, x, h) do.call(cbind, lapply(seq_along(x), function(i) (f(replace(x, i, x[i] + h)) - f(replace(x, i, x[i] - h))) / (2 * h)))
+differences <- function(f, x, h) {
+  slope <- function(i) (f(replace(x, i, x[i] + h)) - f(replace(x, i, x[i] - h))) / (2 * h)
+  do.call(cbind, lapply(seq_along(x), slope))
+}
 
 second_differences <- function(f, x, h = 0.02) {
   along <- function(step) (f(x + h * step) + f(x - h * step) - 2 * centre) / h^2
   centre <- f(x)
   axes <- diag(length(x))
   hessian <- diag(apply(axes, 1, along))
-  for (i in seq_along(x)) for (j in seq_len(i - 1)) hessian[i, j] <- hessian[j, i] <- (along(axes[i, ] + axes[j, ]) - hessian[i, i] - hessian[j, j]) / 2
+  for (i in seq_along(x)) {
+    for (j in seq_len(i - 1)) {
+      hessian[i, j] <- hessian[j, i] <- (along(axes[i, ] + axes[j, ]) - hessian[i, i] - hessian[j, j]) / 2
+    }
+  }
   hessian
 }
 
@@ -128,7 +152,10 @@ fit_children <- function(d, power, start = NULL, tight = FALSE) {
   f <- function(x) tryCatch(min(sum(terms(x)), Inf, na.rm = TRUE), error = function(e) Inf)
   gradient <- function(x) c(differences(f, x, 1e-3))
   x <- start
-  if (is.null(x)) x <- nlminb(numeric(attr(read, "size")), f, gradient, control = list(rel.tol = 1e-12, sing.tol = 1e-16, iter.max = 300))$par
+  if (is.null(x)) {
+    control <- list(rel.tol = 1e-12, sing.tol = 1e-16, iter.max = 300)
+    x <- nlminb(numeric(attr(read, "size")), f, gradient, control = control)$par
+  }
   hessian <- second_differences(f, x)
   for (step in seq_len(20 * tight)) {
     move <- solve(hessian, gradient(x))
@@ -139,7 +166,10 @@ fit_children <- function(d, power, start = NULL, tight = FALSE) {
   }
   if (tight) hessian <- (4 * second_differences(f, x) - second_differences(f, x, 0.04)) / 3 # Richardson's rule.
   jacobian <- if (is.null(power)) 0 else (power - 1) * sum(d$w[d$child] * log(d$y))
-  list(x = x, y = y, read = read, hessian = hessian, terms = terms, level = each(x)$level, loglik = jacobian - unit * f(x))
+  list(
+    x = x, y = y, read = read, hessian = hessian, terms = terms,
+    level = each(x)$level, loglik = jacobian - unit * f(x)
+  )
 }
 
 quantities <- function(model, d, fit) {
@@ -160,7 +190,8 @@ quantities <- function(model, d, fit) {
   poisson <- endsWith(labels, ": alpha") & estimates(fit$x) < 1e-8
   fixed <- coefficient_quantities(p$beta, delta(function(x) fit$read(x)$beta))
   names <- colnames(d$z)
-  cells <- c(paste0(d$group, ", ", names[pairs[, 2]], ifelse(pairs[, 1] > pairs[, 2], paste0(", ", names[pairs[, 1]]), "")), "Residual")
+  partners <- ifelse(pairs[, 1] > pairs[, 2], paste0(", ", names[pairs[, 1]]), "")
+  cells <- c(paste0(d$group, ", ", names[pairs[, 2]], partners), "Residual")
   units <- diag(psi) + p$error * sum(d$sampled) / colSums(d$z^2)
   spread <- sqrt(diag(delta(variances)))
   if (min(svd(solve(to_unit(d$z), p$root))$d) < 1e-4 * sqrt(p$error)) spread[-length(spread)] <- NA
@@ -168,15 +199,20 @@ quantities <- function(model, d, fit) {
   effects <- t(mapply(function(rows, level) { # Given the level, the other effects are linear in it.
     loading <- d$z[rows, , drop = FALSE] %*% p$root
     others <- loading[, -1, drop = FALSE]
-    p$root %*% c(level, solve(crossprod(others) + diag(p$error, ncol(others)), crossprod(others, residual[rows] - loading[, 1] * level)))
+    unexplained <- residual[rows] - loading[, 1] * level
+    p$root %*% c(level, solve(crossprod(others) + diag(p$error, ncol(others)), crossprod(others, unexplained)))
   }, d$own, fit$level))
-  criteria <- likelihood_quantities(fit$loglik, length(fit$x) + identical(model$boxcox, "ml"), if (length(d$scores)) length(d$own) else sum(d$sampled))
-  c(list(nobs = quantity(length(d$rows)), rows = quantity(d$rows), groups = quantity(c(children = length(d$own), sampled = sum(d$sampled))),
+  parameter_count <- length(fit$x) + identical(model$boxcox, "ml")
+  child_count <- if (length(d$scores)) length(d$own) else sum(d$sampled)
+  criteria <- likelihood_quantities(fit$loglik, parameter_count, child_count)
+  c(list(nobs = quantity(length(d$rows)), rows = quantity(d$rows),
+         groups = quantity(c(children = length(d$own), sampled = sum(d$sampled))),
          estimate = quantity(estimates(fit$x), replace(errors, poisson, 0.01), labels),
          std_error = quantity(replace(errors, poisson, NA), errors, labels), correlation = fixed$correlation,
          p_value = p_quantity(2 * pnorm(-abs(p$beta / fixed$std_error$values))),
          variance = quantity(variances(fit$x), c(sqrt(tcrossprod(units))[pairs], p$error), cells),
-         variance_error = quantity(spread, spread, cells), ranef = quantity(effects, rep(sqrt(units), each = nrow(effects))),
+         variance_error = quantity(spread, spread, cells),
+         ranef = quantity(effects, rep(sqrt(units), each = nrow(effects))),
          zscores = quantity(unname(residual / sqrt(rowSums((d$z %*% p$root)^2) + p$error)))),
     if (d$weighted) criteria["loglik"] else criteria)
 }
@@ -190,7 +226,8 @@ audit <- function(model) {
     fit <- fit_children(d, model$power, fit$x, TRUE)
     found <- quantities(model, d, fit)
     if (identical(model$boxcox, "ml")) {
-      sides <- sapply(model$power + c(-0.005, 0.005), function(power) fit_children(d, power, fit$x, TRUE)$loglik) - fit$loglik
+      profile_at <- function(power) fit_children(d, power, fit$x, TRUE)$loglik
+      sides <- sapply(model$power + c(-0.005, 0.005), profile_at) - fit$loglik
       found$boxcox <- quantity(min(max(model$power - 0.0025 * diff(sides) / sum(sides), -3), 3))
     }
     found

@@ -14,8 +14,10 @@ read_cohort <- function(model) {
   id <- factor(eval(bar[[3]], if (is.call(bar[[3]]) && bar[[3]][[1]] == ":") lapply(data, factor) else data))
   frame <- call_model(model.frame, list(drop.unused.levels = TRUE))
   outcome <- eval(as_language(model$outcome))
-  shared <- lapply(data[intersect(all.vars(outcome), names(data))], function(x) x[!is.na(x)][match(levels(id), id[!is.na(x)])])
-  later <- model.frame(outcome, data.frame(shared, row.names = levels(id), check.names = FALSE), drop.unused.levels = TRUE)
+  first_known <- function(x) x[!is.na(x)][match(levels(id), id[!is.na(x)])]
+  shared <- lapply(data[intersect(all.vars(outcome), names(data))], first_known)
+  subject_data <- data.frame(shared, row.names = levels(id), check.names = FALSE)
+  later <- model.frame(outcome, subject_data, drop.unused.levels = TRUE)
   equation <- function(formula, frame, contrasts) {
     x <- model.matrix(formula, frame, if (length(contrasts)) lapply(contrasts, as_contrast))
     offset <- if (is.null(model.offset(frame))) 0 else model.offset(frame)
@@ -44,9 +46,13 @@ joint_model <- function(cohort, phi, beta, error_variance) {
     cells <- do.call(cbind, lapply(seq_len(ncol(stacked)), function(i) wide(stacked[, i], paste0(name, i), 0)))
     varies <- apply(cells, 2, function(cell) any(cell != cell[1]))
     data <<- cbind(data, cells[, varies, drop = FALSE])
-    mxMatrix("Full", last, ncol(stacked), FALSE, cells[1, ], ifelse(varies, paste0("data.", colnames(cells)), NA), name = name)
+    definitions <- ifelse(varies, paste0("data.", colnames(cells)), NA)
+    mxMatrix("Full", last, ncol(stacked), FALSE, cells[1, ], definitions, name = name)
   }
-  designs <- list(defined("X", cohort$growth$x, cohort$outcome$x), defined("Z", cohort$z, matrix(1, length(cohort$assessed))))
+  designs <- list(
+    defined("X", cohort$growth$x, cohort$outcome$x),
+    defined("Z", cohort$z, matrix(1, length(cohort$assessed)))
+  )
   noisy <- 1:last < last
   mxModel("growth", designs, phi, mxData(as.data.frame(data), "raw"), mxFitFunctionML(),
     mxMatrix("Full", length(beta), 1, TRUE, beta, name = "Beta"),
@@ -67,14 +73,21 @@ starting_values <- function(cohort) {
 fit_by_default <- function(cohort) {
   start <- starting_values(cohort)
   k <- ncol(cohort$z)
-  phi <- list(mxMatrix("Symm", k, k, TRUE, start$phi[1:k, 1:k], name = "Omega"), mxMatrix("Full", k, 1, TRUE, 0, name = "A"),
-              mxMatrix("Full", 1, 1, TRUE, start$phi[k + 1, k + 1], name = "Tau"),
-              mxAlgebra(rbind(cbind(Omega, Omega %*% A), cbind(t(A) %*% Omega, t(A) %*% Omega %*% A + Tau)), name = "Phi"))
+  phi <- list(
+    mxMatrix("Symm", k, k, TRUE, start$phi[1:k, 1:k], name = "Omega"),
+    mxMatrix("Full", k, 1, TRUE, 0, name = "A"),
+    mxMatrix("Full", 1, 1, TRUE, start$phi[k + 1, k + 1], name = "Tau"),
+    mxAlgebra(rbind(cbind(Omega, Omega %*% A), cbind(t(A) %*% Omega, t(A) %*% Omega %*% A + Tau)), name = "Phi")
+  )
   fit <- joint_model(cohort, phi, start$beta, start$error)
   read <- function(x) {
     at <- omxSetParameters(fit, names(coef(fit)), values = x)
     paths <- rbind(diag(k), t(at$A$values))
-    list(phi = paths %*% at$Omega$values %*% t(paths) + diag(c(rep(0, k), at$Tau$values)), beta = c(at$Beta$values), error = at$E$values[1])
+    list(
+      phi = paths %*% at$Omega$values %*% t(paths) + diag(c(rep(0, k), at$Tau$values)),
+      beta = c(at$Beta$values),
+      error = at$E$values[1]
+    )
   }
   c(run_by_default(fit), list(read = read))
 }
@@ -87,8 +100,11 @@ fit_tightly <- function(cohort, claimed) {
   to_beta <- as.matrix(Matrix::bdiag(units[1] * to_unit(cohort$growth$x), units[2] * to_unit(cohort$outcome$x)))
   to_effects <- as.matrix(Matrix::bdiag(units[1] * to_unit(cohort$z), units[2]))
   standard <- function(own, unit) list(x = own$x %*% to_unit(own$x), y = lm.fit(own$x, own$y)$residuals / unit)
-  scaled <- modifyList(cohort, list(growth = standard(cohort$growth, units[1]), outcome = standard(cohort$outcome, units[2]),
-                                    z = cohort$z %*% to_unit(cohort$z)))
+  scaled <- modifyList(cohort, list(
+    growth = standard(cohort$growth, units[1]),
+    outcome = standard(cohort$outcome, units[2]),
+    z = cohort$z %*% to_unit(cohort$z)
+  ))
   model_at <- function(root, beta, error) {
     phi <- list(mxMatrix("Lower", size, size, TRUE, root, name = "L"), mxAlgebra(L %*% t(L), name = "Phi"))
     joint_model(scaled, phi, beta, error)
@@ -102,7 +118,11 @@ fit_tightly <- function(cohort, claimed) {
   }
   read <- function(x) {
     own <- omxSetParameters(fit, names(x), values = x)
-    list(phi = tcrossprod(to_effects %*% own$L$values), beta = start$beta + c(to_beta %*% own$Beta$values), error = own$E$values[1] * units[1]^2)
+    list(
+      phi = tcrossprod(to_effects %*% own$L$values),
+      beta = start$beta + c(to_beta %*% own$Beta$values),
+      error = own$E$values[1] * units[1]^2
+    )
   }
   found <- polish(fit)
   found$deviance <- found$deviance + 2 * sum(log(units) * c(nrow(cohort$z), length(cohort$assessed)))
@@ -147,7 +167,11 @@ second_stage <- function(summaries, x, y) {
   full <- lm(y ~ 0 + x + summaries)
   table <- rows(full)
   if (anyNA(table[own, 1])) table[own, 1:2] <- NA
-  list(table = rbind(rows(total)[own[1], ], table[own, ], table[-own, , drop = FALSE]), variance = sigma(full)^2, subjects = nobs(full))
+  list(
+    table = rbind(rows(total)[own[1], ], table[own, ], table[-own, , drop = FALSE]),
+    variance = sigma(full)^2,
+    subjects = nobs(full)
+  )
 }
 
 by_subject <- function(cohort, summarise) t(sapply(split(seq_along(cohort$measured), cohort$measured), summarise))
@@ -165,7 +189,8 @@ descriptive <- function(model, cohort) {
     c(ends[1], diff(ends) / diff(range(z[, 2])))
   })
   summaries <- scale(summaries, colMeans(summaries[cohort$assessed, ], na.rm = TRUE), FALSE)
-  list(beta = beta, covariance = sandwich::vcovCL(pooled, as.integer(cohort$measured), type = "HC0"), summaries = summaries)
+  covariance <- sandwich::vcovCL(pooled, as.integer(cohort$measured), type = "HC0")
+  list(beta = beta, covariance = covariance, summaries = summaries)
 }
 
 multilevel <- function(model, cohort, fit) {
@@ -198,34 +223,45 @@ joint <- function(model, cohort, fit) {
   if (model$method == "bivariate") {
     floors <- c(negligible_variances(cohort$z, found$error), 1e-8 * var(cohort$outcome$y))
     inflated <- reinflate(effects[intersect(cohort$assessed, as.integer(cohort$measured)), ], found$phi, floors)
-    plain <- suppressWarnings(second_stage(inflated[, own], matrix(1, nrow(inflated)), inflated[, -own]))$table[c(1, own + 1), ]
+    regression <- suppressWarnings(second_stage(inflated[, own], matrix(1, nrow(inflated)), inflated[, -own]))
+    plain <- regression$table[c(1, own + 1), ]
     plain[which(plain[, 2] < 1e-4 * units[c(1, own + 1)]), 2] <- NA # A regression that fits exactly has no errors.
     table[c(1, own + 1), ] <- plain
   }
   variance <- max(found$phi[-own, -own] - sum(table[own + 1, 1] * found$phi[own, -own]), 0)
-  list(beta = setNames(found$beta[fixed], colnames(cohort$growth$x)), covariance = covariance[-first, -first, drop = FALSE],
-       omega = found$phi[own, own], error = found$error, summaries = effects[, own], deviance = fit$deviance, count = length(fit$x),
-       equation = list(table = table, units = units, variance = variance, subjects = length(cohort$assessed)))
+  list(
+    beta = setNames(found$beta[fixed], colnames(cohort$growth$x)),
+    covariance = covariance[-first, -first, drop = FALSE],
+    omega = found$phi[own, own], error = found$error, summaries = effects[, own],
+    deviance = fit$deviance, count = length(fit$x),
+    equation = list(table = table, units = units, variance = variance, subjects = length(cohort$assessed))
+  )
 }
 
 quantities <- function(cohort, found) {
   names <- colnames(cohort$z)
   equation <- found$equation
-  if (is.null(equation)) equation <- second_stage(found$summaries[cohort$assessed, ], cohort$outcome$x, cohort$outcome$y)
+  if (is.null(equation)) {
+    equation <- second_stage(found$summaries[cohort$assessed, ], cohort$outcome$x, cohort$outcome$y)
+  }
   table <- rbind(cbind(found$beta, sqrt(diag(found$covariance)), Inf), equation$table)
-  terms <- c(names(found$beta), "level_total", "level", "slope", names[-(1:2)], paste0(cohort$outcome_name, ": ", colnames(cohort$outcome$x)))
+  outcome_terms <- paste0(cohort$outcome_name, ": ", colnames(cohort$outcome$x))
+  terms <- c(names(found$beta), "level_total", "level", "slope", names[-(1:2)], outcome_terms)
   variances <- quantity(equation$variance, var(cohort$outcome$y), cohort$outcome_name)
   units <- apply(found$summaries, 2, var, na.rm = TRUE)
   if (!is.null(found$omega)) {
     units <- diag(found$omega) + found$error * length(cohort$subjects) / colSums(cohort$z^2)
     pairs <- which(lower.tri(found$omega, TRUE), arr.ind = TRUE)
-    labels <- paste0(cohort$group, ", ", names[pairs[, 2]], ifelse(pairs[, 1] > pairs[, 2], paste0(", ", names[pairs[, 1]]), ""))
-    own <- quantity(c(found$omega[pairs], found$error), c(sqrt(tcrossprod(units))[pairs], found$error), c(labels, "Residual"))
+    partners <- ifelse(pairs[, 1] > pairs[, 2], paste0(", ", names[pairs[, 1]]), "")
+    labels <- paste0(cohort$group, ", ", names[pairs[, 2]], partners)
+    scales <- c(sqrt(tcrossprod(units))[pairs], found$error)
+    own <- quantity(c(found$omega[pairs], found$error), scales, c(labels, "Residual"))
     variances <- Map(c, own, variances)
   }
   c(list(nobs = quantity(length(cohort$rows)), rows = quantity(cohort$rows),
          groups = quantity(c(subjects = length(cohort$subjects), outcomes = equation$subjects)),
-         estimate = quantity(table[, 1], ifelse(is.na(table[, 2]), c(found$beta, equation$units), table[, 2]), terms), std_error = quantity(table[, 2], table[, 2], terms),
+         estimate = quantity(table[, 1], ifelse(is.na(table[, 2]), c(found$beta, equation$units), table[, 2]), terms),
+         std_error = quantity(table[, 2], table[, 2], terms),
          p_value = p_quantity(2 * pt(-abs(table[, 1] / table[, 2]), table[, 3]), terms),
          correlation = coefficient_quantities(found$beta, found$covariance)$correlation, variance = variances,
          ranef = quantity(found$summaries, rep(sqrt(units), each = length(cohort$subjects)),

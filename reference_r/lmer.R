@@ -13,7 +13,10 @@ with_tests <- function(fit) {
 
 quantities <- function(fit) {
   terms <- as.character(names(fixef(fit)))
-  tests <- tryCatch(if (length(terms)) coef(summary(with_tests(fit))), error = function(e) message("lmerTest: ", conditionMessage(e)))
+  tests <- tryCatch(
+    if (length(terms)) coef(summary(with_tests(fit))),
+    error = function(e) message("lmerTest: ", conditionMessage(e))
+  )
   if (is.null(tests)) tests <- matrix(NA, length(terms), 5)
   c(mixed_quantities(fit),
     list(df = quantity(tests[, 3], tests[, 3], terms),
@@ -22,15 +25,21 @@ quantities <- function(fit) {
 }
 
 fit_tightly <- function(model, default_fit) {
-  parts <- mixed_caller(model)(lme4::lFormula, list(REML = model$reml, control = do.call(lmerControl, as.list(model$checks))))
+  options <- list(REML = model$reml, control = do.call(lmerControl, as.list(model$checks)))
+  parts <- mixed_caller(model)(lme4::lFormula, options)
   problem <- standardised(parts, mean(c(model.weights(parts$fr), if (is.null(model.weights(parts$fr))) 1)))
   deviance_at <- do.call(mkLmerDevfun, problem$parts)
   starts <- list(problem$start, if (!is.null(default_fit)) problem$from_par(getME(default_fit, "par")))
-  x <- best_minimum(deviance_at, starts, problem$from_par(model$estimates), problem$lower, problem$upper, 1e-10, model$flat)
+  x <- best_minimum(
+    deviance_at, starts, problem$from_par(model$estimates), problem$lower, problem$upper, 1e-10, model$flat
+  )
   control <- list(optimizer = stay_at(problem$to_par(x)), calc.derivs = FALSE, restart_edge = FALSE,
                   boundary.tol = 0, check.scaleX = "ignore", check.conv.singular = "ignore")
   control <- do.call(lmerControl, c(control, model$checks))
-  fit <- tryCatch(fitter(model)(control = control), error = function(e) assembled(parts, problem$to_par(x), mkLmerDevfun))
+  fit <- tryCatch(
+    fitter(model)(control = control),
+    error = function(e) assembled(parts, problem$to_par(x), mkLmerDevfun)
+  )
   list(fit = fit, problem = problem, deviance_at = deviance_at, x = x)
 }
 
@@ -57,7 +66,8 @@ audit <- function(model) {
   default <- observe(quantities(default_fit <- fitter(model)()))
   tight <- observe({
     found <- quantities((optimum <- fit_tightly(model, default_fit))$fit)
-    without_terms(found, isTRUE(attr(optimum$x, "flat")) & !is.na(found$df$terms), "the variances are not identified", c("df", "p_value"))
+    unidentified <- isTRUE(attr(optimum$x, "flat")) & !is.na(found$df$terms)
+    without_terms(found, unidentified, "the variances are not identified", c("df", "p_value"))
   })
   disputed <- length(tight$value$df$values) && disagree(tight$value$df$values, model$df)
   answers(c("lme4", "lmerTest"), default, tight,

@@ -94,7 +94,10 @@ assembled <- function(parts, par, make_deviance) {
   parts$reTrms$theta <- mkTheta(par[seq_along(terms$lower)])
   parts$reTrms$Lambdat@x <- parts$reTrms$theta[terms$Lind]
   deviance_at <- do.call(make_deviance, c(parts, list(start = par)))
-  mkMerMod(environment(deviance_at), list(par = par, fval = deviance_at(par), conv = 0), parts$reTrms, parts$fr, quote(assembled()))
+  mkMerMod(
+    environment(deviance_at), list(par = par, fval = deviance_at(par), conv = 0),
+    parts$reTrms, parts$fr, quote(assembled())
+  )
 }
 
 # The Jacobian and Hessian of functions of `x`, in the elements that are not on a bound.

@@ -4,9 +4,12 @@ source("quadrature.R", local = TRUE)
 
 # The parameters are each term's upper triangular factor, the coefficients, and any log sigma, all on standardised
 # columns. `by_unit(x)` gives the log-likelihood of each outermost level, or of each row if there are no levels.
-pseudo_likelihood <- function(survey, nodes, family = survey$family, y = survey$y, prior = survey$trials, scaled = family$family == "gaussian") {
+pseudo_likelihood <- function(survey, nodes, family = survey$family, y = survey$y, prior = survey$trials,
+                              scaled = family$family == "gaussian") {
   w <- survey$multipliers[[1]] * prior
-  start <- suppressWarnings(glm.fit(survey$x, survey$y, survey$multipliers[[1]] * survey$trials, offset = survey$offset, family = survey$family))
+  start <- suppressWarnings(
+    glm.fit(survey$x, survey$y, survey$multipliers[[1]] * survey$trials, offset = survey$offset, family = survey$family)
+  )
   unit <- if (scaled) sqrt(start$deviance / sum(w)) else 1
   to_beta <- unit * to_unit(survey$x)
   bases <- lapply(survey$terms, function(term) unit * to_unit(term$z))
@@ -14,21 +17,28 @@ pseudo_likelihood <- function(survey, nodes, family = survey$family, y = survey$
   own <- split(seq_len(sum(sizes * (sizes + 1) / 2)), rep(seq_along(sizes), sizes * (sizes + 1) / 2))
   fixed <- length(unlist(own)) + seq_len(ncol(survey$x))
   root <- function(x, i) bases[[i]] %*% replace(0 * bases[[i]], upper.tri(bases[[i]], TRUE), x[own[[i]]])
-  read <- function(x) list(covariances = lapply(seq_along(own), function(i) tcrossprod(root(x, i))),
-                           beta = start$coefficients + c(to_beta %*% x[fixed]), variance = if (scaled) (unit * exp(tail(x, 1)))^2)
+  read <- function(x) {
+    list(
+      covariances = lapply(seq_along(own), function(i) tcrossprod(root(x, i))),
+      beta = start$coefficients + c(to_beta %*% x[fixed]),
+      variance = if (scaled) (unit * exp(tail(x, 1)))^2
+    )
+  }
   write <- function(covariances, beta, variance) {
     factors <- Map(function(covariance, basis) {
       back <- ncol(basis):1
       standard <- solve(basis, t(solve(basis, covariance, tol = 0)), tol = 0) + diag(1e-14, ncol(basis))
       t(chol(standard[back, back]))[back, back][upper.tri(basis, TRUE)]
     }, covariances, bases)
-    unname(c(unlist(factors), solve(to_beta, beta - start$coefficients, tol = 0), if (scaled) log(sqrt(variance) / unit)))
+    standard_beta <- solve(to_beta, beta - start$coefficients, tol = 0)
+    unname(c(unlist(factors), standard_beta, if (scaled) log(sqrt(variance) / unit)))
   }
 
   columns <- do.call(rbind, Map(function(term, size, before) {
     group <- survey$groups[[term$depth]]
     level <- rep(seq_len(max(group)), each = size)
-    data.frame(depth = term$depth, level, effect = before + seq_len(size), multiplier = survey$multipliers[[term$depth + 1]][match(level, group)])
+    level_weights <- survey$multipliers[[term$depth + 1]][match(level, group)]
+    data.frame(depth = term$depth, level, effect = before + seq_len(size), multiplier = level_weights)
   }, survey$terms, sizes, cumsum(sizes) - sizes))
   integral <- if (length(sizes)) nested_integral(survey$groups, columns, nodes)
   places <- do.call(cbind, Map(function(term, size, before) {
@@ -53,16 +63,24 @@ pseudo_likelihood <- function(survey, nodes, family = survey$family, y = survey$
       eta <- base + as.numeric(z %*% u)
       curvatures <- w * family$mu.eta(eta) / variance
       precision <- Matrix::crossprod(z * sqrt(curvatures)) + Matrix::Diagonal(x = columns$multiplier)
-      step <- as.numeric(Matrix::solve(precision, Matrix::crossprod(z, w * (y - family$linkinv(eta)) / variance) - columns$multiplier * u))
+      gradient <- Matrix::crossprod(z, w * (y - family$linkinv(eta)) / variance) - columns$multiplier * u
+      step <- as.numeric(Matrix::solve(precision, gradient))
       if (max(abs(step)) < 1e-11) break
       while (max(abs(step)) > 0.01 && !isTRUE(height(u + step) > height(u))) step <- step / 2
       u <- u + step
     }
     mode <<- u
-    list(eta = eta, base = base, z = z, precision = precision, prior_variances = rowSums(values^2), by_unit = integral(z, u, eta, curvatures, log_density))
+    list(
+      eta = eta, base = base, z = z, precision = precision, prior_variances = rowSums(values^2),
+      by_unit = integral(z, u, eta, curvatures, log_density)
+    )
   }
-  list(by_unit = function(x) at_mode(x)$by_unit, at_mode = at_mode, read = read, write = write, fixed = fixed, multipliers = columns$multiplier,
-       start = c(unlist(lapply(sizes, function(k) 0.6 * diag(k)[upper.tri(diag(k), TRUE)])), 0 * fixed, if (scaled) -0.3))
+  starting_factors <- lapply(sizes, function(k) 0.6 * diag(k)[upper.tri(diag(k), TRUE)])
+  list(
+    by_unit = function(x) at_mode(x)$by_unit, at_mode = at_mode, read = read, write = write,
+    fixed = fixed, multipliers = columns$multiplier,
+    start = c(unlist(starting_factors), 0 * fixed, if (scaled) -0.3)
+  )
 }
 
 # Differences take the same steps in every parameter, since all are standardised.
@@ -86,15 +104,18 @@ maximise <- function(likelihood, x, hessian = NULL) {
 # MQL and PQL: the linear model of unit dispersion for a working response, repeated until that is stable.
 quasi_likelihood <- function(survey, method) {
   family <- survey$family
-  eta <- suppressWarnings(with(survey, glm.fit(x, y, multipliers[[1]] * trials, offset = offset, family = family)))$linear.predictors
+  plain <- suppressWarnings(with(survey, glm.fit(x, y, multipliers[[1]] * trials, offset = offset, family = family)))
+  eta <- plain$linear.predictors
   variances <- 0
   optimum <- NULL
   for (iteration in 1:300) {
     mu <- family$linkinv(eta)
-    working <- eta + (survey$y - mu) / family$mu.eta(eta) - variances / 2 * if (family$family == "poisson") 1 else 1 - 2 * mu
+    variance_slope <- if (family$family == "poisson") 1 else 1 - 2 * mu
+    working <- eta + (survey$y - mu) / family$mu.eta(eta) - variances / 2 * variance_slope
     likelihood <- pseudo_likelihood(survey, 1, gaussian(), working, survey$trials * family$mu.eta(eta), scaled = FALSE)
     previous <- optimum$x
-    optimum <- maximise(likelihood, if (iteration > 1) optimum$x else likelihood$start, if (iteration > 3) optimum$hessian)
+    from <- if (iteration > 1) optimum$x else likelihood$start
+    optimum <- maximise(likelihood, from, if (iteration > 3) optimum$hessian)
     if (iteration > 3 && max(abs(optimum$x - previous)) < 1e-7) break
     found <- likelihood$at_mode(optimum$x)
     eta <- if (startsWith(method, "p")) found$eta else found$base
@@ -120,6 +141,7 @@ sandwich_of <- function(likelihood, x, units, strata, errors, separate) {
   if (errors == "model") return(bread)
   scores <- matrix(0, length(strata), length(x))
   scores[sort(unique(units)), ] <- rowsum(derivative(numDeriv::jacobian, likelihood$by_unit, x), units)
-  meat <- Reduce(`+`, lapply(split(seq_along(strata), strata), function(own) length(own) * cov(scores[own, , drop = FALSE])))
+  stratum_scatter <- function(own) length(own) * cov(scores[own, , drop = FALSE])
+  meat <- Reduce(`+`, lapply(split(seq_along(strata), strata), stratum_scatter))
   bread %*% meat %*% bread
 }

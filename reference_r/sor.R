@@ -16,7 +16,8 @@ read_sample <- function(model) {
     x <- model.matrix(layout, frame, if (length(contrasts)) lapply(contrasts, as_contrast))
     y <- frame[[1]]
     kept <- sort(with(qr(x), pivot[seq_len(rank)]))
-    list(frame = frame, x = x[, kept, drop = FALSE], y = if (is.numeric(y)) c(y) else as.numeric(as.integer(factor(y)) > 1),
+    response <- if (is.numeric(y)) c(y) else as.numeric(as.integer(factor(y)) > 1)
+    list(frame = frame, x = x[, kept, drop = FALSE], y = response,
          matrix = function(frame) model.matrix(layout, frame, attr(x, "contrasts"))[, kept, drop = FALSE])
   }
   main <- equation(frames[[1]], model$contrasts)
@@ -31,7 +32,11 @@ read_sample <- function(model) {
         frame[i] <- frame[rep(match(value, main$y), nrow(frame)), i, drop = FALSE]
         next
       }
-      found <- if (identical(calls[[i]], outcome)) value else eval(calls[[i]], setNames(list(c(value, main$y)), deparse1(outcome)))
+      found <- if (identical(calls[[i]], outcome)) {
+        value
+      } else {
+        eval(calls[[i]], setNames(list(c(value, main$y)), deparse1(outcome)))
+      }
       found <- if (is.matrix(found)) found[rep(1, nrow(frame)), , drop = FALSE] else rep(found[1], nrow(frame))
       frame[[i]] <- if (is.factor(found)) factor(found, levels(frame[[i]])) else found
     }
@@ -45,11 +50,18 @@ read_sample <- function(model) {
 # Where the outcome's density is summed. Panels end at the first stage's `jumps`, which pyport points out.
 support_of <- function(model, eta, variance) {
   if (model$family == "binomial") return(list(y = 0:1, log_weight = c(0, 0)))
-  if (model$family == "poisson") return(with(list(y = 0:qpois(1e-16, 3 * exp(max(eta)), FALSE)), list(y = y, log_weight = -lgamma(y + 1))))
-  edges <- sort(c(seq(min(eta) - 11 * sqrt(variance), max(eta) + 11 * sqrt(variance), 0.6 * sqrt(variance)), unlist(model$jumps)))
+  if (model$family == "poisson") {
+    counts <- 0:qpois(1e-16, 3 * exp(max(eta)), FALSE)
+    return(list(y = counts, log_weight = -lgamma(counts + 1)))
+  }
+  even_edges <- seq(min(eta) - 11 * sqrt(variance), max(eta) + 11 * sqrt(variance), 0.6 * sqrt(variance))
+  edges <- sort(c(even_edges, unlist(model$jumps)))
   inner <- 1:5 / sqrt(4 * (1:5)^2 - 1) # Golub and Welsch's Gauss-Legendre rule.
   rule <- eigen(rbind(0, cbind(diag(inner), 0)), symmetric = TRUE)
-  list(y = c(outer((rule$values + 1) / 2, diff(edges)) + rep(head(edges, -1), each = 6)), log_weight = c(log(outer(rule$vectors[1, ]^2, diff(edges)))))
+  list(
+    y = c(outer((rule$values + 1) / 2, diff(edges)) + rep(head(edges, -1), each = 6)),
+    log_weight = c(log(outer(rule$vectors[1, ]^2, diff(edges))))
+  )
 }
 
 # Returns the working correlation's parameter, and a function that multiplies columns by the correlation's inverse.
@@ -58,7 +70,8 @@ working_correlation <- function(corstr, residuals, id, count) {
   groups <- split(seq_along(id), id)
   lags <- lapply(groups, function(own) abs(outer(own, own, `-`)))
   counted <- lapply(lags, function(lag) upper.tri(lag) & (corstr == "exchangeable" | lag == 1))
-  alpha <- sum(unlist(Map(function(own, pairs) tcrossprod(residuals[own])[pairs], groups, counted))) / (sum(unlist(counted)) - count)
+  products <- Map(function(own, pairs) tcrossprod(residuals[own])[pairs], groups, counted)
+  alpha <- sum(unlist(products)) / (sum(unlist(counted)) - count)
   inverse <- Matrix::bdiag(lapply(lags, function(lag) solve(alpha^(if (corstr == "ar1") lag else lag > 0))))
   list(alpha = alpha, solve = function(x) as.matrix(inverse %*% x))
 }
@@ -80,24 +93,38 @@ fit_sor <- function(model, sample) {
   eta_of <- function(theta) unit * c(x %*% theta[own]) + sample$offset
   variance_of <- function(theta) if (length(theta) > ncol(x)) unit^2 * theta[-own] else unit^2
   support <- support_of(model, naive$linear.predictors, unit^2)
-  counterfactuals <- if (staged && model$method != "ipw_modelled") lapply(support$y, function(value) sample$aux$at(value) %*% to_gamma)
+  counterfactuals <- if (staged && model$method != "ipw_modelled") {
+    lapply(support$y, function(value) sample$aux$at(value) %*% to_gamma)
+  }
   population <- function(theta) {
-    heights <- if (normal) -outer(eta_of(theta), support$y, `-`)^2 / (2 * variance_of(theta)) else outer(eta_of(theta), support$y)
+    heights <- if (normal) {
+      -outer(eta_of(theta), support$y, `-`)^2 / (2 * variance_of(theta))
+    } else {
+      outer(eta_of(theta), support$y)
+    }
     heights <- heights + rep(support$log_weight, each = length(y))
     proportions(exp(heights - heights[cbind(seq_along(y), max.col(heights, "first"))]), 1)
   }
   last <- NULL
   chances <- function(gamma) {
-    if (!identical(gamma, last$gamma)) last <<- list(gamma = gamma, values = sapply(counterfactuals, chance, gamma = gamma))
+    if (!identical(gamma, last$gamma)) {
+      last <<- list(gamma = gamma, values = sapply(counterfactuals, chance, gamma = gamma))
+    }
     last$values
   }
   tilted <- function(gamma, theta) {
-    if (model$family == "binomial") return(with(list(mu = plogis(eta_of(theta) + c(log(chances(gamma)) %*% c(-1, 1)))), list(mu = mu, v = mu * (1 - mu))))
+    if (model$family == "binomial") {
+      mu <- plogis(eta_of(theta) + c(log(chances(gamma)) %*% c(-1, 1)))
+      return(list(mu = mu, v = mu * (1 - mu)))
+    }
     shares <- proportions(population(theta) * chances(gamma), 1)
     mu <- c(shares %*% support$y)
     list(mu = mu, v = rowSums(shares * outer(mu, support$y, `-`)^2))
   }
-  plain <- function(gamma, theta) with(list(mu = family$linkinv(eta_of(theta))), list(mu = mu, v = unit^2 * family$variance(mu)))
+  plain <- function(gamma, theta) {
+    mu <- family$linkinv(eta_of(theta))
+    list(mu = mu, v = unit^2 * family$variance(mu))
+  }
 
   # Newton's method with the multipliers of the residuals held fixed, as they are in the sandwich.
   solve_stage <- function(moments, theta, weights = function(gamma) 1) {
@@ -107,41 +134,70 @@ fit_sor <- function(model, sample) {
       multipliers <- working$solve(x * sqrt(at$v)) / sqrt(at$v)
       psi <- function(gamma, theta) with(moments(gamma, theta), cbind(multipliers * weights(gamma) * (y - mu) / unit,
         if (length(theta) > ncol(x)) ((y - eta_of(theta))^2 - v - (mu - eta_of(theta))^2) / unit^2))
-      step <- solve(numDeriv::jacobian(function(theta) colSums(psi(gamma, theta)), theta, "simple", method.args = list(eps = 1e-6)), colSums(psi(gamma, theta)))
+      equations <- function(theta) colSums(psi(gamma, theta))
+      slopes <- numDeriv::jacobian(equations, theta, "simple", method.args = list(eps = 1e-6))
+      step <- solve(slopes, colSums(psi(gamma, theta)))
       theta <- theta - step * min(1, 0.5 / max(abs(step)))
-      if (max(abs(step)) < 1e-10) return(list(theta = theta, psi = psi, alpha = working$alpha, mu = at$mu, weights = weights(gamma)))
+      if (max(abs(step)) < 1e-10) {
+        return(list(theta = theta, psi = psi, alpha = working$alpha, mu = at$mu, weights = weights(gamma)))
+      }
     }
     stop("the second stage did not converge.")
   }
   offsets <- if (length(counterfactuals) == 2) c(log(chances(gamma)) %*% c(-1, 1))
-  start <- if (length(offsets)) precise(x, y, offset = sample$offset + offsets, family = family)$coefficients else naive$coefficients / unit
+  start <- if (length(offsets)) {
+    precise(x, y, offset = sample$offset + offsets, family = family)$coefficients
+  } else {
+    naive$coefficients / unit
+  }
   found <- if (length(counterfactuals)) solve_stage(tilted, c(start, if (normal) 1))
-  numerators <- if (model$method == "ipw_stabilised") rowSums(population(found$theta) * chances(gamma)) else 1 / sample$base
-  weights <- switch(model$method, sor = NULL, naive = function(gamma) 1, ipw = function(gamma) numerators / sample$r^z, function(gamma) numerators / chance(gamma, w))
+  numerators <- if (model$method == "ipw_stabilised") {
+    rowSums(population(found$theta) * chances(gamma))
+  } else {
+    1 / sample$base
+  }
+  weights <- switch(model$method,
+    sor = NULL,
+    naive = function(gamma) 1,
+    ipw = function(gamma) numerators / sample$r^z,
+    function(gamma) numerators / chance(gamma, w)
+  )
   if (length(weights)) found <- solve_stage(plain, start, weights)
 
   first <- seq_along(gamma)
   moving <- if (model$sigma_known) own else seq_along(found$theta)
   stacked <- function(all) {
     theta <- replace(found$theta, moving, all[length(gamma) + moving])
-    cbind(if (staged) w * c(z - plogis(w %*% all[first] + log(sample$r))), found$psi(all[first], theta)[, moving, drop = FALSE])
+    first_scores <- if (staged) w * c(z - plogis(w %*% all[first] + log(sample$r)))
+    cbind(first_scores, found$psi(all[first], theta)[, moving, drop = FALSE])
   }
   all <- c(gamma, found$theta[moving])
-  bread <- solve(numDeriv::jacobian(function(move) colSums(stacked(all + move)), 0 * all, method.args = list(eps = 1e-3, r = 2)))
-  back <- as.matrix(Matrix::bdiag(c(if (staged) list(to_gamma), list(unit * to_beta), if (length(moving) > ncol(x)) list(unit^2))))
-  terms <- c(if (staged) paste0(names(sample$aux$frame)[1], ": ", colnames(sample$aux$x)), colnames(sample$main$x), if (length(moving) > ncol(x)) "sigma^2")
-  c(found, list(estimates = setNames(c(back %*% all), terms), covariance = crossprod(rowsum(stacked(all), sample$id) %*% t(back %*% bread)),
-                offsets = if (model$method == "sor") offsets, unit = unit))
+  stacked_sums <- function(move) colSums(stacked(all + move))
+  bread <- solve(numDeriv::jacobian(stacked_sums, 0 * all, method.args = list(eps = 1e-3, r = 2)))
+  variance_moves <- length(moving) > ncol(x)
+  blocks <- c(if (staged) list(to_gamma), list(unit * to_beta), if (variance_moves) list(unit^2))
+  back <- as.matrix(Matrix::bdiag(blocks))
+  first_terms <- if (staged) paste0(names(sample$aux$frame)[1], ": ", colnames(sample$aux$x))
+  terms <- c(first_terms, colnames(sample$main$x), if (variance_moves) "sigma^2")
+  c(found, list(
+    estimates = setNames(c(back %*% all), terms),
+    covariance = crossprod(rowsum(stacked(all), sample$id) %*% t(back %*% bread)),
+    offsets = if (model$method == "sor") offsets,
+    unit = unit
+  ))
 }
 
 quantities <- function(model, sample) {
   fit <- fit_sor(model, sample)
   in_order <- function(values) rep_len(values, length(sample$rows))[order(sample$rows)]
   main <- colnames(sample$main$x)
+  fitted_scale <- in_order(if (model$family == "gaussian") fit$unit else fit$mu) / sqrt(length(sample$rows))
   c(coefficient_quantities(fit$estimates, fit$covariance),
-    list(nobs = quantity(length(sample$rows)), rows = quantity(sort(sample$rows)), groups = quantity(c(subjects = max(sample$id))),
-         p_value = p_quantity(2 * pnorm(-abs(fit$estimates) / sqrt(diag(fit$covariance)))[main]), alpha = quantity(unname(fit$alpha)),
-         fitted = quantity(in_order(fit$mu), in_order(if (model$family == "gaussian") fit$unit else fit$mu) / sqrt(length(sample$rows))),
+    list(nobs = quantity(length(sample$rows)), rows = quantity(sort(sample$rows)),
+         groups = quantity(c(subjects = max(sample$id))),
+         p_value = p_quantity(2 * pnorm(-abs(fit$estimates) / sqrt(diag(fit$covariance)))[main]),
+         alpha = quantity(unname(fit$alpha)),
+         fitted = quantity(in_order(fit$mu), fitted_scale),
          offsets = if (length(fit$offsets)) quantity(in_order(fit$offsets), 0.1)))
 }
 
@@ -150,4 +206,6 @@ audit <- function(model) {
   answers("numDeriv", found, found)
 }
 
-benchmark <- function(model) timed(function() fit_sor(model, read_sample(model)), function(fit) fit$estimates[["smoke"]])
+benchmark <- function(model) {
+  timed(function() fit_sor(model, read_sample(model)), function(fit) fit$estimates[["smoke"]])
+}

@@ -21,21 +21,31 @@ read_data <- function(path, layout) {
   data <- if (grepl("[.]rds$", path, ignore.case = TRUE)) readRDS(path) else {
     # An apostrophe keeps a spreadsheet from running a cell as a formula.
     plain <- function(text) sub(paste0("^'(?=", layout$guard, ")"), "", text, perl = TRUE)
-    cells <- read.csv(path, colClasses = "character", check.names = FALSE, na.strings = as.character(layout$missing), encoding = "UTF-8")
+    cells <- read.csv(
+      path,
+      colClasses = "character", check.names = FALSE, na.strings = as.character(layout$missing), encoding = "UTF-8"
+    )
     setNames(list2DF(lapply(cells, plain)), plain(names(cells)))
   }
-  if (length(absent <- setdiff(names(layout$columns), names(data)))) stop(path, " has no column ", absent[1], ".", call. = FALSE)
-  if (nrow(data) != layout$rows) stop(path, " has ", nrow(data), " rows, but the audit had ", layout$rows, ".", call. = FALSE)
+  absent <- setdiff(names(layout$columns), names(data))
+  if (length(absent)) stop(path, " has no column ", absent[1], ".", call. = FALSE)
+  if (nrow(data) != layout$rows) {
+    stop(path, " has ", nrow(data), " rows, but the audit had ", layout$rows, ".", call. = FALSE)
+  }
   columns <- Map(function(column, name) {
     x <- data[[match(name, names(data))]]
     if (isTRUE(column$long)) return(list(kind = column$kind, digits = read_digits(x, name)))
     levels <- if (column$kind == "text") unique(na.omit(as.character(x))) else column$levels
     values <- if (length(levels)) match(as.character(x), levels) else switch(column$kind,
       logical = ifelse(is.na(as.logical(x)), suppressWarnings(as.numeric(x)), as.logical(x)),
-      date = as.numeric(as.POSIXct(sub("^(.{10})$", "\\1 00:00:00", as.character(x)), "UTC", "%Y-%m-%d %H:%M:%OS")) / 86400,
+      date = {
+        with_time <- sub("^(.{10})$", "\\1 00:00:00", as.character(x))
+        as.numeric(as.POSIXct(with_time, "UTC", "%Y-%m-%d %H:%M:%OS")) / 86400
+      },
       `date-time` = read_times(x, column$zone),
       suppressWarnings(as.numeric(x)))
-    if (any(bad <- is.na(values) & !is.na(x) & !as.character(x) %in% c("NA", ""))) stop("Column ", name, " holds ", x[bad][1], ", which the audit's data did not.", call. = FALSE)
+    bad <- is.na(values) & !is.na(x) & !as.character(x) %in% c("NA", "")
+    if (any(bad)) stop("Column ", name, " holds ", x[bad][1], ", which the audit's data did not.", call. = FALSE)
     modifyList(column, list(values = as.numeric(values), levels = levels))
   }, layout$columns, names(layout$columns))
   given <- names(columns) %in% layout$vectors
@@ -52,12 +62,21 @@ print_answers <- function(found, longest = 60) {
       cat(sprintf("%d values; see found$tight$value$%s\n", length(tight$values), name))
       next
     }
-    column <- function(own) if (is.null(own)) NA else own$values[if (is.null(tight$terms)) seq_along(tight$values) else match(make.unique(tight$terms), make.unique(own$terms))]
+    column <- function(own) {
+      if (is.null(own)) return(NA)
+      if (is.null(tight$terms)) return(own$values[seq_along(tight$values)])
+      own$values[match(make.unique(tight$terms), make.unique(own$terms))]
+    }
     table <- cbind(`default R` = column(found$default$value[[name]]), `converged R` = tight$values,
                    independent = if (length(found$independent[[name]])) column(found$independent[[name]]))
     print(`rownames<-`(table, tight$terms), digits = 9, width = 1000)
   }
-  cat("\n", paste0("default R: ", found$default$said, "\n", recycle0 = TRUE), paste0("converged R: ", found$tight$said, "\n", recycle0 = TRUE), sep = "")
+  cat(
+    "\n",
+    paste0("default R: ", found$default$said, "\n", recycle0 = TRUE),
+    paste0("converged R: ", found$tight$said, "\n", recycle0 = TRUE),
+    sep = ""
+  )
 }
 
 use_default_contrasts(model)

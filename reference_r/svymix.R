@@ -24,12 +24,15 @@ read_survey <- function(model) {
     weights[[1]][sampled] <- ave(weights[[1]][sampled], factor(c(groups, list(sampled))[[1]][sampled]), FUN = rescale)
   }
   top <- if (length(groups)) groups[[length(groups)]] else seq_len(nrow(data))
-  shared <- function(x, default) if (is.null(x)) default else x[sampled & !is.na(x)][match(top, top[sampled & !is.na(x)])]
+  shared <- function(x, default) {
+    if (is.null(x)) default else x[sampled & !is.na(x)][match(top, top[sampled & !is.na(x)])]
+  }
   stratum <- shared(given$strata, rep(1, nrow(data)))
   unit <- as.integer(factor(ifelse(sampled, paste(stratum, shared(given$psu, top)), NA)))
 
   model$vectors$`(design weight)` <- list(kind = "double", values = Reduce(`*`, weights))
-  model$row_options <- c(model$row_options[intersect(c("subset", "offset"), names(given))], weights = "`(design weight)`")
+  kept_options <- model$row_options[intersect(c("subset", "offset"), names(given))]
+  model$row_options <- c(kept_options, weights = "`(design weight)`")
   model$zero_weights <- TRUE
   contrasts <- if (length(model$contrasts)) lapply(model$contrasts, as_contrast)
   model$contrasts <- NULL
@@ -39,30 +42,50 @@ read_survey <- function(model) {
   x <- model.matrix(terms(reformulas::nobars(formula), data = data), frame, contrasts)
   y <- model.response(frame)
   trials <- if (is.matrix(y)) rowSums(y) else rep(1, nrow(x))
-  y <- if (is.matrix(y)) y[, 1] / trials else if (is.numeric(y) || is.logical(y)) as.numeric(y) else as.numeric(as.integer(factor(y)) > 1)
+  y <- if (is.matrix(y)) {
+    y[, 1] / trials
+  } else if (is.numeric(y) || is.logical(y)) {
+    as.numeric(y)
+  } else {
+    as.numeric(as.integer(factor(y)) > 1)
+  }
   terms <- lapply(bars, function(bar) {
-    list(z = model.matrix(eval(call("~", bar[[2]])), frame), group = deparse1(bar[[3]]), depth = match(deparse1(bar[[3]]), names(groups)))
+    list(
+      z = model.matrix(eval(call("~", bar[[2]])), frame),
+      group = deparse1(bar[[3]]),
+      depth = match(deparse1(bar[[3]]), names(groups))
+    )
   })
   depths <- vapply(terms, `[[`, 0, "depth")
   if (is.unsorted(depths)) terms <- terms[rev(order(-depths))] # lme4's order.
   weights <- lapply(weights, `[`, rows)
-  list(x = x[, sort(with(qr(x), pivot[seq_len(rank)])), drop = FALSE], y = y, trials = trials, rows = rows, terms = terms,
-       offset = if (is.null(model.offset(frame))) 0 * y else model.offset(frame), family = do.call(model$family, list()),
-       groups = lapply(groups[seq_len(max(depths, 0))], function(group) as.integer(factor(group[rows]))), weights = weights,
-       multipliers = lapply(Reduce(`*`, weights, accumulate = TRUE, right = TRUE, simplify = FALSE), `/`, mean(weights[[length(weights)]])),
-       units = unit[rows], strata = stratum[match(seq_len(max(unit, na.rm = TRUE)), unit)])
+  overall_weights <- Reduce(`*`, weights, accumulate = TRUE, right = TRUE, simplify = FALSE)
+  list(
+    x = x[, sort(with(qr(x), pivot[seq_len(rank)])), drop = FALSE],
+    y = y, trials = trials, rows = rows, terms = terms,
+    offset = if (is.null(model.offset(frame))) 0 * y else model.offset(frame),
+    family = do.call(model$family, list()),
+    groups = lapply(groups[seq_len(max(depths, 0))], function(group) as.integer(factor(group[rows]))),
+    weights = weights,
+    multipliers = lapply(overall_weights, `/`, mean(weights[[length(weights)]])),
+    units = unit[rows],
+    strata = stratum[match(seq_len(max(unit, na.rm = TRUE)), unit)]
+  )
 }
 
 variance_labels <- function(survey, has_residual) {
   groups <- vapply(survey$terms, `[[`, "", "group")
   if (anyDuplicated(groups)) groups <- make.names(groups, unique = TRUE)
   labels <- Map(function(group, names) {
-    paste0(group, ", ", c(names, outer(names, names, function(a, b) paste0(b, ", ", a))[lower.tri(diag(length(names)))]))
+    pairs <- outer(names, names, function(a, b) paste0(b, ", ", a))[lower.tri(diag(length(names)))]
+    paste0(group, ", ", c(names, pairs))
   }, groups, lapply(survey$terms, function(term) colnames(term$z)))
   c(unlist(labels, use.names = FALSE), if (has_residual) "Residual")
 }
 
-listed <- function(covariances, variance) unname(c(unlist(lapply(covariances, function(m) c(diag(m), m[lower.tri(m)]))), variance))
+listed <- function(covariances, variance) {
+  unname(c(unlist(lapply(covariances, function(m) c(diag(m), m[lower.tri(m)]))), variance))
+}
 
 # As in svyglm, only units and strata with rows in the fit count. Where no residual df are left, the design's stand in.
 test_df <- function(survey) {
@@ -72,7 +95,8 @@ test_df <- function(survey) {
 
 # A variance is compared in units of itself plus one level's sampling variance, as for lmer.
 quantities <- function(survey, found) {
-  curvatures <- survey$weights[[1]] * survey$trials * survey$family$variance(weighted.mean(survey$y, survey$trials)) / c(found$variance, 1)[1]
+  variance_at_mean <- survey$family$variance(weighted.mean(survey$y, survey$trials))
+  curvatures <- survey$weights[[1]] * survey$trials * variance_at_mean / c(found$variance, 1)[1]
   units <- Map(function(term, covariance) {
     tcrossprod(sqrt(diag(covariance) + max(survey$groups[[term$depth]]) / colSums(curvatures * term$z^2)))
   }, survey$terms, found$covariances)
@@ -109,10 +133,14 @@ wemix_call <- function(survey) {
 }
 
 fit_wemix <- function(model, survey) {
-  lacks <- c(`models without random terms` = !length(survey$terms), `more than three levels` = length(survey$groups) > 2,
-             `MQL or PQL` = model$method != "ml", `other conventions for errors` = model$errors != "wemix",
-             `strata or higher sampling units` = any(c("strata", "psu") %in% names(model$row_options)),
-             `offsets or binomial counts` = any(survey$offset != 0, survey$trials != 1))
+  lacks <- c(
+    `models without random terms` = !length(survey$terms),
+    `more than three levels` = length(survey$groups) > 2,
+    `MQL or PQL` = model$method != "ml",
+    `other conventions for errors` = model$errors != "wemix",
+    `strata or higher sampling units` = any(c("strata", "psu") %in% names(model$row_options)),
+    `offsets or binomial counts` = any(survey$offset != 0, survey$trials != 1)
+  )
   if (any(lacks)) stop("WeMix has no ", names(which(lacks))[1], ".")
   fit <- wemix_call(survey)()
   table <- fit$varDF
@@ -137,13 +165,20 @@ fit_independently <- function(model, survey) {
     x <- maximise(likelihood, likelihood$start)$x
     claimed <- do.call(likelihood$write, model$claimed)
     if ((gain <- sum(likelihood$by_unit(claimed) - likelihood$by_unit(x))) > 1e-6) {
-      message(sprintf("R's own log-likelihood is higher by %.3g at pyport's estimates, so R was restarted there.", gain))
+      message(
+        sprintf("R's own log-likelihood is higher by %.3g at pyport's estimates, so R was restarted there.", gain)
+      )
       x <- maximise(likelihood, claimed)$x
     }
   } else {
     list2env(quasi_likelihood(survey, model$method), environment())
   }
-  top <- if (length(survey$groups)) match(seq_len(max(tail(survey$groups, 1)[[1]])), tail(survey$groups, 1)[[1]]) else TRUE
+  top <- if (length(survey$groups)) {
+    outermost <- tail(survey$groups, 1)[[1]]
+    match(seq_len(max(outermost)), outermost)
+  } else {
+    TRUE
+  }
   separate <- model$family == "gaussian" || model$method != "ml"
   covariance <- sandwich_of(likelihood, x, survey$units[top], survey$strata, model$errors, separate)
   spread <- function(read) {
@@ -155,17 +190,20 @@ fit_independently <- function(model, survey) {
     standard <- solve(to_unit(term$z), t(solve(to_unit(term$z), covariance)))
     0 * covariance + if (min(eigen(standard, TRUE)$values) > 1e-8 * c(found$variance, 1)[1]) 1 else NA
   }, survey$terms, found$covariances)
-  errors <- sqrt(abs(diag(spread(function(own) listed(own$covariances, own$variance))))) * listed(inside, if (length(found$variance)) 1)
+  variance_covariance <- spread(function(own) listed(own$covariances, own$variance))
+  errors <- sqrt(abs(diag(variance_covariance))) * listed(inside, if (length(found$variance)) 1)
   c(found, list(covariance = spread(function(own) own$beta), errors = errors, units = length(survey$strata),
                 loglik = sum(likelihood$by_unit(x)) * mean(tail(survey$weights, 1)[[1]])))
 }
 
 # Whether WeMix's estimates are short of the optimum, on a likelihood that is shown to be WeMix's own.
 stopped_short <- function(survey, wemix, own, theirs, ours) {
-  gaps <- vapply(c("estimate", "variance", "loglik"), function(name) max(abs(theirs[[name]]$values - ours[[name]]$values) / ours[[name]]$scale), 0)
+  largest_gap <- function(name) max(abs(theirs[[name]]$values - ours[[name]]$values) / ours[[name]]$scale)
+  gaps <- vapply(c("estimate", "variance", "loglik"), largest_gap, 0)
   if (all(gaps < c(2e-5, 2e-5, 2e-7))) return(FALSE)
   likelihood <- pseudo_likelihood(survey, if (survey$family$family == "gaussian") 1 else 13)
-  at_theirs <- sum(likelihood$by_unit(likelihood$write(wemix$covariances, wemix$beta, wemix$variance))) * mean(tail(survey$weights, 1)[[1]])
+  their_parameters <- likelihood$write(wemix$covariances, wemix$beta, wemix$variance)
+  at_theirs <- sum(likelihood$by_unit(their_parameters)) * mean(tail(survey$weights, 1)[[1]])
   abs(at_theirs - wemix$loglik) < 1e-3 * ours$loglik$scale
 }
 
@@ -177,18 +215,26 @@ audit <- function(model) {
   tight <- observe(quantities(survey, own <- fit_independently(model, survey)))
   unavailable <- if (model$method != "ml") list(loglik = "MQL and PQL have no likelihood")
   if (is.null(default$value) || is.null(tight$value) || stopped_short(survey, wemix, own, default$value, tight$value)) {
-    why <- if (is.null(default$value)) "WeMix gave no fit" else "WeMix stops short of the optimum, or has other quadrature nodes"
+    why <- if (is.null(default$value)) {
+      "WeMix gave no fit"
+    } else {
+      "WeMix stops short of the optimum, or has other quadrature nodes"
+    }
     tight$said <- c(tight$said, paste0(why, ", so the reference is an independent likelihood."))
     return(answers("WeMix", default, tight, unavailable = unavailable))
   }
   reference <- default
   reference$value$estimate$scale <- tight$value$estimate$scale # WeMix's errors may be NaN.
-  faults <- c(variance_error = if (anyNA(own$errors)) "wemix-boundary" else if (length(survey$groups) > 1) "wemix-level-by-level")
+  faults <- c(
+    variance_error = if (anyNA(own$errors)) "wemix-boundary" else if (length(survey$groups) > 1) "wemix-level-by-level"
+  )
   tests <- c("std_error", "correlation", "p_value", "variance_error")
-  if (any(grepl("instability|different scales", default$said))) faults[setdiff(tests, names(faults))] <- "wemix-instability"
+  unstable <- any(grepl("instability|different scales", default$said))
+  if (unstable) faults[setdiff(tests, names(faults))] <- "wemix-instability"
   if (model$family != "gaussian") faults[tests] <- "wemix-hessian"
   if (own$units > wemix$units) faults[c(tests, "groups")] <- "wemix-empty-clusters"
-  answers("WeMix", default, reference, independent = Map(function(name, fault) c(tight$value[[name]], fault = fault), names(faults), faults))
+  independent <- Map(function(name, fault) c(tight$value[[name]], fault = fault), names(faults), faults)
+  answers("WeMix", default, reference, independent = independent)
 }
 
 benchmark <- function(model) timed(wemix_call(read_survey(model)), function(fit) fit$lnl)

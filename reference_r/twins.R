@@ -5,7 +5,11 @@ RESEMBLANCE <- rbind(MZ = c(A = 1, C = 1, D = 1, E = 0), DZ = c(0.5, 1, 0.25, 0)
 # Each component's share. The heritability h2 is that of A, or under ADE that of A plus D, which then comes last.
 shares_of <- function(variances) {
   shares <- setNames(variances / sum(variances), paste0(tolower(names(variances)), "2"))
-  if ("d2" %in% names(shares)) c(shares, h2 = shares[["a2"]] + shares[["d2"]]) else setNames(shares, sub("a2", "h2", names(shares)))
+  if ("d2" %in% names(shares)) {
+    c(shares, h2 = shares[["a2"]] + shares[["d2"]])
+  } else {
+    setNames(shares, sub("a2", "h2", names(shares)))
+  }
 }
 
 read_twins <- function(model) {
@@ -27,7 +31,11 @@ read_twins <- function(model) {
   gap <- function(name) !complete.cases(frame[name])
   measured <- complete.cases(frame[c(1, attr(layout, "offset"))]) & !is.na(dz)
   complete <- complete.cases(frame[c(names(frame)[1], covariates)]) & measured
-  used <- switch(model$missing, fiml = measured, twinwise = complete, pairwise = complete & complete[cotwin] & cotwin != seq_along(pair))
+  used <- switch(model$missing,
+    fiml = measured,
+    twinwise = complete,
+    pairwise = complete & complete[cotwin] & cotwin != seq_along(pair)
+  )
   shared <- list()
   for (name in Filter(function(name) any(gap(name) & used), covariates)) {
     cells <- as.matrix(frame[[name]])
@@ -46,7 +54,8 @@ read_twins <- function(model) {
   y <- frame[[1]]
   liability <- c(model$liability, !is.numeric(y) || length(unique(na.omit(y))) == 2)[1]
   categories <- if (liability) levels(factor(y))
-  y <- if (liability) as.integer(factor(y)) else as.numeric(y) - if (is.null(model.offset(frame))) 0 else model.offset(frame)
+  offset <- if (is.null(model.offset(frame))) 0 else model.offset(frame)
+  y <- if (liability) as.integer(factor(y)) else as.numeric(y) - offset
   modelled <- lapply(names(shared), function(name) {
     levels <- factor(frame[[name]])
     list(columns = which(attr(x, "assign") == which(attr(layout, "factors")[match(name, names(frame)), ] > 0)),
@@ -57,7 +66,8 @@ read_twins <- function(model) {
   places <- replace(matrix(NA_integer_, max(pair), 2), cbind(pair, 1 + second[used]), seq_along(pair))
   incomplete <- as.integer(unlist(lapply(modelled, `[[`, "columns")))
   list(y = y, x = x, categories = categories, modelled = modelled, incomplete = incomplete, places = places,
-       conditioned = setdiff(seq_len(ncol(x)), incomplete), dz = dz[used][match(seq_len(max(pair)), pair)], rows = as.integer(rownames(frame)))
+       conditioned = setdiff(seq_len(ncol(x)), incomplete), dz = dz[used][match(seq_len(max(pair)), pair)],
+       rows = as.integer(rownames(frame)))
 }
 
 # Adds the function `beta` and the `unit` of the phenotype, which lead back from standard units, if those are wanted.
@@ -67,7 +77,10 @@ in_units <- function(twins, standard) {
   scaled <- standard && !length(twins$categories)
   centre <- if (scaled) mean(twins$y, na.rm = TRUE) else 0
   unit <- if (scaled) spread(twins$y) else 1
-  if (standard) to_beta[twins$conditioned, twins$conditioned] <- to_unit(twins$x[!is.na(twins$y), twins$conditioned, drop = FALSE])
+  if (standard) {
+    measured <- twins$x[!is.na(twins$y), twins$conditioned, drop = FALSE]
+    to_beta[twins$conditioned, twins$conditioned] <- to_unit(measured)
+  }
   x <- twins$x
   x[, twins$conditioned] <- x[, twins$conditioned, drop = FALSE] %*% to_beta[twins$conditioned, twins$conditioned]
   for (i in if (standard) twins$incomplete) {
@@ -85,5 +98,9 @@ twin_columns <- function(twins, twin, columns, fill = FALSE) {
 }
 
 sample_quantities <- function(twins) {
-  list(nobs = quantity(sum(!is.na(twins$y))), rows = quantity(twins$rows), groups = quantity(c(MZ = sum(!twins$dz), DZ = sum(twins$dz))))
+  list(
+    nobs = quantity(sum(!is.na(twins$y))),
+    rows = quantity(twins$rows),
+    groups = quantity(c(MZ = sum(!twins$dz), DZ = sum(twins$dz)))
+  )
 }

@@ -7,7 +7,8 @@ evaluate <- function(code, columns) {
 }
 
 model_matrix <- function(model) {
-  frame <- suppressWarnings(model_caller(modifyList(model, list(contrasts = NULL)))(model.frame, list(drop.unused.levels = TRUE)))
+  without_contrasts <- modifyList(model, list(contrasts = NULL))
+  frame <- suppressWarnings(model_caller(without_contrasts)(model.frame, list(drop.unused.levels = TRUE)))
   x <- model.matrix(terms(frame), frame, if (length(model$contrasts)) lapply(model$contrasts, as_contrast))
   list(names = colnames(x), values = as.numeric(x), rows = as.integer(rownames(frame)), offset = model.offset(frame))
 }
