@@ -227,6 +227,7 @@ class LinearDeviance(MixedObjective):
     def estimate(self, start: Floats | None = None) -> LinearSolution:
         """Minimise, from a covariance if one is given."""
         parameters, point, convergence = self.search_widely(self.start() if start is None else start)
+        vanished = self.system.pivots[-1] < _NO_RESIDUAL_BELOW  # After a repair, rounding can feign a minimum.
         repaired = math.isfinite(point.value) and self.repair_cancellation()
         if repaired:
             parameters, point, convergence = self.search(self.covariance)
@@ -235,7 +236,8 @@ class LinearDeviance(MixedObjective):
         if repaired or not convergence.converged:
             left, residual_df = _least_squares_residual(self.model, self.random.pattern.unsort(self.dense[-1]))
             # With an effect for every row any response is fitted exactly, yet the likelihood can have a maximum.
-            if left < _NO_RESIDUAL_BELOW and (residual_df > 0.5 or (repaired and not convergence.converged)):
+            ran_away = repaired and (vanished or not convergence.converged)
+            if left < _NO_RESIDUAL_BELOW and (residual_df > 0.5 or ran_away):
                 raise _no_residual_error()
         parameters, covariance = self.snapped(parameters)
         return LinearSolution(
