@@ -15,7 +15,7 @@ import pyport as pp
 from pyport.marginal.sor import METHODS
 from pyport.marginal.tilted import Support, Tilted
 from pyport.numerics.arrays import starts_of
-from pyport.numerics.working_correlation import STRUCTURES, WorkingCorrelation
+from pyport.numerics.working_correlation import CORRELATIONS
 from pyport.studies.auxiliary_sampling import draw_cohort
 from tests.support import assert_close, quietly
 from tests.test_sor_parity import BINARY, COUNTS, NORMAL, sample
@@ -33,20 +33,20 @@ def numbers(result):
     return np.array([result.coef(), np.sqrt(np.diag(result.vcov()))])
 
 
-@given(seeds, st.sampled_from(STRUCTURES[1:]))
+@given(seeds, st.sampled_from([name for name, kind in CORRELATIONS.items() if kind.has_parameters]))
 def test_whitening_inverts_the_working_correlation(seed, structure):
     rng = np.random.default_rng(seed)
     present = rng.random((12, 5)) < 0.7
     present[0], present[:, 0] = True, present[:, 0] | ~present.any(axis=1)
     subjects, waves = np.nonzero(present)
-    correlation = WorkingCorrelation(structure, starts_of(present.sum(axis=1)), np.ascontiguousarray(waves))
+    correlation = CORRELATIONS[structure](starts_of(present.sum(axis=1)), np.ascontiguousarray(waves))
     alpha, values = rng.uniform(-0.2, 0.25, 10 if structure == "unstructured" else 1), rng.normal(size=(3, len(waves)))
     dense = correlation.matrix(alpha)[waves[:, None], waves] * (subjects[:, None] == subjects)
     whitened = correlation.whiten(alpha, values)
     assert_close(whitened @ whitened.T, values @ np.linalg.solve(dense, values.T), 1e-9, 1e-10)
 
 
-@pytest.mark.parametrize("corstr", STRUCTURES)
+@pytest.mark.parametrize("corstr", CORRELATIONS)
 def test_rows_may_come_in_any_order_under_any_labels(corstr):
     frame = sample()
     ordered = pp.geeglm("level ~ age", frame.sort_values(["id", "year"]), id="id", waves="year", corstr=corstr)
@@ -316,7 +316,7 @@ def test_a_refused_correlation_shows_the_offending_values():
     pairs = pd.DataFrame({"id": [*np.arange(20).repeat(2), *[20] * 5], "y": [*[1, -1] * 20, *[0] * 5]})
     with pytest.raises(pp.ModelError, match=r"alpha = -0\.75 is not between -0\.25 and 1"):
         pp.geeglm("y ~ 1", pairs, id="id", corstr="exchangeable")
-    four = WorkingCorrelation("unstructured", np.array([0, 4]), np.arange(4))
+    four = CORRELATIONS["unstructured"](np.array([0, 4]), np.arange(4))
     with pytest.raises(pp.ModelError, match=r"have: alpha.2:3 = 0.9, alpha.2:4 = 0.9, alpha.3:4 = -0.9 cannot hold"):
         four.whiten(np.array([0, 0, 0, 0.9, 0.9, -0.9]), np.ones((1, 4)))
 

@@ -8,8 +8,7 @@ from pyport.errors import FormulaError
 from pyport.formula.parser import parse
 from pyport.formula.syntax import Call, Literal, Name, Node, Operation, Sum, names_in, without_brackets
 from pyport.formula.terms import Terms, expand_terms
-from pyport.numerics.covariance import STRUCTURES as STRUCTURES
-from pyport.numerics.covariance import Structure, Unstructured
+from pyport.numerics.covariance import STRUCTURES, Structure, Unstructured
 
 _ONE, _ZERO = Literal(1.0, "double", "1"), Literal(0.0, "double", "0")
 _FLAGS = {"TRUE": True, "T": True, "FALSE": False, "F": False}

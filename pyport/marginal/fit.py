@@ -60,11 +60,7 @@ class MarginalFit(RefittingFit):
         return pd.DataFrame(correlation.matrix(self.alpha), index=labels, columns=labels)
 
     def _alpha_names(self) -> list[str]:
-        if self.corstr != "unstructured":
-            return ["alpha"] * len(self.alpha)
-        return [
-            f"alpha.{j + 1}:{k + 1}" for j, k in zip(*np.triu_indices(int(self.panel.waves.max()) + 1, 1), strict=True)
-        ]
+        return self.panel.correlation(self.corstr).names()
 
     def _other_parameters(self) -> list[tuple[Any, ...]]:
         return [("correlation", None, *pair) for pair in zip(self._alpha_names(), self.alpha.tolist(), strict=True)]

@@ -23,7 +23,7 @@ from pyport.numerics.irls import irls
 from pyport.numerics.rank import Basis, weighted_products
 from pyport.numerics.row_likelihood import EXPECTED, LOSS, SCORE
 from pyport.numerics.sandwich import sandwich
-from pyport.numerics.working_correlation import STRUCTURES
+from pyport.numerics.working_correlation import CORRELATIONS
 from pyport.results import text
 from pyport.results.generalised import separated_columns, separation_message
 from pyport.results.hypotheses import FixedDf, Reference
@@ -58,12 +58,10 @@ class GeeFit(MarginalFit):
             family.is_normal and start.loss < 1e-26 * (ordered.weights @ ordered.values**2)
         ):
             raise ModelError("The response is constant, or the covariates fit it exactly: nothing is left to model.")
-        if separated and corstr != "independence":
+        if separated and correlation.has_parameters:
             raise ModelError(separation_message(design, separated))
-        roots, pair_weights = (
-            np.sqrt(ordered.weights),
-            correlation.pair_sums(ordered.weights) if corstr != "independence" else np.empty(0),
-        )
+        roots = np.sqrt(ordered.weights)
+        pair_weights = correlation.pair_sums(ordered.weights)
 
         def estimate_alpha(residuals: Floats) -> Floats:
             return correlation.least_squares(
@@ -216,7 +214,7 @@ def geeglm(
     unshaped = [name for name in GlmFamily.registered() if name not in ShapedFamily.registered()]
     require_choice("family", str(family).lower(), unshaped)
     chosen = GlmFamily.named(family, link)
-    require_choice("corstr", corstr, STRUCTURES)
+    require_choice("corstr", corstr, tuple(CORRELATIONS))
     require_choice("errors", errors, ("robust", "naive"))
     options = {"id": id, "waves": waves, "weights": weights, "offset": offset, "subset": subset}
     design = build_design(

@@ -12,7 +12,7 @@ from pyport.formula.grouping import Grouping
 from pyport.formula.values import Factor, Numeric, as_factor
 from pyport.numerics.arrays import Floats, Ints, starts_of
 from pyport.numerics.families import Response
-from pyport.numerics.working_correlation import WorkingCorrelation
+from pyport.numerics.working_correlation import CORRELATIONS, WorkingCorrelation
 
 _ISO_DATE = re.compile(r"\d{4}-\d\d-\d\d(?: \d\d:\d\d:\d\d)?")  # As `read` spells dates, which then sort in time.
 
@@ -42,7 +42,7 @@ class Panel:
         return replace(self, waves=np.arange(self.starts[-1]) - self.starts[:-1].repeat(np.diff(self.starts)))
 
     def correlation(self, structure: str) -> WorkingCorrelation:
-        return WorkingCorrelation(structure, self.starts, self.waves)
+        return CORRELATIONS[structure](self.starts, self.waves)
 
 
 def read_subjects(design: Design) -> Grouping:
@@ -100,7 +100,7 @@ def _ranks(name: str, value: Numeric | Factor) -> Ints:
 
 def read_panel(design: Design, subjects: Grouping, structure: str) -> Panel:
     node, starts = design.specification.row_options.get("waves"), starts_of(np.bincount(subjects.codes))
-    ranks = _ranks(node.text, design.variables[node.text]) if node and structure in ("ar1", "unstructured") else None
+    ranks = _ranks(node.text, design.variables[node.text]) if node and CORRELATIONS[structure].uses_waves else None
     keys = subjects.codes if ranks is None else subjects.codes * (ranks.max() + 1) + ranks
     panel = Panel(subjects, None if (keys[1:] >= keys[:-1]).all() else np.argsort(keys, kind="stable"), starts, starts)
     if node is None or ranks is None:

@@ -169,7 +169,6 @@ class _TiltedModel:
             np.sqrt(np.maximum(moments[2], 1e-300)),
         )
         whitened = correlation.whiten(found.alpha, np.vstack([slopes[0].T, moments[3] / (2 * variance**2)]) / spread)
-        assert whitened is not None
         through = found.slopes @ whitened.T
         scores = found.scores - through[:, :-1] @ self.tilted.first.influence
         if not self.tilted.is_normal or sigma_known:

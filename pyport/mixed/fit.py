@@ -133,7 +133,8 @@ class MixedFit(RefittingFit):
 
     def _has_idle_correlation(self) -> bool:
         """A zero variance leaves a structured term's correlation free, which the singular fit already says."""
-        return any(text.startswith(("cs(", "ar1(")) for text in self._singular_terms)
+        singular = self.chart.singular_blocks(self.covariance)
+        return any(singular[term.block] and term.structure.has_idle_correlation for term in self.random.terms)
 
     def icc(self, by_group: bool = False) -> pd.Series:
         """Return the random effects' share of the variance, "adjusted" for the fixed effects or not.

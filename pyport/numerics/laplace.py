@@ -14,8 +14,7 @@ from pyport.numerics.blocks import steps
 from pyport.numerics.blocks.rows import add_effects, collect
 from pyport.numerics.blocks.steps import Blocks, Coupling
 from pyport.numerics.blocks.system import BlockSystem
-from pyport.numerics.compiled import NO, composite, flat, kernel, subroutine, view
-from pyport.numerics.indirect import call_at
+from pyport.numerics.compiled import NO, call_at, composite, flat, kernel, subroutine, view
 from pyport.numerics.rank import CHUNK_ROWS, add_weighted_products
 from pyport.numerics.row_likelihood import EXPECTED_SLOPE, OBSERVED, SCORE
 

@@ -12,8 +12,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from pyport.numerics.arrays import Floats
-from pyport.numerics.compiled import inlined, kernel
-from pyport.numerics.indirect import address_of
+from pyport.numerics.compiled import address_of, inlined, kernel
 
 # What the loop fills in, all but the mean times the row's weight. The curvatures are those of -log-likelihood.
 LOSS, SCORE, OBSERVED, EXPECTED, EXPECTED_SLOPE, MEAN = range(6)

@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterable, Sequence
 from functools import cached_property
 from itertools import combinations
-from typing import Any, ClassVar
+from typing import ClassVar
 
 import numpy as np
 from scipy.linalg import lapack
@@ -39,11 +39,7 @@ class WorkingCorrelation(ABC):
         if "keyword" in vars(cls):
             CORRELATIONS[cls.keyword] = cls
 
-    def __new__(cls, *arguments: Any) -> "WorkingCorrelation":
-        """`WorkingCorrelation(keyword, starts, waves)` gives the class with that keyword."""
-        return super().__new__(CORRELATIONS[arguments[0]] if cls is WorkingCorrelation else cls)
-
-    def __init__(self, keyword: str, starts: Ints, waves: Ints) -> None:
+    def __init__(self, starts: Ints, waves: Ints) -> None:
         self.starts = starts  # Of each subject's rows, followed by their total.
         self.sizes = np.diff(starts)
         self.waves = waves  # Numbered from 0.
@@ -263,6 +259,3 @@ class Pairwise(WorkingCorrelation):
             if smallest_eigenvalue(others) <= 0:
                 culprits = others
         return f"{listed(combinations(culprits, 2))} cannot hold together"
-
-
-STRUCTURES = tuple(CORRELATIONS)

@@ -121,7 +121,7 @@ def read_sample(
 ) -> Sample:
     table, options, evaluator = specification.table, specification.row_options, Evaluator(specification.table)
     for term in specification.formula.random:
-        if term.structure != "us":
+        if not term.kind.is_general:
             raise FormulaError(f"svymix does not fit {term.text}. Write (x | g), or (x || g) for uncorrelated effects.")
     given = {
         option: read_weight(evaluator, node, table.index)

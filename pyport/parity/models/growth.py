@@ -5,7 +5,6 @@ from typing import Any
 import numpy as np
 
 from pyport.growth.outcome_fit import GrowthOutcomeFit
-from pyport.parity.models.regression import lme4_parameters
 from pyport.parity.quantities import Declaration, Quantity, common_quantities, declare, joined
 from pyport.parity.transfer import describe_call
 from pyport.results.fit import parameter_label
@@ -32,7 +31,8 @@ def _growth_outcome(fit: GrowthOutcomeFit) -> Declaration:
     else:
         quantities = {name: value for name, value in quantities.items() if name not in ("loglik", "aic", "bic")}
         if fit.residual_sd:
-            hints["estimates"] = lme4_parameters(fit._term_covariances()[0], fit.residual_sd)
+            term = fit._term_covariances()[0]
+            hints["estimates"] = term.structure.lme4_parameters(term.covariance, fit.residual_sd)
     outcome = describe_call(fit.cohort.outcome)
     options = {"method": fit.method, "outcome": outcome["formula"], "outcome_contrasts": outcome["contrasts"]}
     return Declaration("growth_outcome", options, quantities, hints, [fit.cohort.outcome])

@@ -2,12 +2,10 @@
 
 import numpy as np
 
-from pyport.mixed.effects import TermCovariance
 from pyport.mixed.fit import MixedFit
 from pyport.mixed.glmer import GlmerFit
 from pyport.mixed.lmer import LmerFit
 from pyport.numerics.arrays import Floats
-from pyport.numerics.triangular import pivoted_root
 from pyport.parity.quantities import Declaration, Quantity, common_quantities, declare, joined
 from pyport.regression.fit import GlmFit, LmFit
 from pyport.results.generalised import GeneralisedFit
@@ -24,18 +22,9 @@ def _mixed_quantities(fit: MixedFit) -> dict[str, Quantity]:
     }
 
 
-def lme4_parameters(term: TermCovariance, sigma: float) -> Floats:
-    """A term's share of lme4's `par`: a Cholesky factor by column, or deviations and a correlation."""
-    if term.term.structure == "us" or len(term.names) == 1:
-        upper = np.linalg.qr(pivoted_root(term.covariance)[0].T / sigma).R
-        return (upper * np.copysign(1.0, upper.diagonal())[:, None])[np.triu_indices(len(upper))]
-    parameters = np.array(term.free_parameters())
-    parameters[: None if term.term.structure == "diag" else -1] /= sigma
-    return parameters
-
-
 def _covariance_hint(fit: MixedFit) -> Floats:
-    return np.concatenate([lme4_parameters(term, fit.sigma()) for term in fit.term_covariances()])
+    terms = fit.term_covariances()
+    return np.concatenate([term.structure.lme4_parameters(term.covariance, fit.sigma()) for term in terms])
 
 
 @declare.register

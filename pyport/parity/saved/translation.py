@@ -17,9 +17,9 @@ from pyport.errors import DataError, DataWarning, FormulaError, ModelError, Pypo
 from pyport.formula.arguments import FUNCTIONS
 from pyport.formula.design import subset_rows
 from pyport.formula.evaluation import Evaluator
-from pyport.formula.model_formula import STRUCTURES
 from pyport.formula.specification import specify
 from pyport.formula.syntax import Call, Literal, Name, Node
+from pyport.numerics.covariance import STRUCTURES
 from pyport.parity.saved.contrasts import contrasts_option, with_carried_contrasts
 from pyport.parity.saved.objects import READERS, SavedFit, read_fit
 from pyport.parity.saved.python_code import code
