@@ -8,6 +8,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from types import FrameType
+from typing import NamedTuple
 
 
 class PyportError(Exception):
@@ -24,6 +25,18 @@ class DataError(PyportError, ValueError):
 
 class ModelError(PyportError, ValueError):
     """The model cannot be estimated, or an option makes no sense for it."""
+
+
+class MissingPartError(ModelError):
+    """A method needs something that this kind of fit does not have, such as a likelihood or random effects."""
+
+
+class OptionError(ModelError, TypeError):
+    """A call has an option that does not exist, or lacks one that it needs."""
+
+
+class UnknownNameError(PyportError, AttributeError):
+    """There is no such function, method or attribute."""
 
 
 class LimitError(PyportError, ValueError):
@@ -68,6 +81,13 @@ class RankWarning(PyportWarning):
 
 class DataWarning(PyportWarning):
     """The data were usable, but probably not in the way intended."""
+
+
+class Problem(NamedTuple):
+    """What a fit warns of."""
+
+    message: str
+    category: type[PyportWarning]
 
 
 _SILENT = ContextVar("silent", default=False)

@@ -4,7 +4,7 @@ import pandas as pd
 import pytest
 
 import pyport as pp
-from pyport.parity.saved.translation import translate
+from pyport.migration.translation import translate
 from tests.support import assert_close, load, quietly, r_numbers
 
 pytestmark = pytest.mark.r
@@ -153,3 +153,10 @@ def test_other_data_are_refused(name, column, tmp_path):
         pp.from_r(tmp_path / "fit.rds", frame.assign(**{column: frame[column] + (frame.index == 3)}))
     with pytest.raises(pp.DataError, match="Pass the data that R had"):
         pp.from_r(tmp_path / "fit.rds", frame[1:])
+
+
+@pytest.mark.parametrize("model", ["lm", "glm"])
+def test_a_spline_called_with_its_package(model, tmp_path):
+    frame, coefficients = save(SLEEP, f"{model}(Reaction ~ splines::ns(Days, 2), data = d)", tmp_path / "fit.rds")
+    for data in (frame, None):
+        assert_close(translate(tmp_path / "fit.rds", data).fit.coef(), coefficients, 1e-7)

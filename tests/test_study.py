@@ -15,7 +15,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import pyport as pp
-from pyport.resampling.performance import MEASURES
+from pyport.simulation.performance import MEASURES
 from tests.support import TESTS, assert_close
 
 TRUTH, GRID = {"centre": 1.0}, {"n": [10, 40], "sd": 2.0}

@@ -11,7 +11,7 @@ from pyport.formula.design import numeric_vector
 from pyport.formula.table import Source, as_frame
 from pyport.formula.values import as_factor, conformed
 from pyport.numerics.arrays import Floats
-from pyport.resampling.reference import require_positive
+from pyport.inference.centiles import require_positive
 
 
 def _interpolated(table: Floats, ages: Floats) -> Floats:

@@ -7,8 +7,9 @@ from typing import Any
 import click
 
 import pyport
-from pyport.cli.models import MODELS, model_command
+from pyport.cli.models import ModelCommands
 from pyport.cli.output import FORMAT, file_option, print_table, require_distinct
+from pyport.registry import MODELS
 
 _EXPORTS = (
     FORMAT,
@@ -44,7 +45,7 @@ def _finish(report: Any, format: str, html: Path | None, json: Path | None, juni
 
 
 def _audit_fit(
-    fit: "pyport.Fit", recording: Path | None, record: bool, timeout: float, r_script: Path | None, **exports: Any
+    fit: "pyport.Fit[Any]", recording: Path | None, record: bool, timeout: float, r_script: Path | None, **exports: Any
 ) -> None:
     report = pyport.audit(fit, recording=recording, record=record, timeout=timeout)
     report.r_script(r_script)
@@ -58,15 +59,17 @@ def plan(file: str, record: bool, timeout: float, **exports: Any) -> None:
     _finish(pyport.audit_plan(file, record=record, timeout=timeout), **exports)
 
 
-class _ModelOrPlan(click.Group):
+class _ModelOrPlan(ModelCommands):
     def parse_args(self, context: click.Context, arguments: list[str]) -> list[str]:
-        is_plan = not {*arguments[:1]} & {*self.commands} and any(word.lower().endswith(".toml") for word in arguments)
-        return super().parse_args(context, ["plan"] * is_plan + arguments)
+        is_plan = not {*arguments[:1]} & {*MODELS, "plan"} and any(word.lower().endswith(".toml") for word in arguments)
+        return super().parse_args(context, ["plan", *arguments] if is_plan else arguments)
 
 
 audit = _ModelOrPlan(
     "audit",
-    [plan, *(model_command(model, (*_EXPORTS, *_ONE_MODEL, *_RUNNING), _audit_fit) for model in MODELS)],
+    (*_EXPORTS, *_ONE_MODEL, *_RUNNING),
+    _audit_fit,
+    commands=[plan],
     help="Fit one model, or all in a plan, refit in R, and compare.\n\nThe exit status is 1 if anything differs, and 2 "
     "if a model could not be audited. `pyport audit MODEL --help` and `pyport audit plan.toml --help` list the "
     "options.",

@@ -7,12 +7,12 @@ from typing import Any
 import click
 
 import pyport
-from pyport.cli.models import MODELS, READING, model_command
+from pyport.cli.models import READING, ModelCommands
 from pyport.cli.output import FORMAT, file_option, print_table
 from pyport.errors import DataWarning, warn
 
 
-def _show(fitted: "pyport.Fit", format: str, plot: Path | None, plot_kind: str | None) -> None:
+def _show(fitted: "pyport.Fit[Any]", format: str, plot: Path | None, plot_kind: str | None) -> None:
     if plot_kind and not plot:
         raise click.UsageError("--plot-kind needs --plot FILE.")
     if plot:
@@ -35,9 +35,10 @@ _OPTIONS = (
     file_option("--plot", "Save the model's figure as PNG, PDF or SVG."),
     click.Option(["--plot-kind"], help="Another figure, such as coefficients."),
 )
-fit = click.Group(
+fit = ModelCommands(
     "fit",
-    [model_command(model, _OPTIONS, _show) for model in MODELS],
+    _OPTIONS,
+    _show,
     help="Fit a model and print its summary. `pyport fit MODEL --help` lists a model's options.",
     subcommand_metavar="MODEL FORMULA FILE [OPTIONS]",
 )
@@ -50,7 +51,7 @@ fit = click.Group(
 def from_r(file: Path, data: str | None, name: str | None, format: str, **reading: Any) -> None:
     """Refit a model that R saved, and print its Python call. The exit status is 1 if the numbers differ."""
     from pyport.data.examples import open_data
-    from pyport.parity.saved.translation import translate
+    from pyport.migration.translation import translate
 
     translation = translate(file, open_data(data, **reading) if data else None, name)
     if format == "text":

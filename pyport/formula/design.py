@@ -1,7 +1,7 @@
 """From a specification to the arrays that solvers take, with R's names and R's choice of rows."""
 
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from itertools import pairwise
 from typing import Any
 
@@ -43,6 +43,8 @@ class Design:
     matrix: Floats  # (rows, columns), aliased columns included.
     random: tuple[RandomDesign, ...]  # In lme4's order.
     is_resampled: bool = False  # The specification then describes the original data, not these.
+    equations: dict[str, "Design"] = field(default_factory=dict)  # Further ones on the same rows, by name.
+    units: Grouping | None = None  # The independent ones, where an option such as `id=` names them.
 
     def __len__(self) -> int:
         return len(self.matrix)

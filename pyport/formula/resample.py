@@ -1,6 +1,7 @@
 """Designs for resampled data, made from a fitted design without evaluating the formula again."""
 
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
@@ -8,7 +9,7 @@ from pyport.errors import DataError, ModelError
 from pyport.formula.design import Design
 from pyport.formula.grouping import Grouping
 from pyport.formula.table import Source
-from pyport.formula.values import Numeric
+from pyport.formula.values import Numeric, Value
 from pyport.numerics.arrays import Floats, Ints, dense_codes, starts_of
 
 
@@ -50,10 +51,8 @@ def find_clusters(design: Design, name: str | None, required: bool = True) -> Gr
 class ClusterSampler:
     def __init__(self, design: Design, clusters: Grouping) -> None:
         self.design, self.clusters = design, clusters
-        self.order, self.sizes = (
-            np.argsort(clusters.codes, kind="stable"),
-            np.bincount(clusters.codes, minlength=clusters.count),
-        )
+        self.order = np.argsort(clusters.codes, kind="stable")
+        self.sizes = np.bincount(clusters.codes, minlength=clusters.count)
         self.nested = {name: is_nested(grouping, clusters) for name, grouping in design.groupings.items()}
 
     def rows(self, chosen: Ints) -> Ints:
@@ -63,29 +62,36 @@ class ClusterSampler:
 
     def __call__(self, chosen: Ints) -> Design:
         """Return the design of these clusters. One chosen twice counts as two, as do the groups within it."""
-        design, sizes, rows = self.design, self.sizes[chosen], self.rows(chosen)
-        copy = [Numeric(np.arange(len(chosen)).repeat(sizes), "integer")] * (len(np.unique(chosen)) < len(chosen))
-        groupings = {
-            name: Grouping.of(name, [*(value.take(rows) for value in grouping.variables), *copy * self.nested[name]])
-            for name, grouping in design.groupings.items()
-        }
+        design, rows = self.design, self.rows(chosen)
+        numbers = Numeric(np.arange(len(chosen)).repeat(self.sizes[chosen]), "integer")
+        has_repeats = len(np.unique(chosen)) < len(chosen)
+        groupings = {}
+        for name, grouping in design.groupings.items():
+            labels = [value.take(rows) for value in grouping.variables]
+            groupings[name] = Grouping.of(name, [*labels, numbers] if has_repeats and self.nested[name] else labels)
         variables = {text: value.take(rows) for text, value in design.variables.items()}
         node = design.specification.row_options.get("cluster")
-        if copy and node and node.text == self.clusters.name and node.text in variables:
-            variables[node.text] = copy[0]
+        if has_repeats and node and node.text == self.clusters.name and node.text in variables:
+            variables[node.text] = numbers
         random = [
             replace(term, matrix=term.matrix.T.take(rows, axis=1).T, grouping=groupings[term.grouping.name])
             for term in design.random
         ]
-        return replace(
-            design,
-            rows=design.positions[rows],
-            missing_rows=rows[:0],
-            zero_weight_rows=rows[:0],
-            variables=variables,
-            weights=None if design.weights is None else design.weights[rows],
-            offset=None if design.offset is None else design.offset[rows],
-            matrix=design.matrix.T.take(rows, axis=1).T,
-            random=tuple(random),
-            is_resampled=True,
-        )
+        equations = {name: _take_rows(own, rows, variables) for name, own in design.equations.items()}
+        units = Grouping.of(design.units.name, [numbers]) if design.units else None
+        return _take_rows(design, rows, variables, random=tuple(random), equations=equations, units=units)
+
+
+def _take_rows(design: Design, rows: Ints, variables: dict[str, Value], **changes: Any) -> Design:
+    return replace(
+        design,
+        rows=design.positions[rows],
+        missing_rows=rows[:0],
+        zero_weight_rows=rows[:0],
+        variables=variables,
+        weights=None if design.weights is None else design.weights[rows],
+        offset=None if design.offset is None else design.offset[rows],
+        matrix=design.matrix.T.take(rows, axis=1).T,
+        is_resampled=True,
+        **changes,
+    )

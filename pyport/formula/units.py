@@ -102,11 +102,3 @@ def design_on_rows(design: Design, formula: ModelFormula, contrasts: Mapping[str
     return assemble_design(
         specification, design.memory, design.variables, design.rows, design.missing_rows, design.zero_weight_rows
     )
-
-
-def same_rows(other: Design, design: Design, rows: Ints) -> Design:
-    """Return an equation from `design_on_rows` for a resampled `design`, which holds these rows of the original."""
-    offset = None if other.offset is None else other.offset[rows]
-    return replace(
-        other, rows=design.rows, variables=design.variables, matrix=other.matrix.T.take(rows, axis=1).T, offset=offset
-    )

@@ -1,16 +1,11 @@
 """R's `update` of a formula, and of the specification around it."""
 
 from collections.abc import Iterable
-from typing import Any
 
 from pyport.errors import FormulaError, suggest
-from pyport.formula.coding import frame_name
-from pyport.formula.contrasts import applying_to
-from pyport.formula.model_formula import ModelFormula, is_random, read_formula, split_right_side
+from pyport.formula.model_formula import ModelFormula, is_random, split_right_side
 from pyport.formula.parser import parse
-from pyport.formula.specification import Specification
 from pyport.formula.syntax import Call, Literal, Name, Node, Operation, Sum, names_in
-from pyport.formula.table import Source
 from pyport.formula.terms import Terms
 
 
@@ -50,18 +45,3 @@ def update_formula(old: ModelFormula, change: str) -> str:
             elif random.pop(term.identity, None) is None:
                 raise FormulaError(f"The model has no random term {term.text}. {suggest(term.text, random.values())}")
     return f"{response.text} ~ {right_side_text(split_right_side(parse(fixed))[0], random.values())}"
-
-
-def updated_arguments(specification: Specification, change: str | None, data: Any) -> dict[str, Any]:
-    """Return the formula, data and shared options with which to call a fitting function again."""
-    formula = update_formula(specification.formula, change or ". ~ .")
-    if change is None and "." not in names_in(parse(specification.formula.source)):
-        formula = specification.formula.source
-    variables = {frame_name(node) for node in read_formula(formula, ()).fixed.variables}
-    return {
-        "formula": formula,
-        "data": Source.of_fit(specification.table, specification.origin) if data is None else data,
-        "contrasts": applying_to(variables, specification.contrasts),
-        "na_action": specification.na_action,
-        **specification.row_options,
-    }

@@ -8,7 +8,7 @@ import pandas as pd
 
 from pyport.errors import ModelError
 from pyport.growth.norms_fit import GrowthNormsFit
-from pyport.resampling.reference import CENTILES, Covariates, ReferenceFit
+from pyport.inference.centiles import CENTILES, Covariates, ReferenceFit
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure

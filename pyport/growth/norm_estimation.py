@@ -21,7 +21,7 @@ from pyport.numerics.rank import Basis
 from pyport.numerics.row_likelihood import MEAN, SCORE
 from pyport.numerics.sandwich import sandwich
 from pyport.numerics.triangular import pseudo_inverse
-from pyport.resampling.reference import require_positive
+from pyport.inference.centiles import require_positive
 
 POWER_LIMIT = 3.0
 

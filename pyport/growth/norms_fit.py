@@ -29,7 +29,7 @@ from pyport.growth.norm_estimation import POWER_LIMIT, Choices, Estimates, estim
 from pyport.mixed.effects import VARCORR_COLUMNS, TermCovariance, VarianceRow, tidy_with_errors
 from pyport.mixed.summary import likelihood_lines, variance_error_lines
 from pyport.numerics.arrays import Floats, Ints
-from pyport.resampling.reference import CENTILES, Covariates, ReferenceFit, read_centiles, read_numbers
+from pyport.inference.centiles import CENTILES, Covariates, ReferenceFit, read_centiles, read_numbers
 from pyport.results import text
 from pyport.results.scales import ON_RESPONSE, Scale, exponential
 from pyport.results.wald import coefficient_table, two_sided_p

@@ -7,8 +7,8 @@ from pyport.errors import ModelError, require_choice
 from pyport.growth.cohort import read_cohort
 from pyport.growth.methods import METHODS, Analysis
 from pyport.growth.outcome_fit import GrowthOutcomeFit
-from pyport.results.fit import Fit
-from pyport.results.side_by_side import SideBySide
+from pyport.fit.fit import Fit
+from pyport.fit.side_by_side import SideBySide
 
 
 def growth_outcome(

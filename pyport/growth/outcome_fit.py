@@ -22,7 +22,7 @@ from pyport.resampling.fit import RefittingFit
 from pyport.results import text
 from pyport.results.fit import TIDY_COLUMNS, parameter_label
 from pyport.results.response_notes import few_values_notes
-from pyport.results.simulation import room_to_simulate
+from pyport.inference.simulation import room_to_simulate
 from pyport.results.wald import coefficient_table, two_sided_p, wald_limits
 
 if TYPE_CHECKING:

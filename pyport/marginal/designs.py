@@ -11,7 +11,7 @@ import pandas as pd
 from pyport.errors import ModelError
 from pyport.marginal.sampling import SamplingDesign
 from pyport.marginal.sor import SorFit, sor
-from pyport.resampling.study import Study, study
+from pyport.simulation.study import Study, study
 from pyport.results.text import frame_lines
 
 if TYPE_CHECKING:

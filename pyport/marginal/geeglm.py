@@ -27,7 +27,7 @@ from pyport.numerics.working_correlation import CORRELATIONS
 from pyport.results import text
 from pyport.results.generalised import separated_columns, separation_message
 from pyport.results.hypotheses import FixedDf, Reference
-from pyport.results.term_tables import read_type, refitted_table
+from pyport.inference.term_tables import read_type, refitted_table
 
 
 @dataclass(frozen=True, eq=False, repr=False)

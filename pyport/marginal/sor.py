@@ -28,7 +28,7 @@ from pyport.numerics.families import GlmFamily
 from pyport.numerics.rank import Basis
 from pyport.results import text
 from pyport.results.fit import Fit, parameter_label
-from pyport.results.side_by_side import SideBySide
+from pyport.fit.side_by_side import SideBySide
 from pyport.results.wald import coefficient_table
 
 METHODS = {

@@ -1,116 +1,169 @@
-"""Random effects and their variances as labelled tables."""
+"""Fitted random effects, from the solver's standardised form to the user's. Every mixed model holds one."""
 
-import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
-import pandas as pd
 
-from pyport.errors import ModelError
-from pyport.formula.model_formula import RandomTerm
+from pyport.errors import ConvergenceWarning, Problem, SingularFitWarning
+from pyport.formula.design import RandomDesign
+from pyport.mixed.structure import PlacedTerm, RandomStructure
 from pyport.numerics.arrays import Floats
-from pyport.numerics.covariance import Structure
+from pyport.numerics.covariance import BlockCovariance
+from pyport.numerics.optimiser import Convergence
+from pyport.numerics.reinflation import reinflate
+from pyport.numerics.triangular import pivoted_root
+from pyport.results.estimates import Parameter
+from pyport.results.parts import Lacking, RandomEffects, Rows
+from pyport.results.variances import TermCovariance, Variances, unique_group_names
 
-VARCORR_COLUMNS = ("grp", "var1", "var2", "vcov", "sdcor")
-VarianceRow = tuple[str, str | None, str | None, float, float]
-
-
-def tidy_variances(rows: Sequence[VarianceRow]) -> list[tuple[Any, ...]]:
-    """Return the leading cells of `tidy`, with broom.mixed's names."""
-    return [
-        ("ran_pars", group, f"cor__{first}.{second}" if second else f"sd__{first or 'Observation'}", value)
-        for group, first, second, _, value in rows
-    ]
+_CELLS_IN_CACHE = 100_000
 
 
-def tidy_with_errors(rows: Sequence[VarianceRow], covariance: Floats, errors: Floats) -> list[tuple[Any, ...]]:
-    """Add standard errors by the delta method from the variances' `covariance`; none where their `errors` are NaN."""
-    place = {row[:2]: i for i, row in enumerate(rows) if row[2] is None}
-    slopes = np.zeros(covariance.shape)
-    variances = np.array([row[3] for row in rows])
-    with np.errstate(divide="ignore", invalid="ignore"):
-        for i, (group, first, second, _, value) in enumerate(rows):
-            pair = [place[group, first], place[group, second or first]]
-            slopes[i, pair] = -0.5 * value / variances[pair] if second else 0.0
-            slopes[i, i] = variances[pair].prod() ** -0.5 if second else 0.5 / np.sqrt(variances[i])
-        found = np.sqrt((np.nan_to_num(slopes, posinf=0, neginf=0) @ covariance * slopes).sum(axis=1)) + 0 * errors
-    return [(*row, error) for row, error in zip(tidy_variances(rows), found.tolist(), strict=True)]
+def _congruent(basis: Floats, matrix: Floats) -> Floats:
+    return basis @ matrix @ basis.T
 
 
-@dataclass(frozen=True, slots=True, eq=False)
-class TermCovariance:
-    term: RandomTerm
-    group: str  # Unique among the terms.
-    names: tuple[str, ...]
-    covariance: Floats
+@dataclass(frozen=True, eq=False)
+class FittedEffects:
+    random: RandomStructure
+    chart: BlockCovariance
+    parameters: Floats  # Of the chart.
+    covariance: Floats  # Of the standardised effects, relative to σ².
+    modes: Floats  # Standardised, and arranged as the solver arranges them.
+    residual_sd: float | None  # None where the family fixes it at 1.
 
     @property
-    def deviations(self) -> Floats:
-        return np.sqrt(self.covariance.diagonal())
+    def sigma(self) -> float:
+        return 1.0 if self.residual_sd is None else self.residual_sd
 
     @property
-    def structure(self) -> Structure:
-        return self.term.sized(len(self.names))
+    def parameter_count(self) -> int:
+        return self.chart.count + (self.residual_sd is not None)
 
-    @property
-    def correlation(self) -> Floats:
-        """NaN where a variance is zero and the correlation is free."""
-        return self.structure.correlation(self.covariance)
+    @cached_property
+    def singular_terms(self) -> list[PlacedTerm]:
+        singular = self.chart.singular_blocks(self.covariance)
+        return [term for term in self.random.terms if singular[term.block]]
 
-    def free_parameters(self) -> list[float]:
-        """Return the deviations that are estimated, then the correlations."""
-        return self.structure.free_parameters(self.covariance).tolist()
-
-    def rows(self) -> Iterator[VarianceRow]:
-        """Yield the variances, then the covariances."""
-        for name, variance in zip(self.names, self.covariance.diagonal().tolist(), strict=True):
-            yield self.group, name, None, variance, variance**0.5
-        correlation = self.correlation.tolist()
-        for i, first in enumerate(self.names):
-            for j in range(i + 1, len(self.names)):
-                yield self.group, first, self.names[j], self.covariance[i, j], correlation[i][j]
-
-
-def unique_group_names(names: Sequence[str]) -> list[str]:
-    """Name terms as lme4 does: if any factor has two, all names are made syntactic and repeats numbered."""
-    if len(set(names)) == len(names):
-        return list(names)
-    syntactic = [re.sub(r"^(?![^\W\d_]|\.(?!\d))", "X", name) for name in names]
-    syntactic = [re.sub(r"[^\w.]", ".", name) for name in syntactic]
-    unique: list[str] = []
-    for name in syntactic:
-        candidate, number = name, 0
-        while candidate in unique or (number and candidate in syntactic):
-            number += 1
-            candidate = f"{name}.{number}"
-        unique.append(candidate)
-    return unique
-
-
-class RandomEffects(dict[str, pd.DataFrame]):
-    """Conditional modes: a frame per grouping factor, with a row per level and a column per effect.
-
-    `condvar` holds each factor's (levels, effects, effects) conditional covariances, if they were asked for.
-    """
-
-    condvar: dict[str, Floats] | None = None
-
-    def to_frame(self) -> pd.DataFrame:
-        """Return R's `as.data.frame(ranef(m))`: one row per factor, effect and level."""
-        if self.condvar is None:
-            raise ModelError("These random effects have no conditional variances. Call ranef(condvar=True).")
-        frames = [
-            pd.DataFrame(
-                {
-                    "grpvar": group,
-                    "term": modes.columns.repeat(len(modes)),
-                    "grp": np.tile(modes.index, modes.shape[1]),
-                    "condval": modes.to_numpy().T.ravel(),
-                    "condsd": np.sqrt(np.maximum(self.condvar[group].diagonal(axis1=1, axis2=2), 0)).T.ravel(),
-                }
-            )
-            for group, modes in self.items()
+    def term_covariances(self) -> list[TermCovariance]:
+        terms, scaled = self.random.terms, self.sigma**2 * self.covariance
+        groups = unique_group_names([term.design.grouping.name for term in terms])
+        blocks = [_congruent(term.basis, scaled[term.effects, term.effects]) for term in terms]
+        return [
+            TermCovariance(term.design.term, group, term.design.coding.names, block)
+            for term, group, block in zip(terms, groups, blocks, strict=True)
         ]
-        return pd.concat(frames, ignore_index=True)
+
+    def variances(self) -> Variances:
+        return Variances(self.term_covariances(), [] if self.residual_sd is None else [("Residual", self.residual_sd)])
+
+    def interval_parameters(self) -> list[Parameter]:
+        """Return the rows of `confint` with lme4's names."""
+        values = [value for term in self.term_covariances() for value in term.free_parameters()]
+        rows = [Parameter("ran_pars", None, f".sig{i + 1:02}", value) for i, value in enumerate(values)]
+        return rows if self.residual_sd is None else [*rows, Parameter("ran_pars", None, ".sigma", self.residual_sd)]
+
+    def measures(self) -> dict[str, Any]:
+        return {"sigma": self.sigma, "singular": bool(self.singular_terms)}
+
+    def problems(self, convergence: Convergence) -> list[Problem]:
+        problems = []
+        if self.singular_terms:
+            texts = " and ".join(term.design.term.text for term in self.singular_terms)
+            message = f"Boundary (singular) fit: in {texts} a variance is zero or the effects are perfectly correlated."
+            problems.append(Problem(message, SingularFitWarning))
+        # A zero variance can leave a correlation free, which the singular fit already says.
+        is_explained = any(term.structure.has_idle_correlation for term in self.singular_terms)
+        if convergence.converged and not convergence.identified and not is_explained:
+            message = (
+                "The variances are not identified: other values fit equally well. A random term may repeat "
+                "another, or a fixed effect."
+            )
+            problems.append(Problem(message, ConvergenceWarning))
+        return problems
+
+    def term_modes(self, design: RandomDesign) -> Floats:
+        """Return (effects, levels)."""
+        [term] = (term for term in self.random.terms if term.design is design)
+        return self.random.term_values(term, self.modes)
+
+    def _conditional_covariances(self, traces: list[Floats]) -> dict[str, Floats]:
+        covariances = {}
+        for factor, grouping in enumerate(self.random.groupings):
+            place = self.random.pattern.effects[factor]
+            prior = self.covariance[place, place]
+            basis = np.zeros(prior.shape)
+            for term in self.random.terms:
+                if term.factor == factor:
+                    basis[term.local, term.local] = self.sigma * term.basis
+            trace = self.random.pattern.by_original_level(factor, traces[factor]).T
+            covariances[grouping.name] = _congruent(basis, prior) - _congruent(basis @ prior, trace)
+        return covariances
+
+    def part(
+        self,
+        traces: Callable[[], list[Floats]],
+        prediction_variances: Callable[[Rows, list[RandomDesign]], Floats] | Lacking,
+        design_weights: Floats | None = None,
+    ) -> RandomEffects:
+        """`traces` gives each level's block of Z' inv(V) Z at the estimates, as the solver arranges them."""
+        return RandomEffects(
+            self.term_modes, lambda: self._conditional_covariances(traces()), prediction_variances, design_weights
+        )
+
+    def add_to(self, predictor: Floats, terms: Sequence[RandomDesign]) -> Floats:
+        """Return the fitted rows' predictor with these terms' modes."""
+        for term in terms:
+            predictor = predictor + np.einsum("ij,ji->i", term.matrix, self.term_modes(term)[:, term.grouping.codes])
+        return predictor
+
+    @cached_property
+    def _roots(self) -> list[Floats]:
+        """Of each term's covariance. A bootstrap needs them for every replicate."""
+        blocks = (self.covariance[term.effects, term.effects] for term in self.random.terms)
+        return [
+            self.sigma * term.basis @ pivoted_root(own)[0] for term, own in zip(self.random.terms, blocks, strict=True)
+        ]
+
+    def draw(self, fixed: Floats, count: int, generator: np.random.Generator, kept: Sequence[RandomDesign]) -> Floats:
+        """Return (count, rows) predictors around `fixed`, with new effects for the terms that are not kept."""
+        predictors = np.empty((count, len(fixed)))
+        predictors[:] = self.add_to(fixed, kept)
+        step = max(_CELLS_IN_CACHE // len(fixed), 1)
+        for term, root in zip(self.random.terms, self._roots, strict=True):
+            if term.design not in kept:
+                grouping = term.design.grouping
+                effects = generator.standard_normal((count * grouping.count, len(root))).dot(root.T)
+                for column, drawn in zip(term.design.matrix.T, effects.T.reshape(len(root), count, -1), strict=True):
+                    for first in range(0, count, step):
+                        predictors[first : first + step] += column * drawn[first : first + step].take(grouping.codes, 1)
+        return predictors
+
+    def reinflated(self, factor: int) -> Floats:
+        """Return a grouping factor's (effects, levels) predictions with exactly their fitted covariance."""
+        pairs = [
+            pair for pair in zip(self.random.terms, self.term_covariances(), strict=True) if pair[0].factor == factor
+        ]
+        modes = np.concatenate([self.random.term_values(placed, self.modes) for placed, _ in pairs])
+        covariance = np.zeros((len(modes), len(modes)))
+        for placed, term in pairs:
+            covariance[placed.local, placed.local] = term.covariance
+        return reinflate(modes, covariance)
+
+    def resampler(self) -> Callable[[np.random.Generator], Floats]:
+        """Return a function that draws Zb from the re-inflated effects."""
+        factors = []
+        for factor, grouping in enumerate(self.random.groupings):
+            columns = np.concatenate([term.design.matrix.T for term in self.random.terms if term.factor == factor])
+            factors.append((grouping, self.reinflated(factor), columns))
+
+        def draw(generator: np.random.Generator) -> Any:
+            return sum(
+                (columns * effects[:, generator.integers(grouping.count, size=grouping.count)[grouping.codes]]).sum(0)
+                for grouping, effects, columns in factors
+            )
+
+        return draw

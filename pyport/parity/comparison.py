@@ -6,8 +6,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from pyport.fit.declaration import Quantity
 from pyport.numerics.arrays import Floats
-from pyport.parity.quantities import Quantity
 from pyport.parity.tolerances import KNOWN_FAULTS, RULES, Rule
 
 VERDICTS = ("not-compared", "match", "match-converged", "known-difference", "differs")  # A vector shows its last.

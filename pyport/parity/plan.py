@@ -1,29 +1,26 @@
 """Many models, listed in a TOML file, audited into one report."""
 
-import inspect
 import os
 import tomllib
-import typing
 from collections.abc import Callable, Iterable
 from functools import cache, partial
 from pathlib import Path
-from types import UnionType
 from typing import Any
 
 import pandas as pd
 
-import pyport
 from pyport.data.examples import open_data
 from pyport.errors import DataError, ModelError, PyportError, RecordingError, RNotFoundError, require_choice, suggest
-from pyport.options import without_none
+from pyport.fit.model import model_of
 from pyport.parity.audit import audit
 from pyport.parity.privacy import PrivateData, reading_error
 from pyport.parity.report import Entry, Report, Reports
 from pyport.parity.session import DEFAULT_TIMEOUT
+from pyport.registry import MODELS, fitting_function
 
-_READING = {"data": str, "encoding": str, "table": str, "day_first": bool, "header": int}
-_OWN = _READING | {"name": str, "model": str, "formula": str, "recording": str}
-_RENAMED = {"components": "model"}  # A plan's `model` names the function.
+_READING: dict[str, tuple[Any, ...]] = {"day_first": (bool,), "header": (int,)}
+_READING |= dict.fromkeys(("data", "encoding", "table"), (str,))
+_OWN = _READING | dict.fromkeys(("name", "model", "formula", "recording"), (str,))
 
 
 def audit_each(title: str, audits: Iterable[tuple[str, Callable[[], Report]]]) -> Reports:
@@ -45,33 +42,26 @@ def _for_report(error: PyportError, message: str) -> PyportError:
     return type(error)(message)
 
 
-def _suits(value: Any, annotation: Any) -> bool:
-    kinds = typing.get_args(annotation) if isinstance(annotation, UnionType) else (annotation,)
-    classes = [int | float if kind is float else typing.get_origin(kind) or kind for kind in kinds]
-    return any(kind is Any or isinstance(value, kind) for kind in classes)
-
-
-def _checked(where: str, table: dict[str, Any], kinds: dict[str, Any]) -> None:
+def _checked(where: str, table: dict[str, Any], kinds: dict[str, tuple[Any, ...]]) -> None:
     for key, value in table.items():
         if key not in kinds:
             raise ModelError(f"{where} has the unknown key {key!r}. {suggest(key, kinds)}")
-        if not _suits(value, kinds[key]):
+        if not any(kind is Any or isinstance(value, int | float if kind is float else kind) for kind in kinds[key]):
             raise ModelError(f"{where}: {key} cannot be {value!r}.")
 
 
 def _options(where: str, entry: dict[str, Any]) -> dict[str, Any]:
-    """Return the fitting function's keyword arguments, checked against its signature."""
+    """Return the fitting function's keyword arguments, checked against its record."""
     if lacking := [key for key in ("model", "formula", "data") if key not in entry]:
         raise ModelError(f'{where} needs {lacking[0]} = "...".')
-    require_choice(f"{where}: model", entry["model"], pyport.MODELS)
-    parameters = list(inspect.signature(getattr(pyport, entry["model"])).parameters.values())[2:]
-    names = {
-        own.name: next((key for key, name in _RENAMED.items() if name == own.name), own.name) for own in parameters
-    }
-    _checked(where, entry, _OWN | {names[own.name]: own.annotation for own in parameters})
-    if lacking := [own.name for own in parameters if own.default is own.empty and own.name not in entry]:
+    require_choice(f"{where}: model", entry["model"], MODELS)
+    known = model_of(fitting_function(entry["model"])).options
+    # An option with the name of one of a plan's own keys goes by its name on the command line.
+    options = {own.about.flag.lstrip("-") if name in _OWN else name: own for name, own in known.items()}
+    _checked(where, entry, _OWN | {key: option.kinds for key, option in options.items()})
+    if lacking := [key for key, option in options.items() if option.is_required and key not in entry]:
         raise ModelError(f'{where} needs {lacking[0]} = "...".')
-    return {name: without_none(name, entry[key]) for name, key in names.items() if key in entry}
+    return {option.name: option.without_none(entry[key]) for key, option in options.items() if key in entry}
 
 
 def _read_plan(file: Path) -> dict[str, Any]:
@@ -81,7 +71,7 @@ def _read_plan(file: Path) -> dict[str, Any]:
         raise DataError(f"Cannot read {file}: {error.strerror}.") from None
     except ValueError as error:
         raise DataError(f"Cannot read {file} as UTF-8 TOML: {error}") from None
-    _checked(str(file), plan, _READING | {"title": str, "audit": list})
+    _checked(str(file), plan, _READING | {"title": (str,), "audit": (list,)})
     if not plan.get("audit") or not all(isinstance(entry, dict) for entry in plan["audit"]):
         raise ModelError(f"{file} lists no models. Start each with a line [[audit]].")
     return plan
@@ -108,7 +98,7 @@ def audit_plan(path: str | os.PathLike[str], *, record: bool = False, timeout: f
             raise _for_report(error, reading_error(str(error), str(file.parent / entry["data"]))) from None
         recording = file.parent / entry["recording"] if "recording" in entry else None
         try:
-            fit = getattr(pyport, entry["model"])(entry["formula"], data, **options)
+            fit = fitting_function(entry["model"])(entry["formula"], data, **options)
             return audit(fit, recording=recording, record=record and recording is not None, timeout=timeout)
         except (RNotFoundError, RecordingError):  # They speak of files alone.
             raise

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from pyport.formula.coding import frame_name
+from pyport.fit.declaration import describe_contrasts
 from pyport.formula.contrasts import OTHERS, full_name
 from pyport.formula.design import Design
 from pyport.formula.labels import quoted
@@ -90,12 +90,6 @@ def _with_quoted_digits(node: Node) -> Node:
 def describe_call(design: Design) -> dict[str, Any]:
     """Return the formula and options as the user gave them."""
     specification = design.specification
-    contrasts: dict[str, Any] = {}
-    for node in design.coding.terms.variables:
-        if frame_name(node) in specification.contrasts:
-            contrast = design.coding.factors[node.text].contrast
-            given = {"matrix": contrast.matrix, "names": list(contrast.suffixes)}
-            contrasts[frame_name(node)] = contrast.name or given
     options = dict(specification.row_options)
     if "subset" in options and any(
         is_long(specification.table.columns.get(name)) for name in names_in(options["subset"])
@@ -104,7 +98,7 @@ def describe_call(design: Design) -> dict[str, Any]:
     return {
         "formula": specification.formula.source,
         "row_options": {option: node.text for option, node in options.items()},
-        "contrasts": contrasts,
+        "contrasts": describe_contrasts(design),
         "default_contrasts": list(specification.contrasts.get(OTHERS, ())) or None,
         "zero_weights": bool(len(design.zero_weight_rows)),
     }

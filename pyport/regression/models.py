@@ -1,88 +1,166 @@
 """`lm` and `glm`."""
 
-from collections.abc import Mapping, Sequence
-from typing import Any, TypeVar
+import math
+from typing import Annotated, Any
 
 from pyport.errors import ModelError, require_choice
+from pyport.fit.declaration import Declaration, Quantity, common_quantities, family_quantities
+from pyport.fit.fit import Fit, solution_of
+from pyport.fit.model import model
+from pyport.fit.options import About, Column, Contrasts, LinkName, NaAction, Offset, Subset
 from pyport.formula.design import build_design
 from pyport.formula.specification import Specification, specify
-from pyport.numerics.families import GlmFamily
-from pyport.regression.fit import GlmFit, LmFit
+from pyport.numerics.families import GlmFamily, ShapedFamily
+from pyport.regression import summary
+from pyport.regression.solution import RegressionSolution
+from pyport.results.generalised import reported_shape
+from pyport.results.text import Summary
 
-_Result = TypeVar("_Result", bound=GlmFit)
-
-
-def _error_type(robust: bool | str, clustered: bool, linear: bool) -> str | None:
-    """Apply the defaults of R's sandwich package."""
-    if isinstance(robust, bool):
-        return ("HC1" if linear else "HC0") if clustered else "HC3" if robust else None
-    require_choice(
-        "With cluster=, robust" if clustered else "robust",
-        robust,
-        ("HC0", "HC1", "HC2", "HC3")[: 2 if clustered else 4],
-    )
-    return robust
+_ERRORS = ("HC0", "HC1", "HC2", "HC3")
+_Robust = Annotated[bool | str, About(_ERRORS, help="Errors that allow unequal variances, as `vcovHC`'s. True is HC3.")]
+_Cluster = Annotated[Any, About(metavar="COLUMN", help="Cluster the errors by this, as `vcovCL` does.")]
 
 
-def _fit(result: type[_Result], specification: Specification, family: GlmFamily, robust: bool | str) -> _Result:
+class LmFit(Fit[RegressionSolution]):
+    """The result of `lm`."""
+
+    def summary(self) -> Summary:
+        return summary.linear(self._solution)
+
+    def null_deviance(self) -> float:
+        """Return the deviance with only the offset and any intercept."""
+        return self._solution.null_deviance
+
+    def r_squared(self, adjusted: bool = False) -> float:
+        """Return the share of the null deviance that the model explains, or that share `adjusted` for the df."""
+        return self._solution.r_squared(adjusted)
+
+    def f_test(self) -> tuple[float, int, int, float]:
+        """Return the Wald F statistic for all coefficients but the intercept, its two df, and its p-value."""
+        return self._solution.f_test()
+
+
+class GlmFit(Fit[RegressionSolution]):
+    """The result of `glm`."""
+
+    def summary(self) -> Summary:
+        return summary.generalised(self._solution)
+
+    def null_deviance(self) -> float:
+        """Return the deviance with only the offset and any intercept."""
+        return self._solution.null_deviance
+
+    @property
+    def dispersion(self) -> float:
+        """Pearson's estimate, or 1 where the family fixes it."""
+        return self._solution.dispersion
+
+    @property
+    def theta(self) -> float | None:
+        """The negative binomial's shape, with variance μ + μ² / theta; None for other families."""
+        return reported_shape(self._solution.family)
+
+    @property
+    def theta_std_error(self) -> float:
+        """From the observed information in theta with the means held fixed, as MASS reports it."""
+        solution, family = self._solution, self._solution.family
+        return (
+            family.reported_error(solution.response, solution.fitted) if isinstance(family, ShapedFamily) else math.nan
+        )
+
+
+def _declare(fit: LmFit | GlmFit) -> Declaration:
+    solution = solution_of(fit)
+    family = solution.family
+    quantities = common_quantities(fit) | family_quantities(fit) | {"dispersion": Quantity.of(fit.sigma() ** 2)}
+    if isinstance(fit, LmFit):
+        quantities["r_squared"] = Quantity.of([fit.r_squared(), fit.r_squared(adjusted=True)], ["plain", "adjusted"])
+    else:
+        quantities["null_deviance"] = Quantity.of(fit.null_deviance())
+    options = family.options | {
+        "variance": family.variance_name,
+        "linear": solution.is_linear,
+        "robust": solution.robust,
+    }
+    hints = {
+        "beta": solution.fixed.padded(),
+        "deviance": fit.deviance(),
+        "separated": bool(solution.estimates.separated),
+    }
+    return Declaration(options, quantities, hints)
+
+
+def _solve(specification: Specification, family: GlmFamily, robust: bool | str, is_linear: bool) -> RegressionSolution:
     if random := specification.formula.random:
         raise ModelError(f"{random[0].text} is a random term. Use {'lmer' if family.is_normal else 'glmer'}.")
-    errors = _error_type(robust, "cluster" in specification.row_options, result is LmFit)
-    fit = result.of(build_design(specification, counts_trials=family.support.has_trials), family, errors)
-    fit._warn_of_problems()
-    return fit
+    errors = robust if isinstance(robust, str) else "HC3" if robust else None
+    if "cluster" in specification.row_options:  # The defaults are those of R's sandwich package.
+        errors = robust if isinstance(robust, str) else "HC1" if is_linear else "HC0"
+        require_choice("With cluster=, robust", errors, _ERRORS[:2])
+    design = build_design(specification, counts_trials=family.support.has_trials)
+    return RegressionSolution.of(design, family, errors, is_linear)
 
 
+@model(LmFit, script="glm", declare=_declare)
 def lm(
     formula: str,
     data: Any,
     *,
-    weights: Any = None,
-    offset: Any = None,
-    contrasts: Mapping[str, Any] | Sequence[str] | None = None,
-    subset: Any = None,
-    na_action: str = "omit",
-    robust: bool | str = False,
-    cluster: Any = None,
-) -> LmFit:
+    weights: Column = None,
+    offset: Offset = None,
+    contrasts: Contrasts = None,
+    subset: Subset = None,
+    na_action: NaAction = "omit",
+    robust: _Robust = False,
+    cluster: _Cluster = None,
+) -> RegressionSolution:
     """Fit a linear model by least squares, as R's `lm` does.
 
     Args:
-        robust: `"HC0"` to `"HC3"` for errors that allow unequal variances; True is `"HC3"`.
-        cluster: A column, expression or array of cluster labels, for clustered errors.
+        formula: R's, such as `"y ~ x + group"`.
+        weights: Precisions, so that a row has variance σ² / weight. For survey weights use `svymix`.
 
-    The other arguments are those of `lmer`.
+    Returns:
+        The fit.
+
+    Example:
+        >>> fit = pp.lm("Reaction ~ Days", sleep, cluster="Subject")
     """
-    options = {"weights": weights, "offset": offset, "subset": subset, "cluster": cluster}
-    specification = specify(formula, data, contrasts=contrasts, na_action=na_action, **options)
-    return _fit(LmFit, specification, GlmFamily.named("gaussian"), robust)
+    rows = {"weights": weights, "offset": offset, "subset": subset, "cluster": cluster}
+    specification = specify(formula, data, contrasts=contrasts, na_action=na_action, **rows)
+    return _solve(specification, GlmFamily.named("gaussian"), robust, is_linear=True)
 
 
+@model(GlmFit, script="glm", declare=_declare)
 def glm(
     formula: str,
     data: Any,
     *,
-    family: str = "gaussian",
-    link: str | None = None,
+    family: Annotated[str, About(GlmFamily.names)] = "gaussian",
+    link: LinkName = None,
     variance: str | None = None,
-    weights: Any = None,
-    offset: Any = None,
-    contrasts: Mapping[str, Any] | Sequence[str] | None = None,
-    subset: Any = None,
-    na_action: str = "omit",
-    robust: bool | str = False,
-    cluster: Any = None,
-) -> GlmFit:
+    weights: Column = None,
+    offset: Offset = None,
+    contrasts: Contrasts = None,
+    subset: Subset = None,
+    na_action: NaAction = "omit",
+    robust: _Robust = False,
+    cluster: _Cluster = None,
+) -> RegressionSolution:
     """Fit a generalised linear model, as R's `glm` and `MASS::glm.nb` do.
 
     Args:
-        family: `"gaussian"`, `"binomial"`, `"poisson"`, `"Gamma"`, `"negbin"`, `"quasibinomial"`, `"quasipoisson"`
-            or `"quasi"`. Binomial responses take the forms that `glmer` accepts.
-        link: By default the family's own, as in R.
-        variance: For `"quasi"`: `"constant"`, `"mu"`, `"mu^2"` or `"mu(1-mu)"`.
+        formula: R's, such as `"y ~ x + group"`. Binomial responses take the forms that `glmer` accepts.
+        family: That of the response. `"negbin"` is the negative binomial, with its theta estimated.
+        variance: For the quasi family: `"constant"`, `"mu"`, `"mu^2"` or `"mu(1-mu)"`.
+        weights: Prior weights, or the trials behind a proportion. For survey weights use `svymix`.
 
-    The other arguments are those of `lm`.
+    Returns:
+        The fit.
+
+    Example:
+        >>> fit = pp.glm("incidence ~ period + offset(log(size))", pp.dataset("cbpp"), family="poisson")
     """
-    options = {"weights": weights, "offset": offset, "subset": subset, "cluster": cluster}
-    specification = specify(formula, data, contrasts=contrasts, na_action=na_action, **options)
-    return _fit(GlmFit, specification, GlmFamily.named(family, link, variance), robust)
+    rows = {"weights": weights, "offset": offset, "subset": subset, "cluster": cluster}
+    specification = specify(formula, data, contrasts=contrasts, na_action=na_action, **rows)
+    return _solve(specification, GlmFamily.named(family, link, variance), robust, is_linear=False)

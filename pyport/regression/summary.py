@@ -1,50 +1,60 @@
 """The printed summaries of `lm` and `glm`, in R's layout."""
 
-from typing import TYPE_CHECKING
-
+from pyport.inference.coefficients import criteria, summary_table
+from pyport.numerics.families import ShapedFamily
+from pyport.regression.solution import RegressionSolution
 from pyport.results import text
 
-if TYPE_CHECKING:
-    from pyport.regression.fit import GlmFit, LmFit
 
-
-def _summary(fit: "GlmFit", title: str, before: list[str], *after: list[str]) -> text.Summary:
-    table, aliased = fit._coefficient_table(), len(fit.aliased)
+def _summary(solution: RegressionSolution, title: str, before: list[str], *after: list[str]) -> text.Summary:
+    table, aliased = summary_table(solution), len(solution.fixed.aliased)
     heading = f"Coefficients: ({aliased} not defined because of singularities)" if aliased else "Coefficients:"
-    shown = table.set_axis(fit.kept).reindex(range(len(fit.design.coding.names))).set_axis(fit.design.coding.names)
-    clustered = "cluster" in fit.design.specification.row_options
-    errors = [f" Errors: {'clustered' if clustered else 'robust'}, {fit.robust}"] if fit.robust else []
+    shown = (
+        table.set_axis(solution.fixed.kept)
+        .reindex(range(len(solution.design.coding.names)))
+        .set_axis(solution.design.coding.names)
+    )
+    clustered = "cluster" in solution.design.specification.row_options
+    errors = [f" Errors: {'clustered' if clustered else 'robust'}, {solution.robust}"] if solution.robust else []
     coefficients = [heading, *text.coefficient_lines(shown)] if len(table) else ["No Coefficients"]
-    return text.Summary.of([[title, *fit._call_lines(), *errors], before, coefficients, *after, fit.notes()], table)
+    return text.Summary.of(
+        [[title, *solution.call_lines(), *errors], before, coefficients, *after, solution.notes()], table
+    )
 
 
-def linear(fit: "LmFit") -> text.Summary:
-    heading = "Residuals:" if fit.design.weights is None else "Weighted Residuals:"
+def linear(solution: RegressionSolution) -> text.Summary:
+    heading = "Residuals:" if solution.design.weights is None else "Weighted Residuals:"
     closing = [
-        f"Residual standard error: {text.format_number(float(f'{fit.sigma():.4g}'))} on {fit.df_residual()} degrees "
+        f"Residual standard error: {text.format_number(float(f'{solution.sigma:.4g}'))} on {solution.df_residual} degrees "
         "of freedom"
     ]
-    statistic, count, df, p_value = fit.f_test()
+    statistic, count, df, p_value = solution.f_test()
     if count:
         closing += [
-            f"Multiple R-squared:  {fit.r_squared():.4g},\tAdjusted R-squared:  {fit.r_squared(adjusted=True):.4g}",
+            f"Multiple R-squared:  {solution.r_squared(adjusted=False):.4g},\tAdjusted R-squared:  {solution.r_squared(adjusted=True):.4g}",
             f"F-statistic: {statistic:.4g} on {count} and {df} DF,  p-value: {text.format_p_values([p_value], 4)[0]}",
         ]
-    return _summary(fit, "Linear model", [heading, *text.quartile_lines(fit._residuals("pearson"))], closing)
+    return _summary(fit, "Linear model", [heading, *text.quartile_lines(solution.residuals["pearson"]())], closing)
 
 
-def generalised(fit: "GlmFit") -> text.Summary:
-    deviances = text.format_numbers([fit.null_deviance(), fit.deviance()], 5)
-    rows = zip(("Null", "Residual"), deviances, (fit.df_null(), fit.df_residual()), strict=True)
+def generalised(solution: RegressionSolution) -> text.Summary:
+    deviances = text.format_numbers([solution.null_deviance, solution.deviance], 5)
+    rows = zip(("Null", "Residual"), deviances, (solution.df_null, solution.df_residual), strict=True)
     cells = [[f"{name} deviance:", value, " on", str(df), " degrees of freedom"] for name, value, df in rows]
     theta = []
-    if fit.theta is not None:
-        theta = [f"Theta: {text.format_number(fit.theta)}", f"Std. Err.: {text.format_number(fit.theta_std_error, 3)}"]
+    if isinstance(solution.family, ShapedFamily):
+        error = solution.family.reported_error(solution.response, solution.fitted)
+        theta = [
+            f"Theta: {text.format_number(solution.family.reported()[0])}",
+            f"Std. Err.: {text.format_number(error, 3)}",
+        ]
     return _summary(
         fit,
-        f"Generalized linear model\n Family: {fit.family.title}  ( {fit.family.link} )",
+        f"Generalized linear model\n Family: {solution.family.title}  ( {solution.family.link} )",
         [],
-        [f"(Dispersion parameter for {fit.family.title} family taken to be {text.format_number(fit.dispersion, 7)})"],
-        [*text.align(cells, left=()), f"AIC: {text.format_number(fit.aic(), 5)}"],
+        [
+            f"(Dispersion parameter for {solution.family.title} family taken to be {text.format_number(solution.dispersion, 7)})"
+        ],
+        [*text.align(cells, left=()), f"AIC: {text.format_number(criteria(solution)['aic'], 5)}"],
         theta,
     )

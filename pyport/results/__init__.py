@@ -1,1 +1,1 @@
-"""The `Fit` interface, Wald inference and R-style tables."""
+"""Values: calls, estimates, the parts of a solution, tables and R's layout."""

@@ -1,21 +1,18 @@
 """What fits with a family and a link share, with or without random effects."""
 
-from abc import abstractmethod
-from collections.abc import Container
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
 
 import numpy as np
-import pandas as pd
 
-from pyport.errors import ConvergenceWarning, SeparationWarning, SingularFitWarning, require_choice
+from pyport.errors import Problem, SingularFitWarning
 from pyport.formula.design import Design
 from pyport.numerics.arrays import Floats
 from pyport.numerics.families import GlmFamily, Link, Response, ShapedFamily
 from pyport.numerics.irls import GlmSolution
 from pyport.numerics.row_likelihood import EXPECTED, MEAN, SCORE
-from pyport.results.comparison import LikelihoodFit
+from pyport.results.estimates import Parameter
 from pyport.results.scales import ON_RESPONSE, Scale, exponential
 
 
@@ -44,86 +41,57 @@ def link_scale(link: Link) -> Scale | None:
     return Scale(ON_RESPONSE, link.inverse, link.slope, exponential(link.ratios) if link.ratios else None)
 
 
-@dataclass(frozen=True, eq=False, repr=False)
-class GeneralisedFit(LikelihoodFit):
+@dataclass(frozen=True, eq=False)
+class Modelled:
+    """A response under its family, at a fit's linear predictor."""
+
     family: GlmFamily
     response: Response
-    separated: tuple[int, ...]  # Columns of the model matrix.
-
-    @property
-    @abstractmethod
-    def _fitted_predictor(self) -> Floats: ...
-
-    @property
-    def dispersion(self) -> float:
-        return 1.0
-
-    @property
-    def theta(self) -> float | None:
-        """The negative binomial's shape, with variance μ + μ² / theta; None for other families."""
-        return self.family.reported()[0] if isinstance(self.family, ShapedFamily) else None
+    predictor: Floats
 
     @cached_property
-    def _terms(self) -> Floats:
-        return self.family.terms(self._fitted_predictor, self.response)
-
-    def deviance(self) -> float:
-        """Return the sum of squared deviance residuals."""
-        return float(self.family.deviances(self._terms, self.response).sum())
-
-    def fitted(self) -> pd.Series:
-        """Return the fitted means."""
-        return self.design.by_row(self._terms[MEAN])
-
-    def _residuals(self, type: str) -> Floats:
-        require_choice("type", type, ("deviance", "pearson", "working", "response"))
-        terms = self._terms
-        if type == "response":
-            return self.response.values - terms[MEAN]
-        sign = np.sign(terms[SCORE]) * self.family.link.direction
-        if type == "deviance":
-            return sign * np.sqrt(self.family.deviances(terms, self.response))
-        weights = np.maximum(terms[EXPECTED], 1e-300)
-        return terms[SCORE] / weights if type == "working" else sign * np.abs(terms[SCORE]) / np.sqrt(weights)
-
-    def residuals(self, type: str = "deviance") -> pd.Series:
-        """Return the deviance, pearson, working or response residuals."""
-        return self.design.by_row(self._residuals(type))
-
-    def _draw_responses(self, predictors: Floats, generator: np.random.Generator) -> Floats:
-        return self.family.draw(self.family.mean(predictors), self.response, self.dispersion, generator)
-
-    def _as_given(self, responses: Floats) -> Floats:
-        return self.response.as_given(responses)
-
-    def _family_options(self, changes: Container[str] = ()) -> dict[str, Any]:
-        """The arguments that name the family; none if it is among the `changes`, since it brings its own link."""
-        return {} if "family" in changes else self.family.options
+    def terms(self) -> Floats:
+        return self.family.terms(self.predictor, self.response)
 
     @property
-    def _starting_family(self) -> GlmFamily:
-        return self.family.with_shape(0.0)
+    def means(self) -> Floats:
+        return self.terms[MEAN]
 
-    def _observed(self) -> tuple[Floats, Floats]:
-        return self.response.values, self.response.weights
+    @property
+    def deviance(self) -> float:
+        return float(self.family.deviances(self.terms, self.response).sum())
 
-    def _likelihood_basis(self) -> dict[str, object]:
-        return {"family": self.family.likelihood_kind, "method": "ML"}
+    def _signed(self, sizes: Floats) -> Floats:
+        return np.sign(self.terms[SCORE]) * self.family.link.direction * sizes
 
-    def _scale(self) -> Scale | None:
-        return link_scale(self.family.link)
+    def residuals(self, *types: str) -> dict[str, Callable[[], Floats]]:
+        """Return R's four types, with these first."""
+        terms = self.terms
+        by_type: dict[str, Callable[[], Floats]] = {
+            "deviance": lambda: self._signed(np.sqrt(self.family.deviances(terms, self.response))),
+            "pearson": lambda: self._signed(np.abs(terms[SCORE]) / np.sqrt(np.maximum(terms[EXPECTED], 1e-300))),
+            "working": lambda: terms[SCORE] / np.maximum(terms[EXPECTED], 1e-300),
+            "response": lambda: self.response.values - terms[MEAN],
+        }
+        return {type: by_type[type] for type in (*types, *by_type)}
 
-    def _other_parameters(self) -> list[tuple[Any, ...]]:
-        rows = super()._other_parameters()
-        if isinstance(self.family, ShapedFamily):
-            return [*rows, ("dispersion", None, self.family.reported_name, self.theta)]
-        return rows
+    def draw(self, predictors: Floats, dispersion: float, generator: np.random.Generator) -> Floats:
+        """Draw responses around (draws, rows) linear predictors."""
+        return self.family.draw(self.family.mean(predictors), self.response, dispersion, generator)
 
-    def _problems(self) -> list[tuple[str, Any]]:
-        problems = super()._problems()
-        if self.separated:
-            problems = [problem for problem in problems if problem[1] is not ConvergenceWarning]
-            problems.append((separation_message(self.design, self.separated), SeparationWarning))
-        if isinstance(self.family, ShapedFamily) and not self.family.shape:
-            problems.append((self.family.boundary_message, SingularFitWarning))
-        return problems
+
+def reported_shape(family: GlmFamily) -> float | None:
+    """Return the negative binomial's theta, or its like."""
+    return family.reported()[0] if isinstance(family, ShapedFamily) else None
+
+
+def shape_parameters(family: GlmFamily) -> list[Parameter]:
+    if not isinstance(family, ShapedFamily):
+        return []
+    return [Parameter("dispersion", None, family.reported_name, family.reported()[0])]
+
+
+def shape_problems(family: GlmFamily) -> list[Problem]:
+    if isinstance(family, ShapedFamily) and not family.shape:
+        return [Problem(family.boundary_message, SingularFitWarning)]
+    return []

@@ -1,16 +1,11 @@
 """What a reader must know about how a model read its response."""
 
-from typing import TYPE_CHECKING
-
 import numpy as np
 
+from pyport.formula.design import Design
 from pyport.formula.values import Factor, as_factor
 from pyport.numerics.arrays import Floats
-from pyport.numerics.families import Family
-from pyport.numerics.families.support import Counts, Proportions, Support
-
-if TYPE_CHECKING:
-    from pyport.results.fit import Fit
+from pyport.numerics.families.support import Support
 
 _FEW_VALUES = 7
 _FIRST_ROWS = 100  # Enough to rule most responses out without sorting them.
@@ -37,18 +32,8 @@ def few_values_notes(name: str, values: Floats) -> list[str]:
     return [f"The response {name} takes only {taken}, but is fitted as continuous. Consider {remedy}."]
 
 
-def _support(fit: "Fit") -> Support:
-    """That of the fit's family. Twins with categories have a liability, and other models are continuous."""
-    if isinstance(family := getattr(fit, "family", None), Family):
-        return family.support
-    if categories := getattr(getattr(fit, "twins", None), "categories", None):
-        return Proportions() if len(categories) == 2 else Counts()
-    return Support()
-
-
-def response_notes(fit: "Fit") -> list[str]:
-    name, response = fit.design.specification.formula.response.text, fit.design.response
-    support = _support(fit)
+def response_notes(design: Design, support: Support) -> list[str]:
+    name, response = design.specification.formula.response.text, design.response
     if isinstance(response, Factor):
         return [_success_note(name, response)] if support.has_trials else []
     return [] if support.is_discrete else few_values_notes(name, response.floats)

@@ -7,6 +7,7 @@ import pandas as pd
 
 from pyport.errors import ModelError
 from pyport.numerics.arrays import Floats
+from pyport.results.table import Table
 
 
 def two_sided_p(statistics: Floats, df: Floats | float) -> Floats:
@@ -22,9 +23,10 @@ def tail_probabilities(level: float) -> Floats:
     return np.array([1 - level, 1 + level]) / 2
 
 
-def interval_frame(limits: Floats, names: Sequence[str], level: float) -> pd.DataFrame:
+def interval_table(limits: Floats, names: Sequence[str], level: float, title: str) -> Table:
     """Label (parameters, 2) limits as R's `confint` does."""
-    return pd.DataFrame(limits, index=list(names), columns=[f"{100 * p:.4g} %" for p in tail_probabilities(level)])
+    columns = [f"{100 * p:.4g} %" for p in tail_probabilities(level)]
+    return Table(limits, index=list(names), columns=columns, heading=[title])
 
 
 def wald_limits(estimates: Floats, errors: Floats, df: Floats | float, level: float) -> Floats:

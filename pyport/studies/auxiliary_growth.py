@@ -9,7 +9,7 @@ import pandas as pd
 from scipy.special import expit
 
 from pyport.growth.norms import growth_norms
-from pyport.resampling.study import Study, study
+from pyport.simulation.study import Study, study
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure

@@ -14,8 +14,8 @@ from pyport.marginal.designs import relative_variances, variance_plot
 from pyport.marginal.geeglm import geeglm
 from pyport.marginal.sampling import sampling_design
 from pyport.marginal.sor import sor
-from pyport.resampling.study import Study, study
-from pyport.results.fit import Fit
+from pyport.simulation.study import Study, study
+from pyport.fit.fit import Fit
 from pyport.results.text import frame_lines
 
 if TYPE_CHECKING:

@@ -13,8 +13,8 @@ from pyport.growth.cohort import read_cohort
 from pyport.growth.methods import METHODS, Analysis
 from pyport.growth.outcome_fit import GrowthOutcomeFit
 from pyport.numerics.arrays import Floats
-from pyport.resampling.bootstrap import Bootstrap, bootstrap
-from pyport.resampling.study import Study, study
+from pyport.inference.bootstrap import Bootstrap, bootstrap
+from pyport.simulation.study import Study, study
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from pyport.errors import ModelError, require_choice
-from pyport.resampling.study import Study, study
+from pyport.simulation.study import Study, study
 from pyport.twin.ace import AceFit, ace
 
 if TYPE_CHECKING:

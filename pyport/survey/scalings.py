@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from pyport.errors import ModelError, require_choice, silenced
-from pyport.results.side_by_side import SideBySide
+from pyport.fit.side_by_side import SideBySide
 from pyport.results.wald import tail_probabilities
 from pyport.survey.fit import SurveyFit, estimate
 from pyport.survey.informative import ScalingSimulation, simulate_scalings

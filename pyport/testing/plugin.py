@@ -13,7 +13,7 @@ from pyport.testing import assert_matches_r
 
 if TYPE_CHECKING:
     from pyport.parity.report import Report
-    from pyport.results.fit import Fit
+    from pyport.fit.fit import Fit
 
 
 def pytest_addoption(parser: pytest.Parser) -> None:

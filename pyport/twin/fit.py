@@ -13,7 +13,7 @@ from pyport.formula.design import Design
 from pyport.formula.grouping import Grouping
 from pyport.formula.resample import ClusterSampler
 from pyport.numerics.arrays import Floats, Ints
-from pyport.results.fit import Fit
+from pyport.fit.fit import Fit
 from pyport.twin.pairs import Twins
 from pyport.twin.structure import shares_of
 from pyport.twin.zygosity import ZYGOSITIES

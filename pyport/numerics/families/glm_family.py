@@ -86,12 +86,18 @@ class GlmFamily(Family):
         return link.mean_at
 
     @staticmethod
+    def names() -> list[str]:
+        """Return all that `named` takes."""
+        families = GlmFamily.registered()
+        return [*families, *(family.quasi_name for family in families.values() if family.quasi_name), _BY_VARIANCE]
+
+    @staticmethod
     def named(name: str, link: str | None = None, variance: str | None = None) -> "GlmFamily":
         """Return the family that these options of a model name."""
         name = name.lower() if isinstance(name, str) else name
         families = GlmFamily.registered()
         quasi_families = {family.quasi_name: family for family in families.values() if family.quasi_name}
-        require_choice("family", name, [*families, *quasi_families, _BY_VARIANCE])
+        require_choice("family", name, GlmFamily.names())
         if name == _BY_VARIANCE:
             by_variance = {family.variance_name: family for family in families.values() if family.variance_name}
             variance = variance or "constant"

@@ -3,23 +3,24 @@
 from functools import partial
 from pathlib import Path
 
-import pyport
+from pyport._version import __version__
 from pyport.errors import silenced
 from pyport.parity.audit import audit
 from pyport.parity.plan import audit_each
 from pyport.parity.report import Report, Reports
 from pyport.parity.validation.suite import SUITE, Check
+from pyport.registry import fitting_function
 
 RECORDINGS = Path(__file__).with_name("recordings")
 
 
 def audit_check(check: Check, live: bool = False, record: bool = False) -> Report:
     with silenced():
-        fit = getattr(pyport, check.model)(check.formula, check.data(), **check.options)
+        fit = fitting_function(check.model)(check.formula, check.data(), **check.options)
     return audit(fit, recording=None if live else RECORDINGS / f"{check.name}.json", record=record)
 
 
 def validate(*, live: bool = False) -> Reports:
     """Compare every model with R's answers as they were shipped, or if `live` with the R on this machine."""
-    title = f"Validation of pyport {pyport.__version__} against {'R on this machine' if live else 'recorded R'}"
+    title = f"Validation of pyport {__version__} against {'R on this machine' if live else 'recorded R'}"
     return audit_each(title, ((check.name, partial(audit_check, check, live)) for check in SUITE))

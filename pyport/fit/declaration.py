@@ -1,0 +1,79 @@
+"""What each model hands to R, and which of its numbers an audit compares.
+
+The numbers are read through the fit's public methods, so the audit sees what the user sees.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from pyport.fit.fit import AnyFit, solution_of
+from pyport.formula.coding import frame_name
+from pyport.formula.design import Design
+from pyport.numerics.arrays import Floats
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Quantity:
+    values: Floats
+    terms: list[str] | None = None  # None compares by position.
+
+    @classmethod
+    def of(cls, values: Any, terms: Any = None) -> "Quantity":
+        return cls(np.atleast_1d(np.asarray(values, dtype=np.float64)), None if terms is None else list(terms))
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Declaration:
+    options: dict[str, Any]  # What defines the model, beyond the formula and the rows.
+    quantities: dict[str, Quantity]
+    hints: dict[str, Any] = field(default_factory=dict)  # Tell R where to check its objective, and what is disputed.
+    equations: Sequence[Design] = ()  # Those beside the main formula's.
+    earlier: dict[str, Quantity] | None = None  # What a recording holds if it was made before some of `quantities`.
+
+
+def covariance_quantities(covariance: pd.DataFrame) -> dict[str, Quantity]:
+    errors, names = np.sqrt(np.diag(covariance)), list(covariance.index)
+    first, second = np.triu_indices(len(names), 1)
+    correlations = (covariance.to_numpy() / errors / errors[:, None])[first, second]
+    pairs = [f"{names[i]}, {names[j]}" for i, j in zip(first, second, strict=True)]
+    return {"std_error": Quantity.of(errors, names), "correlation": Quantity.of(correlations, pairs)}
+
+
+def common_quantities(fit: AnyFit) -> dict[str, Quantity]:
+    tests, overall = fit.tidy().query("effect == 'fixed'"), fit.glance().iloc[0]
+    likelihood = {name: Quantity.of(overall[name]) for name in ("loglik", "aic", "bic") if name in overall}
+    if "aic" not in overall and np.isnan(overall.loglik):
+        likelihood = {}
+    return {
+        "nobs": Quantity.of(fit.nobs()),
+        "rows": Quantity.of(solution_of(fit).design.positions + 1),
+        **likelihood,
+        "estimate": Quantity.of(fit.fixef(), fit.fixef().index),
+        "p_value": Quantity.of(tests.p_value, tests.term),
+        **covariance_quantities(fit.vcov()),
+    }
+
+
+def family_quantities(fit: AnyFit) -> dict[str, Quantity]:
+    quantities = {"deviance": Quantity.of(fit.deviance()), "fitted": Quantity.of(fit.fitted().dropna())}
+    if theta := getattr(fit, "theta", None):
+        quantities["overdispersion"] = Quantity.of(1 / theta)
+    return quantities
+
+
+def describe_contrasts(design: Design) -> dict[str, Any]:
+    """Return those that `contrasts=` gave an equation's factors, as R takes them."""
+    contrasts: dict[str, Any] = {}
+    for node in design.coding.terms.variables:
+        if frame_name(node) in design.specification.contrasts:
+            contrast = design.coding.factors[node.text].contrast
+            contrasts[frame_name(node)] = contrast.name or {"matrix": contrast.matrix, "names": list(contrast.suffixes)}
+    return contrasts
+
+
+def joined(table: pd.DataFrame) -> list[str]:
+    return [", ".join(cell for cell in row if isinstance(cell, str)) for row in table.itertuples(index=False)]

@@ -1,0 +1,80 @@
+"""The record of a model. The command line, plans, `update`, the bootstrap and the audit all follow from it."""
+
+import copy
+import inspect
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import wraps
+from typing import Any, ParamSpec, TypeVar
+
+from pyport.fit.declaration import Declaration
+from pyport.fit.fit import AnyFit, warned
+from pyport.fit.options import DATA_HELP, Option, documented_arguments, read_options
+from pyport.hints import bind
+from pyport.results.call import Call
+from pyport.results.solution import Solution
+
+_Arguments = ParamSpec("_Arguments")
+_Fit = TypeVar("_Fit", bound=AnyFit)
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Model:
+    name: str
+    description: str
+    formula_help: str
+    options: dict[str, Option]
+    solve: Callable[..., Solution]  # Builds the design and estimates. `Solution.again` starts from a design.
+    result: type[AnyFit]
+    script: str  # In `reference_r`, without its ending.
+    declare: Callable[[Any], Declaration]  # What that script is given, and which numbers are compared.
+
+
+def model_of(function: Callable[..., Any]) -> Model:
+    return vars(function)["model"]
+
+
+def _own_copy(value: Any) -> Any:
+    """The caller may change an array afterwards."""
+    return value.copy() if isinstance(value, list) else copy.deepcopy(value)
+
+
+def _with_shared_help(solve: Callable[..., Any], options: dict[str, Option]) -> str:
+    """Complete the docstring's arguments with those that models share."""
+    documented = documented_arguments(solve)
+    shared = {"data": DATA_HELP} | {name: option.help for name, option in options.items()}
+    entries = "".join(f"\n    {name}: {text}" for name, text in shared.items() if name not in documented)
+    return inspect.cleandoc(solve.__doc__ or "").replace("\n\nReturns:", f"{entries}\n\nReturns:")
+
+
+def model(
+    result: type[_Fit], *, script: str, declare: Callable[[_Fit], Declaration]
+) -> Callable[[Callable[_Arguments, Solution]], Callable[_Arguments, _Fit]]:
+    """Make a fitting function of one that takes `(formula, data, *, options)` and returns a solution.
+
+    The fitting function checks the options' names, flags and choices, stores the call and warns of any problems.
+    """
+
+    def register(solve: Callable[_Arguments, Solution]) -> Callable[_Arguments, _Fit]:
+        options = read_options(solve)
+        required = {name for name, option in options.items() if option.is_required}
+
+        @wraps(solve)
+        def fit(*arguments: Any, **given: Any) -> _Fit:
+            if len(arguments) != 2 or not required <= given.keys() <= options.keys():
+                given = bind(solve, arguments, given)
+                arguments = given.pop("formula"), given.pop("data")
+            read = {name: options[name].read(value) for name, value in given.items()}
+            solution = record.solve(*arguments, **read)
+            call = Call(fit, arguments[0], {name: _own_copy(value) for name, value in given.items()})
+            return warned(result(call, solution))
+
+        description = inspect.cleandoc(solve.__doc__ or "").partition("\n")[0]
+        formula_help = documented_arguments(solve).get("formula", "")
+        record = Model(solve.__name__, description, formula_help, options, solve, result, script, declare)
+        fit.__doc__ = _with_shared_help(solve, options)
+        fit.__annotations__ = solve.__annotations__ | {"return": result}
+        vars(fit).update(model=record, __signature__=inspect.signature(solve).replace(return_annotation=result))
+        return fit
+
+    return register

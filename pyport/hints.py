@@ -1,0 +1,110 @@
+"""A wrong name gets a hint. Most come from R's spelling, or from a feature of R that pyport lacks."""
+
+import inspect
+from collections.abc import Callable, Iterable, Mapping
+from functools import wraps
+from typing import Any, ParamSpec, TypeVar
+
+from pyport.errors import OptionError, UnknownNameError, suggest
+
+_Arguments = ParamSpec("_Arguments")
+_Result = TypeVar("_Result")
+_Class = TypeVar("_Class", bound=type)
+
+_CONVERGES = "pyport chooses its own starts and optimiser, and always goes on to convergence or warns."
+_OPTION_ADVICE = {
+    **dict.fromkeys(("control", "optimizer", "optctrl", "start", "maxit", "verbose"), _CONVERGES),
+    "test": "The test follows from the model, and from type= and ddf=.",
+    "groups": "Random effects go in the formula, as in y ~ x + (1 | group).",
+    "random": "Random effects go in the formula, as in y ~ x + (1 | group).",
+}
+_SYNONYMS = {
+    "resid": "residuals",
+    "coefficients": "coef",
+    "params": "coef",
+    "beta": "coef",
+    "covariance": "varcorr",
+    "fitted_values": "fitted",
+    "fittedvalues": "fitted",
+    "conf_int": "confint",
+    "lsmeans": "emmeans",
+    "bootmer": "bootstrap",
+    "glmer_nb": "glmer",
+    "glm_nb": "glm",
+}
+_ONLY_IN_R = {
+    *("lme", "gls", "nlme", "nlmer", "mmrm", "glmmtmb", "clm", "clmm", "polr", "multinom", "gam", "gamm", "nls"),
+    *("coxph", "survreg", "svyglm", "svydesign", "aov", "emtrends", "joint_tests", "step", "vif", "getme", "refitml"),
+    *("model_frame", "rstandard", "rstudent", "cooks_distance", "augment", "repca", "intervals"),
+}
+
+
+def _spelled(name: str) -> str:
+    return name.lower().replace(".", "_")
+
+
+def bind(function: Callable[..., Any], arguments: tuple[Any, ...], keywords: Mapping[str, Any]) -> dict[str, Any]:
+    """Return a call's arguments by name, or say what is wrong with it."""
+    signature = inspect.signature(function)
+    try:
+        return signature.bind(*arguments, **keywords).arguments
+    except TypeError as error:
+        cause = str(error)
+    name = function.__name__
+    parameters = [own for own in signature.parameters.values() if own.name != "self"]
+    if not any(own.kind is own.VAR_KEYWORD for own in parameters):
+        require_known_options(name, keywords, [own.name for own in parameters])
+    positional = [own.name for own in parameters if own.kind is own.POSITIONAL_OR_KEYWORD]
+    if cause.startswith("too many"):
+        cause = f"it takes {', '.join(positional) or 'nothing'} by position, and any options by name"
+    raise OptionError(f"Cannot call {name}: {cause}.") from None
+
+
+def require_known_options(owner: str, given: Iterable[str], known: Iterable[str]) -> None:
+    known = list(known)
+    for option in given:
+        if option not in known:
+            advice = _OPTION_ADVICE.get(_spelled(option)) or suggest(_spelled(option), known)
+            if option == "method" and "reml" in known:
+                advice = "Use reml=True or reml=False."
+            raise OptionError(f"{owner} has no option {option}=. {advice}") from None
+
+
+def with_hints(function: Callable[_Arguments, _Result]) -> Callable[_Arguments, _Result]:
+    """Explain a call that does not fit the signature. One that does pays nothing for it."""
+
+    @wraps(function)
+    def checked(*arguments: _Arguments.args, **keywords: _Arguments.kwargs) -> _Result:
+        try:
+            return function(*arguments, **keywords)
+        except TypeError:
+            bind(function, arguments, keywords)
+            raise
+
+    return checked
+
+
+def unknown_name(owner: str, name: str, known: Iterable[str], elsewhere: Mapping[str, str]) -> UnknownNameError:
+    """`elsewhere` gives the spelling of names that belong to something else, such as functions asked of a fit."""
+    public = [own for own in known if not own.startswith("_")]
+    meant = _SYNONYMS.get(_spelled(name), _spelled(name))
+    if meant in elsewhere and meant not in public:
+        advice = f"Write {elsewhere[meant]}."
+    elif meant in _ONLY_IN_R and meant not in public:
+        advice = "That is an R function which pyport does not have."
+    else:
+        advice = suggest(meant, public)
+    return UnknownNameError(f"{owner} has no attribute {name!r}. {advice}")
+
+
+def methods_with_hints(cls: _Class) -> _Class:
+    """Give hints for a result's wrong options and attributes."""
+    for name, member in list(vars(cls).items()):
+        if inspect.isfunction(member) and not name.startswith("_"):
+            setattr(cls, name, with_hints(member))
+
+    def missing(self: object, name: str) -> Any:
+        raise unknown_name(cls.__name__, name, dir(self), {})
+
+    cls.__getattr__ = missing  # type: ignore[attr-defined]
+    return cls

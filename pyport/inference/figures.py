@@ -1,0 +1,82 @@
+"""The figures that follow from a fit's parts. matplotlib is imported only when one is drawn."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import TYPE_CHECKING
+
+import numpy as np
+import pandas as pd
+
+from pyport.errors import ModelError, require_choice
+from pyport.inference.centiles import GrowthReference
+from pyport.inference.coefficients import parameters
+from pyport.inference.intervals import profile
+from pyport.inference.random_effects import ranef
+from pyport.results.parts import Lacking, has, require
+from pyport.results.solution import Solution
+from pyport.results.wald import wald_limits
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+
+def _coefficient_plot(solution: Solution) -> "Figure":
+    from pyport.plots.intervals import interval_panels
+
+    table = pd.DataFrame(parameters(solution)[: len(solution.fixed)]).set_index("term").rename_axis(None)
+    numbers = table[["estimate", "std_error"]].to_numpy().T
+    table[["lower", "upper"]] = wald_limits(numbers[0], numbers[1], table.df.fillna(np.inf).to_numpy(), 0.95)
+    shown = table.drop(index="(Intercept)", errors="ignore") if len(table) > 1 else table
+    return interval_panels({"": shown}, "Estimate, with 95% interval", 0.0)
+
+
+def _residual_plot(solution: Solution) -> "Figure":
+    from pyport.plots.residuals import residual_panels
+
+    by_type = require(solution.residuals, "A plot of residuals")
+    residuals = by_type.get("pearson", next(iter(by_type.values())))()
+    sigma, leverages = solution.sigma, solution.leverages
+    spread = np.sqrt(np.nanmean(residuals**2)) if isinstance(sigma, Lacking) else sigma
+    fitted = require(solution.fitted, "A plot of residuals")
+    if not np.nanmax(np.abs(residuals)) > 1e-12 * np.nanmax(np.abs(fitted)):
+        raise ModelError("A plot of residuals has nothing to show: the response is constant, or is fitted exactly.")
+    known = ~np.isnan(residuals)
+    return residual_panels(
+        fitted[known], residuals[known] / spread, None if isinstance(leverages, Lacking) else leverages
+    )
+
+
+def _profile_plot(solution: Solution) -> "Figure":
+    from pyport.plots.profiles import profile_panels
+
+    return profile_panels(profile(solution))
+
+
+def _caterpillar_plot(solution: Solution) -> "Figure":
+    from pyport.plots.intervals import interval_panels
+
+    table = ranef(solution, condvar=True).to_frame().rename(columns={"condval": "estimate"})
+    table = table.assign(lower=table.estimate - 1.96 * table.condsd, upper=table.estimate + 1.96 * table.condsd)
+    panels: dict[str, pd.DataFrame] = {}
+    orders: dict[str, pd.Index] = {}  # A factor's panels share the order of its first.
+    for (group, term), rows in table.groupby(["grpvar", "term"], sort=False):
+        own = rows.drop_duplicates("grp").set_index("grp")
+        order = orders.setdefault(group, own.estimate.sort_values(ascending=False).index)
+        panels[f"{group}: {term}"] = own.loc[order]
+    return interval_panels(panels, "Conditional mode, with 95% interval", 0.0)
+
+
+_SHARED: dict[str, Callable[[Solution], "Figure"]] = {
+    "coefficients": _coefficient_plot,
+    "residuals": _residual_plot,
+    "profile": _profile_plot,
+    "ranef": _caterpillar_plot,
+}
+
+
+def plot(solution: Solution, kind: str | None) -> "Figure":
+    plots = solution.plots() | {name: partial(draw, solution) for name, draw in _SHARED.items()}
+    if has(solution.norms):
+        plots["chart"] = GrowthReference(solution, "A chart").chart
+    require_choice("kind", kind or solution.default_plot, plots)
+    return plots[kind or solution.default_plot]()

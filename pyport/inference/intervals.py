@@ -1,0 +1,106 @@
+"""Wald, profile and bootstrap intervals of a fit's parameters."""
+
+from collections.abc import Sequence
+from statistics import NormalDist
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from pyport.errors import ConvergenceWarning, ModelError, require_choice, suggest, warn
+from pyport.hints import require_known_options
+from pyport.inference.bootstrap import RESAMPLING_OPTIONS, bootstrap
+from pyport.inference.term_tables import describe_tests
+from pyport.numerics.arrays import Floats
+from pyport.results.parts import Lacking, require
+from pyport.results.solution import Solution
+from pyport.results.table import Table
+from pyport.results.wald import interval_table, tail_probabilities, wald_limits
+
+Parameters = str | Sequence[str] | None
+
+
+def _estimates(solution: Solution) -> pd.Series:
+    """The rows of `confint`, the coefficients last."""
+    others, fixed = solution.interval_parameters(), solution.fixed
+    values = [*(own.estimate for own in others), *fixed.values]
+    return pd.Series(values, index=[*(own.label for own in others), *fixed.names], dtype=np.float64)
+
+
+def _choose(solution: Solution, parm: Parameters) -> tuple[list[int], list[str]]:
+    """Return the positions and names of the chosen rows."""
+    others, coefficients = [own.label for own in solution.interval_parameters()], list(solution.fixed.names)
+    names = others + coefficients
+    if parm is None:
+        return list(range(len(names))), names
+    chosen = {"beta_": coefficients, "theta_": others}.get(parm, [parm]) if isinstance(parm, str) else list(parm)
+    for name in chosen:
+        if name not in names:
+            raise ModelError(f"There is no parameter {name!r}. {suggest(str(name), names)}")
+    return [names.index(name) for name in chosen], chosen
+
+
+def _crossings(solution: Solution, chosen: list[int], zetas: Sequence[float]) -> Floats:
+    """(parameters, 2 zetas + 1): the profiles' crossings on the left, the estimate, and those on the right."""
+    profiles = require(solution.profiles, "A profile")
+    if not solution.converged:
+        raise ModelError("The fit did not converge, so it has no optimum to profile from.")
+    profiler, quantities = profiles.build()
+    rows = np.array([profiler.trace(quantities[i], zetas) for i in chosen]).reshape(-1, 2 * len(zetas) + 1)
+    if profiler.lowest < profiler.best.value - 1e-4:
+        warn("Profiling found a better optimum than the fit's, so these limits are not valid.", ConvergenceWarning)
+    elif np.isnan(np.delete(rows, len(zetas), axis=1)).any():
+        warn("The profile could not be followed for some parameters, whose limits are NaN.", ConvergenceWarning)
+    return rows
+
+
+def _wald_limits(solution: Solution, level: float, ddf: str) -> Floats:
+    reference, fixed = solution.reference(ddf), solution.fixed
+    others = np.array([own[3:] for own in solution.interval_parameters()], dtype=np.float64).reshape(-1, 3)
+    estimates, errors, df = others.T
+    own = wald_limits(fixed.values, np.sqrt(reference.covariance.diagonal()), reference.df(np.eye(len(fixed))), level)
+    return np.vstack([wald_limits(estimates, errors, np.where(np.isnan(df), np.inf, df), level), own])
+
+
+def confint(
+    solution: Solution, parm: Parameters, level: float, method: str | None, ddf: str | None, resampling: dict[str, Any]
+) -> Table:
+    require_known_options(
+        "confint", resampling, ["parm", "level", "method", "ddf", "nsim", "boot_type", *RESAMPLING_OPTIONS]
+    )
+    if method is None:
+        profiles = solution.profiles
+        method = "wald" if ddf or isinstance(profiles, Lacking) or not profiles.is_default else "profile"
+    method = str(method).lower().removesuffix("strap")
+    require_choice("method", method, ("profile", "wald", "boot"))
+    if resampling and method != "boot":
+        raise ModelError(f"{next(iter(resampling))}= applies to method='boot' only.")
+    if ddf and method != "wald":
+        raise ModelError("ddf= applies to Wald intervals only.")
+    chosen, names = _choose(solution, parm)
+    upper_tail = tail_probabilities(level)[1]
+    if method == "boot":
+        count, kind = resampling.pop("nsim", 500), resampling.pop("boot_type", "percentile")
+        replicates = bootstrap(solution, lambda own: _estimates(own).iloc[chosen], n=count, **resampling)
+        return replicates.confint(level, {"perc": "percentile", "norm": "normal"}.get(kind, kind))
+    if method == "profile":
+        limits = _crossings(solution, chosen, [NormalDist().inv_cdf(upper_tail)])[:, [0, 2]]
+        return interval_table(limits, names, level, "Profile-likelihood intervals")
+    ddf = str(ddf or require(solution.references, "A Wald interval").for_intervals).lower()
+    limits = _wald_limits(solution, level, ddf)[chosen]
+    return interval_table(limits, names, level, f"Wald intervals, from {describe_tests(ddf, joint=False)}")
+
+
+def profile(solution: Solution, parm: Parameters = None) -> Table:
+    chosen, names = _choose(solution, parm)
+    zetas = np.linspace(0.25, 3, 12)
+    table = pd.DataFrame(
+        {
+            "parameter": pd.Index(names).repeat(2 * len(zetas) + 1),
+            "zeta": np.tile([*-zetas[::-1], 0, *zetas], len(chosen)),
+            "value": _crossings(solution, chosen, zetas.tolist()).ravel(),
+        }
+    )
+    # Past a bound the same value repeats, at levels of zeta that the profile never reaches.
+    is_reached = ~table.duplicated(["parameter", "value"], keep=False) | (table.zeta == 0)
+    return Table(table[np.isfinite(table.value) & is_reached])

@@ -1,0 +1,210 @@
+"""The solution of a generalised linear mixed model."""
+
+import math
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any, ClassVar, Self
+
+import numpy as np
+
+from pyport.errors import Problem, SeparationWarning
+from pyport.formula.design import Design, RandomDesign
+from pyport.formula.response import read_response
+from pyport.inference.prediction import fixed_predictor
+from pyport.inference.term_tables import sequential_squares
+from pyport.mixed import profiles
+from pyport.mixed.effects import FittedEffects
+from pyport.mixed.generalised import GeneralisedDeviance, GeneralisedModel, Mode
+from pyport.mixed.generalised_estimate import build_model, estimate, fit_marginal, make_quadrature
+from pyport.mixed.prediction_errors import prediction_variances
+from pyport.mixed.structure import RandomStructure, arrange, require_estimable
+from pyport.numerics.arrays import Floats
+from pyport.numerics.families import GlmFamily, Response
+from pyport.numerics.optimiser import Point
+from pyport.numerics.profiling import Profiler, Quantity
+from pyport.numerics.row_likelihood import EXPECTED
+from pyport.results import parts
+from pyport.results.estimates import MAIN, Estimates, Parameter
+from pyport.results.generalised import Modelled, shape_parameters, shape_problems
+from pyport.results.solution import Solution
+from pyport.results.table import Table
+from pyport.results.variances import Variances
+
+_SEPARATING_SPREAD = 20.0
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class GlmerSolution(Solution):
+    model: GeneralisedModel
+    mode: Mode
+    effects: FittedEffects
+    response: Response
+    nagq: int
+    default_plot: ClassVar[str] = "residuals"
+
+    @classmethod
+    def of(cls, design: Design, family: GlmFamily, nagq: int, random: RandomStructure | None = None) -> Self:
+        response = read_response(design, family)
+        if random is None:
+            require_estimable(design, has_residual=False)
+            random = arrange(design, None)
+        marginal, separated = fit_marginal(design, family, response)
+        with random.pattern.threading():
+            found = estimate(build_model(random, response, marginal), nagq)
+        model, mode, to_beta = found.model, found.mode, found.model.fixed.inverse
+        estimates = Estimates.of(
+            {MAIN: (design, model.fixed.kept)},
+            marginal.beta + to_beta @ mode.coefficients,
+            to_beta @ found.coefficient_covariance @ to_beta.T,
+            replace(found.convergence, converged=False) if separated else found.convergence,
+            -(found.deviance + family.constant(response)) / 2,
+            separated,
+        )
+        modes = mode.covariance @ mode.scores
+        effects = FittedEffects(random, found.chart, found.parameters, mode.covariance, modes, residual_sd=None)
+        return cls(design, estimates, model, mode, effects, response, nagq)
+
+    def again(self, design: Design) -> Self:
+        random = self.model.random if design.random is self.design.random else None
+        return self.of(design, self.family.with_shape(0.0), self.nagq, random)
+
+    def workspace(self) -> GeneralisedDeviance:
+        """Return a new one, at the mode."""
+        deviance = GeneralisedDeviance(self.model, self.mode)
+        deviance.chart = self.effects.chart
+        deviance.find_mode(self.effects.covariance, self.mode.coefficients)
+        return deviance
+
+    @property
+    def family(self) -> GlmFamily:
+        return self.model.family
+
+    @property
+    def distribution(self) -> tuple[GlmFamily, Response]:
+        return self.family, self.response
+
+    @cached_property
+    def _population(self) -> Floats:
+        return fixed_predictor(self.design, self.fixed)
+
+    @cached_property
+    def modelled(self) -> Modelled:
+        return Modelled(self.family, self.response, self.effects.add_to(self._population, self.design.random))
+
+    @property
+    def parameter_count(self) -> int:
+        return len(self.fixed) + self.effects.parameter_count + self.family.parameter_count
+
+    @property
+    def deviance(self) -> float:
+        return self.modelled.deviance
+
+    @property
+    def is_singular(self) -> bool:
+        return bool(self.effects.singular_terms)
+
+    def other_parameters(self) -> list[Parameter]:
+        return super().other_parameters() + shape_parameters(self.family)
+
+    def interval_parameters(self) -> list[Parameter]:
+        return self.effects.interval_parameters()
+
+    def measures(self) -> dict[str, Any]:
+        return self.effects.measures()
+
+    def remarks(self) -> list[str]:
+        remarks, weights = super().remarks(), self.design.weights
+        if weights is not None and (weights != weights.round()).any():
+            remarks.append("Weights multiply rows' log-likelihoods only. For survey weights use svymix.")
+        return remarks
+
+    def problems(self) -> list[Problem]:
+        problems = super().problems() + shape_problems(self.family) + self.effects.problems(self.estimates.convergence)
+        spread = math.sqrt(self.effects.covariance.diagonal().max())
+        if self.family.support.has_trials and spread > _SEPARATING_SPREAD:
+            message = (
+                f"Separation: random effects with a deviation of {spread:.0f} on the link scale predict the responses "
+                "almost perfectly. The approximate likelihood does not hold there, so simplify the model."
+            )
+            problems.append(Problem(message, SeparationWarning))
+        return problems
+
+    def _sequential_table(self, ddf: str | None) -> Table:
+        with self.model.random.pattern.threading():
+            root = self.model.fixed.inverse @ self.workspace().factor_expected().fixed_root()
+        return sequential_squares(self, root @ root.T, ddf)
+
+    @property
+    def term_tests(self) -> parts.TermTests:
+        return parts.TermTests(1, sequential=self._sequential_table)
+
+    @property
+    def likelihood(self) -> parts.Likelihood:
+        return parts.Likelihood(self.nobs)
+
+    @property
+    def comparison(self) -> parts.Comparison:
+        basis = {"family": self.family.likelihood_kind, "method": "ML", "nagq": self.nagq}
+        return parts.Comparison(self.response.values, self.response.weights, basis)
+
+    def _profiler(self) -> tuple[Profiler, list[Quantity]]:
+        """As in lme4, the negative binomial's dispersion is held fixed."""
+        deviance, effects = self.workspace(), self.effects
+        deviance.quadrature = make_quadrature(self.model, self.nagq) if self.nagq > 1 else None
+        count = effects.chart.count + len(self.fixed)
+
+        def evaluate(parameters: Floats) -> Point:
+            value, gradient, curvature = deviance(np.concatenate([parameters, effects.parameters[count:]]))
+            return Point(value, gradient[:count], curvature[:count, :count])
+
+        slopes = self.model.fixed.inverse
+        origin = self.fixed.values - slopes @ self.mode.coefficients
+        weight = float(self.modelled.terms[EXPECTED].sum())
+        listed = profiles.quantities(effects.random, effects.chart, origin, slopes, weight, None)
+        rivals = [peak[:count] for peak in deviance.lower_peaks(effects.parameters)]
+        return Profiler(evaluate, effects.parameters[:count], rivals), listed
+
+    @property
+    def profiles(self) -> parts.Profiles | parts.Lacking:
+        if not self.nagq:
+            return parts.NO_PROFILES.because("nagq=0 does not maximise over the coefficients. Fit with nagq=1.")
+        return parts.Profiles(self._profiler)
+
+    @property
+    def fitted(self) -> Floats:
+        return self.modelled.means
+
+    @property
+    def residuals(self) -> Mapping[str, Callable[[], Floats]]:
+        return self.modelled.residuals()
+
+    @property
+    def sigma(self) -> float:
+        return 1.0
+
+    @property
+    def leverages(self) -> Floats:
+        deviance, random = self.workspace(), self.model.random
+        system = deviance.factor_expected()
+        variances = system.leverages(self.effects.covariance, random.columns, self.model.fixed.columns)
+        return random.pattern.unsort(variances * deviance.terms[EXPECTED])
+
+    @property
+    def variances(self) -> Variances:
+        return self.effects.variances()
+
+    @property
+    def random_effects(self) -> parts.RandomEffects:
+        def errors(rows: parts.Rows, terms: list[RandomDesign]) -> Floats:
+            weights = self.model.random.pattern.sort(self.modelled.terms[EXPECTED])
+            return prediction_variances(self.effects, self.model.fixed, weights, rows, terms)
+
+        return self.effects.part(lambda: self.workspace().factor_expected().traces(restricted=False), errors)
+
+    def _draw(self, count: int, generator: np.random.Generator, kept: Sequence[RandomDesign] = ()) -> Floats:
+        return self.modelled.draw(self.effects.draw(self._population, count, generator, kept), 1.0, generator)
+
+    @property
+    def simulation(self) -> parts.Simulation:
+        return parts.Simulation(self._draw, self.response.as_given)

@@ -1,1 +1,0 @@
-"""Seeded parallel replicates of any fit."""

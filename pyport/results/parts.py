@@ -1,0 +1,147 @@
+"""What only some models have. A solution gives each part, or a `Lacking` that says why it has none."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Any, NamedTuple, TypeAlias, TypeVar
+
+import numpy as np
+import pandas as pd
+
+from pyport.errors import MissingPartError
+from pyport.formula.design import Design, RandomDesign
+from pyport.formula.grouping import Grouping
+from pyport.formula.new_rows import NewRows
+from pyport.formula.syntax import Node
+from pyport.numerics.arrays import Floats, Ints
+from pyport.numerics.profiling import Profiler, Quantity
+from pyport.results.hypotheses import Reference
+from pyport.results.table import Table
+
+Rows: TypeAlias = Design | NewRows
+_Part = TypeVar("_Part")
+
+
+@dataclass(frozen=True, slots=True)
+class Lacking:
+    part: str
+    advice: str = ""
+
+    def because(self, advice: str) -> "Lacking":
+        return Lacking(self.part, advice)
+
+
+def require(part: _Part | Lacking, action: str) -> _Part:
+    """Return the part, or give the one refusal."""
+    if isinstance(part, Lacking):
+        raise MissingPartError(f"{action} needs {part.part}, which this fit lacks. {part.advice}".strip())
+    return part
+
+
+def has(part: object) -> bool:
+    return not isinstance(part, Lacking)
+
+
+NO_LIKELIHOOD = Lacking("a likelihood")
+NO_COMPARISON = Lacking("a likelihood that can be compared with another's", "Use anova() or contest().")
+NO_PROFILES = Lacking("a likelihood to profile", "Use confint(method='wald') or confint(method='boot').")
+NO_TESTS = Lacking("Wald tests")
+NO_TERM_TESTS = Lacking("tests of its terms")
+NO_PREDICTOR = Lacking("a predictor for new rows")
+NO_PREDICTION_ERRORS = Lacking("standard errors of its predictions")
+NO_FITTED_VALUES = Lacking("fitted values")
+NO_RESIDUALS = Lacking("residuals")
+NO_SIGMA = Lacking("one residual deviation")
+NO_LEVERAGES = Lacking("leverages")
+NO_VARIANCES = Lacking("variance components in lme4's form")
+NO_RANDOM_EFFECTS = Lacking("random effects of a mixed model")
+NO_SIMULATION = Lacking("a distribution to simulate from", "A bootstrap can use kind='cluster'.")
+NO_RESIDUAL_DRAWS = Lacking("a linear model's residuals", "Use kind='parametric' or kind='cluster'.")
+NO_RESAMPLING = Lacking("independent units to resample")
+NO_NORMS = Lacking("a growth reference", "Fits of gamlss, lms and growth_norms have one.")
+
+
+class Likelihood(NamedTuple):
+    """A true likelihood, which gives AIC and BIC."""
+
+    sample_size: float  # As BIC counts it.
+    caution: str = ""  # What to warn of when a criterion is asked for by itself.
+
+
+class Comparison(NamedTuple):
+    """What tests one fit against another, by likelihood ratio or by F."""
+
+    responses: Floats
+    weights: Floats
+    basis: Mapping[str, object]  # What two fits that both state it must share.
+    dispersion: float | None = None  # If it is estimated, so that deviances are compared by F.
+    as_ml: Callable[[], Any] | None = None  # For a REML fit, the solution by ML.
+
+
+class Profiles(NamedTuple):
+    # The deviance at its optimum, and a quantity for each row of `confint`.
+    build: Callable[[], tuple[Profiler, list[Quantity]]]
+    is_default: bool = True  # For `confint`.
+
+
+class References(NamedTuple):
+    """The distributions to which Wald statistics can be referred, by their names as `ddf=`."""
+
+    by_name: Mapping[
+        str, float | Callable[[], Reference]
+    ]  # A number is the df of every test. The first is the default.
+    for_joint_tests: str | None = None  # Where R's default differs.
+    for_means: str | None = None
+    for_intervals: str = "asymptotic"
+
+
+class TermTests(NamedTuple):
+    default_type: int = 3
+    sequential: Callable[[str | None], Table] | None = None  # Type 1 given `ddf`, where R's is not by Wald tests.
+    as_lmertest: bool = False  # Every type comes from the model matrix alone, and `drop1` is by F.
+    residual_variance: float | None = None  # σ², where sums of squares mean something.
+    compares_fits: bool = False  # `pyport.anova` compares such fits by Wald tests.
+
+
+class Predictor(NamedTuple):
+    default_type: str = "link"
+    equations: tuple[str, ...] = ()  # If more than the main one is predicted.
+    curves: Callable[[str, Rows], Floats] | None = None  # What an equation's smooth terms add to its predictor.
+    smooth: tuple[str, ...] = ()  # The equations that have such terms.
+    row_variance: float | Lacking = Lacking("a linear model's errors", "Use interval='confidence'.")
+
+
+class RandomEffects(NamedTuple):
+    """Those of the design's random terms. Levels are in the order of their grouping's codes."""
+
+    modes: Callable[[RandomDesign], Floats]  # (effects, levels)
+    covariances: Callable[[], dict[str, Floats]]  # Conditional ones by factor: (levels, effects, effects).
+    # Of the linear predictor of these rows with these terms, allowing for the errors of the coefficients and the modes.
+    prediction_variances: Callable[[Rows, list[RandomDesign]], Floats] | Lacking
+    design_weights: Floats | None = None  # How much of the population each row stands for, if rows differ in that.
+
+
+class Simulation(NamedTuple):
+    # Given a count and a generator, (count, rows) responses as modelled. With random effects it also takes the terms
+    # to keep as `kept=`.
+    draw: Callable[..., Floats]
+    as_given: Callable[[Floats], Floats] = np.asarray  # From those to the form in which the user gave them.
+    is_default: bool = True  # For the bootstrap.
+    # Makes a function from modelled responses to their solution, where that beats `again` on a new design.
+    refitter: Callable[[], Callable[[Floats], Any]] | None = None
+    residual_draws: Callable[[], Callable[[np.random.Generator], Floats]] | Lacking = NO_RESIDUAL_DRAWS
+
+
+class Resampling(NamedTuple):
+    units: Grouping | None = None  # If the model fixes them. Otherwise the user may name any.
+    # Makes a function from some units' numbers to their solution, where the design alone cannot be resampled.
+    refitter: Callable[[], Callable[[Ints], Any]] | None = None
+
+
+class Norms(NamedTuple):
+    """A distribution of the measurement at each age."""
+
+    age_candidates: list[list[Node]]  # The predictors, in tiers of those likeliest to be age.
+    quantiles: Callable[[pd.DataFrame, Floats], Floats]  # Given rows and probabilities: (rows, probabilities).
+    medians: Callable[[], Floats]  # Of the fitted rows.
+    zscores: Callable[[Floats, pd.DataFrame | None], Floats]  # Given measurements, and their rows if they are new.
+    is_positive: bool  # Whether measurements must be.

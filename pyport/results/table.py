@@ -1,0 +1,45 @@
+"""What methods return."""
+
+import html
+from collections.abc import Sequence
+from typing import Any, ClassVar
+
+import pandas as pd
+
+from pyport.results.call import MethodCall
+
+_IN_FULL = ("display.max_colwidth", None, "display.max_columns", None, "display.expand_frame_repr", False)
+
+
+class Table(pd.DataFrame):  # type: ignore[misc]
+    """A pandas frame that prints under a heading, as R's tables do. Anything derived from it is a plain frame.
+
+    Attributes:
+        heading: Lines that say what was tested or estimated, and how.
+        origin: The call that made it. A pickle leaves that out, since it holds the fit's data.
+    """
+
+    _metadata: ClassVar[list[str]] = ["heading"]
+    _internal_names_set: ClassVar[set[str]] = {*pd.DataFrame._internal_names_set, "origin"}  # noqa: SLF001
+    heading: tuple[str, ...] = ()
+    origin: MethodCall | None = None
+
+    def __init__(self, *arguments: Any, heading: Sequence[str] = (), **options: Any) -> None:
+        super().__init__(*arguments, **options)
+        if heading:
+            self.heading = tuple(heading)
+
+    @property
+    def _constructor(self) -> type[pd.DataFrame]:
+        return pd.DataFrame
+
+    def __repr__(self) -> str:
+        with pd.option_context(*_IN_FULL):
+            return "\n".join([*self.heading, super().__repr__()])
+
+    def _repr_html_(self) -> str | None:
+        with pd.option_context(*_IN_FULL):
+            body = super()._repr_html_()
+        if body is None or not self.heading:
+            return body
+        return "<pre>" + html.escape("\n".join(self.heading)) + "</pre>" + body
