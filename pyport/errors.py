@@ -1,13 +1,12 @@
 """Everything pyport raises or warns of."""
 
 import difflib
+import inspect
 import numbers
-import sys
 import warnings
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
-from types import FrameType
 from typing import NamedTuple
 
 
@@ -108,7 +107,7 @@ def warn(message: str, category: type[PyportWarning]) -> None:
     if _SILENT.get():
         return
     level = 1
-    frame: FrameType | None = sys._getframe()
+    frame = inspect.currentframe()
     while frame and frame.f_globals.get("__name__", "").partition(".")[0] == "pyport":
         frame, level = frame.f_back, level + 1
     warnings.warn(message, category, stacklevel=level)

@@ -45,7 +45,7 @@ def _finish(report: Any, format: str, html: Path | None, json: Path | None, juni
 
 
 def _audit_fit(
-    fit: "pyport.Fit[Any]", recording: Path | None, record: bool, timeout: float, r_script: Path | None, **exports: Any
+    fit: "pyport.Fit", recording: Path | None, record: bool, timeout: float, r_script: Path | None, **exports: Any
 ) -> None:
     report = pyport.audit(fit, recording=recording, record=record, timeout=timeout)
     report.r_script(r_script)

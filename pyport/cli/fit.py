@@ -12,7 +12,7 @@ from pyport.cli.output import FORMAT, file_option, print_table
 from pyport.errors import DataWarning, warn
 
 
-def _show(fitted: "pyport.Fit[Any]", format: str, plot: Path | None, plot_kind: str | None) -> None:
+def _show(fitted: "pyport.Fit", format: str, plot: Path | None, plot_kind: str | None) -> None:
     if plot_kind and not plot:
         raise click.UsageError("--plot-kind needs --plot FILE.")
     if plot:

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from pyport.fit.fit import AnyFit, solution_of
+from pyport.fit.fit import Fit, solution_of
 from pyport.formula.coding import frame_name
 from pyport.formula.design import Design
 from pyport.numerics.arrays import Floats
@@ -43,7 +43,7 @@ def covariance_quantities(covariance: pd.DataFrame) -> dict[str, Quantity]:
     return {"std_error": Quantity.of(errors, names), "correlation": Quantity.of(correlations, pairs)}
 
 
-def common_quantities(fit: AnyFit) -> dict[str, Quantity]:
+def common_quantities(fit: Fit) -> dict[str, Quantity]:
     tests, overall = fit.tidy().query("effect == 'fixed'"), fit.glance().iloc[0]
     likelihood = {name: Quantity.of(overall[name]) for name in ("loglik", "aic", "bic") if name in overall}
     if "aic" not in overall and np.isnan(overall.loglik):
@@ -58,7 +58,7 @@ def common_quantities(fit: AnyFit) -> dict[str, Quantity]:
     }
 
 
-def family_quantities(fit: AnyFit) -> dict[str, Quantity]:
+def family_quantities(fit: Fit) -> dict[str, Quantity]:
     quantities = {"deviance": Quantity.of(fit.deviance()), "fitted": Quantity.of(fit.fitted().dropna())}
     if theta := getattr(fit, "theta", None):
         quantities["overdispersion"] = Quantity.of(1 / theta)

@@ -34,8 +34,12 @@ from pyport.results.text import Summary
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
+    from typing_extensions import TypeVar as TypeVarWithDefault
 
-_Solution = TypeVar("_Solution", bound=Solution, covariant=True)
+    _Solution = TypeVarWithDefault("_Solution", bound=Solution, covariant=True, default=Solution)
+else:
+    _Solution = TypeVar("_Solution")
+
 _FUNCTIONS = {name: f"pyport.{name}(fit, ...)" for name in ("emmeans", "bootstrap", "audit")}
 
 
@@ -451,8 +455,7 @@ class Fit(ABC, Generic[_Solution]):
 
 
 _wrap_methods(Fit)
-AnyFit = Fit[Solution]
-_Fit = TypeVar("_Fit", bound=AnyFit)
+_Fit = TypeVar("_Fit", bound=Fit)
 
 
 def solution_of(fit: Fit[_Solution], action: str = "This") -> _Solution:

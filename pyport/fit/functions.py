@@ -5,7 +5,7 @@ from functools import partial
 from typing import Any
 
 from pyport.errors import ModelError
-from pyport.fit.fit import AnyFit, solution_of
+from pyport.fit.fit import Fit, solution_of
 from pyport.hints import with_hints
 from pyport.inference import bootstrap as resampling
 from pyport.inference import marginal_means
@@ -17,7 +17,7 @@ from pyport.results.table import Table
 
 
 @with_hints
-def anova(*fits: AnyFit, refit: bool = True) -> Table:
+def anova(*fits: Fit, refit: bool = True) -> Table:
     """Test each fit against the next smaller one, which must be nested in it.
 
     The test is the likelihood-ratio chi-square; F for `lm` and for `glm` with an estimated dispersion; or Wald's
@@ -45,7 +45,7 @@ def anova(*fits: AnyFit, refit: bool = True) -> Table:
 
 @with_hints
 def emmeans(
-    fit: AnyFit,
+    fit: Fit,
     specs: str | Sequence[str],
     *,
     by: str | Sequence[str] = (),
@@ -78,13 +78,13 @@ def emmeans(
     return marginal_means.emmeans(solution, specs, by=by, at=at, type=type, level=level, ddf=ddf, nesting=nesting)
 
 
-def _of_fit(statistic: Callable[[Any], Any], kind: type[AnyFit], call: Call, solution: Solution) -> Any:
+def _of_fit(statistic: Callable[[Any], Any], kind: type[Fit], call: Call, solution: Solution) -> Any:
     return statistic(kind(call, solution))
 
 
 @with_hints
 def bootstrap(
-    fit: AnyFit,
+    fit: Fit,
     statistic: Callable[[Any], Any] | None = None,
     *,
     n: int = 1000,

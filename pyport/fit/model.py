@@ -8,14 +8,14 @@ from functools import wraps
 from typing import Any, ParamSpec, TypeVar
 
 from pyport.fit.declaration import Declaration
-from pyport.fit.fit import AnyFit, warned
+from pyport.fit.fit import Fit, warned
 from pyport.fit.options import DATA_HELP, Option, documented_arguments, read_options
 from pyport.hints import bind
 from pyport.results.call import Call
 from pyport.results.solution import Solution
 
 _Arguments = ParamSpec("_Arguments")
-_Fit = TypeVar("_Fit", bound=AnyFit)
+_Fit = TypeVar("_Fit", bound=Fit)
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -25,7 +25,7 @@ class Model:
     formula_help: str
     options: dict[str, Option]
     solve: Callable[..., Solution]  # Builds the design and estimates. `Solution.again` starts from a design.
-    result: type[AnyFit]
+    result: type[Fit]
     script: str  # In `reference_r`, without its ending.
     declare: Callable[[Any], Declaration]  # What that script is given, and which numbers are compared.
 

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Self
 import pandas as pd
 
 from pyport.errors import warn
-from pyport.fit.fit import AnyFit, solution_of
+from pyport.fit.fit import Fit, solution_of
 from pyport.hints import methods_with_hints
 from pyport.results import text
 from pyport.results.estimates import parameter_label
@@ -23,12 +23,12 @@ if TYPE_CHECKING:
 class SideBySide:
     """It prints as a table of estimates with standard errors. `fits` holds each method's whole fit."""
 
-    fits: dict[str, AnyFit]
+    fits: dict[str, Fit]
     terms: list[str]
     remarks: list[str]
 
     @classmethod
-    def of(cls, fits: dict[str, AnyFit], terms: Sequence[str], remarks: Sequence[str] = ()) -> Self:
+    def of(cls, fits: dict[str, Fit], terms: Sequence[str], remarks: Sequence[str] = ()) -> Self:
         """Warn of each fit's problems too."""
         for method, fit in fits.items():
             for message, category in solution_of(fit).problems():

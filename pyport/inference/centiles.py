@@ -137,7 +137,8 @@ class GrowthReference:
         require_known_options("centile_errors", options, ["ages", "cent", "at", "n", "level", *RESAMPLING_OPTIONS])
         table = self.centiles(ages, cent, at)
         statistic = partial(_flat_centiles, table.index.to_numpy(), cent, at)
-        found = bootstrap(self.solution, statistic, n=n, **{"kind": "cluster"} | options)
+        options.setdefault("kind", "cluster")
+        found = bootstrap(self.solution, statistic, n=n, **options)
         labels = pd.MultiIndex.from_product([table.index, table.columns], names=[self.age, "centile"])
         heading = [f"Centiles of {self.response.text}, with errors from {len(found.replicates)} bootstrap replicates"]
         return Table(found.tidy(level).drop(columns="term").set_axis(labels).reset_index(), heading=heading)

@@ -103,7 +103,7 @@ def _wald_test(small: Solution, large: Solution) -> _Test:
     return test.statistic, test.num_df, test.p_value
 
 
-def _by_model(fits: Sequence[_Named], rows: list[tuple[float, ...]], columns: list[str], title: list[str]) -> Table:
+def _by_model(fits: Sequence[_Named], rows: Sequence[tuple[float, ...]], columns: list[str], title: list[str]) -> Table:
     """Index the rows by formula, or by the whole call where the formulas do not tell them apart."""
     calls, formulas = [repr(call) for call, _ in fits], [solution.formula for _, solution in fits]
     index = formulas if len(set(formulas)) == len(formulas) else calls
@@ -112,7 +112,8 @@ def _by_model(fits: Sequence[_Named], rows: list[tuple[float, ...]], columns: li
 
 
 def compare_fits(fits: Sequence[_Named], refit: bool) -> Table:
-    if all(not isinstance(tests := own.term_tests, Lacking) and tests.compares_fits for _, own in fits):
+    term_tests = [own.term_tests for _, own in fits]
+    if all(not isinstance(own, Lacking) and own.compares_fits for own in term_tests):
         fits = sorted(fits, key=lambda fit: len(fit[1].fixed))
         wald_tests = [_NO_TEST, *(_wald_test(small, large) for (_, small), (_, large) in pairwise(fits))]
         counted = [(len(own.fixed), *test) for (_, own), test in zip(fits, wald_tests, strict=True)]

@@ -12,7 +12,7 @@ from pyport.centiles.smoother import FUNCTIONS as SMOOTHERS
 from pyport.data.r_frames import choose_object, to_frame
 from pyport.data.serialised import read_objects
 from pyport.errors import DataError, DataWarning, FormulaError, ModelError, PyportError, warn
-from pyport.fit.fit import AnyFit, solution_of
+from pyport.fit.fit import Fit, solution_of
 from pyport.formula.arguments import FUNCTIONS
 from pyport.formula.design import subset_rows
 from pyport.formula.evaluation import Evaluator
@@ -33,7 +33,7 @@ _VERDICTS = {"match": 1e-4, "close": 0.05}
 
 @dataclass(frozen=True, slots=True, eq=False)
 class Translation:
-    fit: AnyFit
+    fit: Fit
     call: str
     table: pd.DataFrame
     notes: list[str]
@@ -75,7 +75,7 @@ def _inputs(saved: SavedFit, data: Any) -> Inputs:
     return from_model_frame(saved)
 
 
-def _own_numbers(fit: AnyFit, quantity: str) -> pd.Series:
+def _own_numbers(fit: Fit, quantity: str) -> pd.Series:
     if quantity in ("estimate", "std_error"):
         return fit.tidy().query("effect == 'fixed'").set_index("term")[quantity]
     if quantity == "variance":
@@ -173,7 +173,7 @@ def translate(path: str | os.PathLike[str], data: Any = None, name: str | None =
     return translation
 
 
-def from_r(path: str | os.PathLike[str], data: Any = None, *, name: str | None = None) -> AnyFit:
+def from_r(path: str | os.PathLike[str], data: Any = None, *, name: str | None = None) -> Fit:
     """Refit a saved `lm`, `glm`, `lmer`, `glmer`, `geeglm` or `gamlss` fit, and print its Python call and both
     sides' numbers.
 

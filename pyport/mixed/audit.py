@@ -3,12 +3,12 @@
 import numpy as np
 
 from pyport.fit.declaration import Quantity, common_quantities, joined
-from pyport.fit.fit import AnyFit
+from pyport.fit.fit import Fit
 from pyport.mixed.effects import FittedEffects
 from pyport.numerics.arrays import Floats
 
 
-def mixed_quantities(fit: AnyFit) -> dict[str, Quantity]:
+def mixed_quantities(fit: Fit) -> dict[str, Quantity]:
     variances, effects = fit.varcorr(), fit.ranef().to_frame()
     effect_names = joined(effects[["grpvar", "term", "grp"]])
     return common_quantities(fit) | {

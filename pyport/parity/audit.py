@@ -7,7 +7,7 @@ from datetime import UTC, datetime
 from pathlib import Path
 
 from pyport.errors import ModelError, silenced
-from pyport.fit.fit import AnyFit, solution_of
+from pyport.fit.fit import Fit, solution_of
 from pyport.fit.model import model_of
 from pyport.hints import with_hints
 from pyport.parity.comparison import compare
@@ -20,7 +20,7 @@ from pyport.parity.session import DEFAULT_TIMEOUT, call_r
 from pyport.parity.transfer import data_hash, describe_call, describe_data
 
 
-def _seconds(fit: AnyFit) -> float:
+def _seconds(fit: Fit) -> float:
     """Time the fit again with its statistics, as R's are timed. The first time may have included compiling."""
     started = time.perf_counter()
     with silenced():
@@ -30,11 +30,7 @@ def _seconds(fit: AnyFit) -> float:
 
 @with_hints
 def audit(
-    fit: AnyFit,
-    *,
-    recording: str | os.PathLike[str] | None = None,
-    record: bool = False,
-    timeout: float = DEFAULT_TIMEOUT,
+    fit: Fit, *, recording: str | os.PathLike[str] | None = None, record: bool = False, timeout: float = DEFAULT_TIMEOUT
 ) -> Report:
     """Give R the fit's raw data and formula, and compare everything a user would report.
 

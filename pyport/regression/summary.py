@@ -24,37 +24,32 @@ def _summary(solution: RegressionSolution, title: str, before: list[str], *after
 
 def linear(solution: RegressionSolution) -> text.Summary:
     heading = "Residuals:" if solution.design.weights is None else "Weighted Residuals:"
-    closing = [
-        f"Residual standard error: {text.format_number(float(f'{solution.sigma:.4g}'))} on {solution.df_residual} degrees "
-        "of freedom"
-    ]
+    sigma = text.format_number(float(f"{solution.sigma:.4g}"))
+    closing = [f"Residual standard error: {sigma} on {solution.df_residual} degrees of freedom"]
     statistic, count, df, p_value = solution.f_test()
     if count:
+        plain, adjusted = solution.r_squared(adjusted=False), solution.r_squared(adjusted=True)
         closing += [
-            f"Multiple R-squared:  {solution.r_squared(adjusted=False):.4g},\tAdjusted R-squared:  {solution.r_squared(adjusted=True):.4g}",
+            f"Multiple R-squared:  {plain:.4g},\tAdjusted R-squared:  {adjusted:.4g}",
             f"F-statistic: {statistic:.4g} on {count} and {df} DF,  p-value: {text.format_p_values([p_value], 4)[0]}",
         ]
-    return _summary(fit, "Linear model", [heading, *text.quartile_lines(solution.residuals["pearson"]())], closing)
+    return _summary(solution, "Linear model", [heading, *text.quartile_lines(solution.residuals["pearson"]())], closing)
 
 
 def generalised(solution: RegressionSolution) -> text.Summary:
+    family = solution.family
     deviances = text.format_numbers([solution.null_deviance, solution.deviance], 5)
     rows = zip(("Null", "Residual"), deviances, (solution.df_null, solution.df_residual), strict=True)
     cells = [[f"{name} deviance:", value, " on", str(df), " degrees of freedom"] for name, value, df in rows]
-    theta = []
-    if isinstance(solution.family, ShapedFamily):
-        error = solution.family.reported_error(solution.response, solution.fitted)
-        theta = [
-            f"Theta: {text.format_number(solution.family.reported()[0])}",
-            f"Std. Err.: {text.format_number(error, 3)}",
-        ]
+    shape = []
+    if isinstance(family, ShapedFamily):
+        error = text.format_number(family.reported_error(solution.response, solution.fitted), 3)
+        shape = [f"{family.reported_name.title()}: {text.format_number(family.reported()[0])}", f"Std. Err.: {error}"]
     return _summary(
-        fit,
-        f"Generalized linear model\n Family: {solution.family.title}  ( {solution.family.link} )",
+        solution,
+        f"Generalized linear model\n Family: {family.title}  ( {family.link} )",
         [],
-        [
-            f"(Dispersion parameter for {solution.family.title} family taken to be {text.format_number(solution.dispersion, 7)})"
-        ],
+        [f"(Dispersion parameter for {family.title} family taken to be {text.format_number(solution.dispersion, 7)})"],
         [*text.align(cells, left=()), f"AIC: {text.format_number(criteria(solution)['aic'], 5)}"],
-        theta,
+        shape,
     )

@@ -10,13 +10,13 @@ import pandas as pd
 from scipy.special import expit, ndtr
 
 from pyport.errors import require_choice
+from pyport.fit.fit import Fit
 from pyport.marginal.designs import relative_variances, variance_plot
 from pyport.marginal.geeglm import geeglm
 from pyport.marginal.sampling import sampling_design
 from pyport.marginal.sor import sor
-from pyport.simulation.study import Study, study
-from pyport.fit.fit import Fit
 from pyport.results.text import frame_lines
+from pyport.simulation.study import Study, study
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure

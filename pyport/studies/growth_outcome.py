@@ -9,11 +9,12 @@ import numpy as np
 import pandas as pd
 
 from pyport.errors import require_choice, require_count
+from pyport.fit.functions import bootstrap
 from pyport.growth.cohort import read_cohort
 from pyport.growth.methods import METHODS, Analysis
 from pyport.growth.outcome_fit import GrowthOutcomeFit
+from pyport.inference.bootstrap import Bootstrap
 from pyport.numerics.arrays import Floats
-from pyport.inference.bootstrap import Bootstrap, bootstrap
 from pyport.simulation.study import Study, study
 
 if TYPE_CHECKING:

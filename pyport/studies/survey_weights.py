@@ -11,8 +11,8 @@ import numpy as np
 import pandas as pd
 
 from pyport.errors import require_choice
-from pyport.simulation.study import Study, study
 from pyport.numerics.families import GlmFamily
+from pyport.simulation.study import Study, study
 from pyport.survey.fit import SurveyFit
 from pyport.survey.svymix import svymix
 

@@ -12,8 +12,8 @@ from pyport.errors import RecordingError
 from pyport.testing import assert_matches_r
 
 if TYPE_CHECKING:
-    from pyport.parity.report import Report
     from pyport.fit.fit import Fit
+    from pyport.parity.report import Report
 
 
 def pytest_addoption(parser: pytest.Parser) -> None:

@@ -102,15 +102,15 @@ class GlmFamily(Family):
             by_variance = {family.variance_name: family for family in families.values() if family.variance_name}
             variance = variance or "constant"
             require_choice("variance", variance, by_variance)
-            return by_variance[variance]._linked(link or "identity", Quasi(name, variance))
+            return by_variance[variance].linked(link or "identity", Quasi(name, variance))
         if variance is not None:
             raise ModelError(f"variance= applies to family='quasi' only, not {name!r}.")
         if name in quasi_families:
-            return quasi_families[name]._linked(link, Quasi(name))
-        return families[name]._linked(link, None)
+            return quasi_families[name].linked(link, Quasi(name))
+        return families[name].linked(link, None)
 
     @classmethod
-    def _linked(cls, link: str | None, quasi: Quasi | None) -> Self:
+    def linked(cls, link: str | None, quasi: Quasi | None) -> Self:
         if not link:
             return cls(cls.allowed_links[0](), quasi=quasi)
         links = {allowed.name: allowed for allowed in cls.allowed_links}
