@@ -13,7 +13,7 @@ test-full: lint r test-bounds
 	$(BIN)/pytest -n 2 --full
 
 test-bounds: .venv/installed-test
-	NUMBA_BOUNDSCHECK=1 $(BIN)/pytest tests/test_kernels.py tests/test_blocks.py
+	NUMBA_BOUNDSCHECK=1 $(BIN)/pytest tests/numerics/test_kernels.py tests/numerics/test_blocks.py
 
 lint: .venv/installed-test
 	$(BIN)/ruff check .

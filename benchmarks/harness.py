@@ -13,6 +13,7 @@ import warnings
 from pathlib import Path
 
 from pyport.parity.models import declare
+
 from pyport.parity.session import call_r
 from pyport.parity.transfer import describe_call, describe_data
 

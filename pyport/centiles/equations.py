@@ -12,7 +12,7 @@ from pyport.centiles.solver import Predictor
 from pyport.errors import FormulaError
 from pyport.formula.design import Design
 from pyport.formula.new_rows import NewRows
-from pyport.formula.syntax import Call, Literal, Name, Node
+from pyport.formula.syntax import FunctionCall, Literal, Name, Node
 from pyport.numerics.arrays import Floats
 from pyport.numerics.rank import Basis
 from pyport.numerics.sandwich import sandwich
@@ -20,7 +20,7 @@ from pyport.numerics.triangular import pseudo_inverse
 
 
 def is_smooth(node: Node) -> bool:
-    return isinstance(node, Call) and node.function == "pb"
+    return isinstance(node, FunctionCall) and node.function == "pb"
 
 
 def _holds_smooth(node: Node) -> bool:

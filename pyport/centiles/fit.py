@@ -21,9 +21,9 @@ from pyport.formula.resample import ClusterSampler
 from pyport.formula.syntax import Node
 from pyport.formula.table import as_frame
 from pyport.formula.units import same_rows
+from pyport.inference.centiles import Covariates, ReferenceFit, require_positive
 from pyport.numerics.arrays import Floats, Ints
 from pyport.numerics.threads import single_threaded
-from pyport.inference.centiles import Covariates, ReferenceFit, require_positive
 from pyport.results import text
 from pyport.results.generalised import link_scale
 from pyport.results.hypotheses import FixedDf, Reference

@@ -10,8 +10,8 @@ from pyport.errors import DataError, DataWarning, ModelError, warn
 from pyport.formula.design import numeric_vector
 from pyport.formula.table import Source, as_frame
 from pyport.formula.values import as_factor, conformed
-from pyport.numerics.arrays import Floats
 from pyport.inference.centiles import require_positive
+from pyport.numerics.arrays import Floats
 
 
 def _interpolated(table: Floats, ages: Floats) -> Floats:

@@ -9,8 +9,8 @@ from pyport.formula import basis_functions, contrast_functions, factor_functions
 from pyport.formula.arguments import FUNCTIONS, Function, Learnt
 from pyport.formula.long_integers import is_long_literal, read_long_literal
 from pyport.formula.operators import apply_binary, apply_unary
-from pyport.formula.syntax import Call, Literal, Name, Node, Operation, Sum
-from pyport.formula.table import CONSTANTS, Table
+from pyport.formula.syntax import FunctionCall, Literal, Name, Node, Operation, Sum
+from pyport.formula.table import CONSTANTS, RawTable
 from pyport.formula.times import TIMES, in_unit_of, require_unit
 from pyport.formula.values import Factor, Numeric, Value, conformed, text_value
 
@@ -29,7 +29,7 @@ class Evaluator:
     """Evaluates on the fitted data, filling a new memory, or on new data with the fit's memory."""
 
     def __init__(
-        self, table: Table, memory: Memory | None = None, functions: dict[str, Function] | None = None
+        self, table: RawTable, memory: Memory | None = None, functions: dict[str, Function] | None = None
     ) -> None:
         self.table = table
         self.fitting = memory is None
@@ -61,12 +61,12 @@ class Evaluator:
             columns = self.table.columns
             value = columns[node.name] if node.name in columns else CONSTANTS[node.name]
             return self._on_fitted_levels(node, self._as_fitted(node, value) if isinstance(value, Numeric) else value)
-        if isinstance(node, Call) and node.function not in self.functions and node.function != "cbind":
+        if isinstance(node, FunctionCall) and node.function not in self.functions and node.function != "cbind":
             raise FormulaError(
                 f"Formulas cannot call {node.function}(). {suggest(node.function, [*self.functions, 'cbind'])} "
                 "Otherwise compute it as a column first."
             )
-        nullable = isinstance(node, Call) and node.function != "cbind"
+        nullable = isinstance(node, FunctionCall) and node.function != "cbind"
         operands = [None if nullable and part.text == "NULL" else self._value(part) for part in node.operands]
         try:
             value = self._apply(node, operands)
@@ -75,7 +75,7 @@ class Evaluator:
         self._warn_of_new_gaps(node, value, operands)
         return self._on_fitted_levels(node, value)
 
-    def _apply(self, node: Operation | Sum | Call, operands: list[Value | None]) -> Value:
+    def _apply(self, node: Operation | Sum | FunctionCall, operands: list[Value | None]) -> Value:
         values = [value for value in operands if value is not None]
         if isinstance(node, Operation):
             return apply_unary(node.operator, *values) if len(values) == 1 else apply_binary(node.operator, *values)

@@ -6,7 +6,7 @@ from functools import lru_cache
 
 from pyport.errors import FormulaError
 from pyport.formula.parser import parse
-from pyport.formula.syntax import Call, Literal, Name, Node, Operation, Sum, names_in, without_brackets
+from pyport.formula.syntax import FunctionCall, Literal, Name, Node, Operation, Sum, names_in, without_brackets
 from pyport.formula.terms import Terms, expand_terms
 from pyport.numerics.covariance import STRUCTURES, Structure, Unstructured
 
@@ -62,7 +62,7 @@ def _is_bar(node: Node) -> bool:
 
 def is_random(node: Node) -> bool:
     node = without_brackets(node)
-    return _is_bar(node) or (isinstance(node, Call) and node.function in STRUCTURES)
+    return _is_bar(node) or (isinstance(node, FunctionCall) and node.function in STRUCTURES)
 
 
 def _fixed_part(node: Node, random: list[Node]) -> Node | None:
@@ -108,7 +108,7 @@ def _crossed_variables(node: Node) -> Iterator[Node]:
     if isinstance(node, Operation) and node.operator == ":":
         for operand in node.operands:
             yield from _crossed_variables(operand)
-    elif isinstance(node, Name | Call):
+    elif isinstance(node, Name | FunctionCall):
         yield node
     else:
         raise FormulaError(
@@ -120,7 +120,7 @@ def _crossed_variables(node: Node) -> Iterator[Node]:
 def _unwrap_structure(node: Node) -> tuple[Operation, str, bool]:
     if isinstance(node, Operation):
         return node, Unstructured.keyword, False
-    assert isinstance(node, Call)
+    assert isinstance(node, FunctionCall)
     name = node.function
     bar = without_brackets(node.operands[0]) if node.operands else None
     options = [(keyword, value.text) for keyword, value in zip(node.keywords, node.operands, strict=True)][1:]

@@ -9,7 +9,7 @@ from typing import NamedTuple, NoReturn
 from pyport.errors import FormulaError, LimitError
 from pyport.formula.contrasts import full_name
 from pyport.formula.labels import NAME_PATTERN, RESERVED_WORDS, quoted
-from pyport.formula.syntax import Call, Literal, Name, Node, Operation, Sum, require_depth
+from pyport.formula.syntax import FunctionCall, Literal, Name, Node, Operation, Sum, require_depth
 from pyport.number_text import number_label
 
 MAX_CHARACTERS = 100_000
@@ -150,7 +150,7 @@ class _Parser:
             self.fail(token, "Expected a name, a number or '('.")
         return token.text
 
-    def call_in_package(self, package: str, depth: int) -> Call:
+    def call_in_package(self, package: str, depth: int) -> FunctionCall:
         colons = self.tokens.pop()
         function = self.tokens.pop().text
         if PACKAGES.get(function) != package or not self.accept("("):
@@ -158,7 +158,7 @@ class _Parser:
             self.fail(colons, f"Leave out the package's name, except in {allowed}.")
         return self.call(function, depth, package)
 
-    def call(self, function: str, depth: int, package: str | None = None) -> Call:
+    def call(self, function: str, depth: int, package: str | None = None) -> FunctionCall:
         operands: list[Node] = []
         keywords: list[str | None] = []
         while not self.accept(")"):
@@ -172,7 +172,7 @@ class _Parser:
             operands.append(self.expression(0, depth + 1))
         if function == "C":
             operands = _with_contrast_name(operands, keywords)
-        return Call(function, tuple(operands), tuple(keywords), package)
+        return FunctionCall(function, tuple(operands), tuple(keywords), package)
 
     def unquote(self, token: _Token) -> str:
         def unescape(match: re.Match[str]) -> str:

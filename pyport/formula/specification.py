@@ -9,7 +9,7 @@ from pyport.formula.contrasts import read_contrasts_option
 from pyport.formula.model_formula import ModelFormula, RandomTerm, read_formula
 from pyport.formula.parser import parse
 from pyport.formula.syntax import Name, Node, names_in
-from pyport.formula.table import Origin, Source, Table, read_vector
+from pyport.formula.table import Origin, RawTable, Source, read_vector
 from pyport.formula.terms import Terms
 from pyport.formula.text_columns import check_text_columns
 from pyport.formula.values import Value
@@ -21,7 +21,7 @@ _UNIT_OPTIONS = ("cluster", "id", "pair", "strata", "psu")
 @dataclass(frozen=True, slots=True, eq=False)
 class Specification:
     formula: ModelFormula
-    table: Table
+    table: RawTable
     origin: Origin
     # weights, offset and subset, where given. An array is a column of the table named like `(weights)`.
     row_options: dict[str, Node]

@@ -65,7 +65,7 @@ class Sum:
 
 
 @dataclass(slots=True, eq=False)
-class Call:
+class FunctionCall:
     function: str
     operands: tuple["Node", ...]
     keywords: tuple[str | None, ...]  # One per operand.
@@ -83,7 +83,7 @@ class Call:
         self.text = f"{prefix}{name_label(self.function)}({', '.join(arguments)})"
 
 
-Node: TypeAlias = Literal | Name | Operation | Sum | Call
+Node: TypeAlias = Literal | Name | Operation | Sum | FunctionCall
 
 
 def require_depth(depth: int) -> None:

@@ -32,7 +32,7 @@ _DAY = pd.Timedelta(days=1)
 
 
 @dataclass(frozen=True, slots=True, eq=False)
-class Table:
+class RawTable:
     """Raw columns, dropped rows included: what an audit hands to R."""
 
     columns: dict[str, Value]
@@ -85,7 +85,7 @@ class Source:
         self.names = list(map(str, self.keys))
 
     @classmethod
-    def of_fit(cls, table: Table, origin: Origin) -> "Source":
+    def of_fit(cls, table: RawTable, origin: Origin) -> "Source":
         """Return a fit's own columns, and the rest of the caller's data if that is at hand and unchanged."""
         source = cls(pd.DataFrame(index=table.index))
         if origin.data is not None and (current := cls(origin.data)).frame.index.equals(table.index):
@@ -95,7 +95,7 @@ class Source:
         source.kept = table.columns
         return source
 
-    def read(self, names: Iterable[str], vectors: dict[str, Value]) -> Table:
+    def read(self, names: Iterable[str], vectors: dict[str, Value]) -> RawTable:
         """Copy the named columns, in the frame's order, and add the `vectors`."""
         wanted = dict.fromkeys(name for name in names if name not in vectors)
         columns: dict[str, Value] = {}
@@ -111,7 +111,7 @@ class Source:
                 if self.kept and not self.names:
                     raise DataError(f"The fit kept no column {name!r}, and its data are gone or changed. Pass data=.")
                 raise FormulaError(f"The data have no column {name!r}. {suggest(name, self.names)}")
-        return Table(columns | vectors, self.frame.index)
+        return RawTable(columns | vectors, self.frame.index)
 
 
 def _numeric(column: pd.Series, kind: str) -> Numeric:

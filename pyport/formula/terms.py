@@ -4,7 +4,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 from pyport.errors import FormulaError, LimitError
-from pyport.formula.syntax import Call, Literal, Name, Node, Operation, Sum
+from pyport.formula.syntax import FunctionCall, Literal, Name, Node, Operation, Sum
 
 MAX_TERMS = 5_000
 _FORMULA_OPERATORS = frozenset({"(", "+", "-", "*", ":", "/", "^", "%in%"})
@@ -119,7 +119,7 @@ def expand_terms(right_side: Node, dot: Sequence[str] = ()) -> Terms:
     expansion = _Expansion(dot)
     terms = [_members(term) for term in sorted(expansion.expand(right_side, True), key=int.bit_count)]
     variables = tuple(node for _, node in expansion.variables.values())
-    offsets = {i for i, node in enumerate(variables) if isinstance(node, Call) and node.function == "offset"}
+    offsets = {i for i, node in enumerate(variables) if isinstance(node, FunctionCall) and node.function == "offset"}
     for i in offsets:
         if [term for term in terms if i in term] != [(i,)]:
             raise FormulaError(f"{variables[i].text} must be added as a term of its own, with +.")

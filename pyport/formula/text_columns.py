@@ -3,8 +3,8 @@
 from collections.abc import Iterable, Iterator
 
 from pyport.errors import DataError, DataWarning, warn
-from pyport.formula.syntax import Call, Literal, Name, Node
-from pyport.formula.table import Table
+from pyport.formula.syntax import FunctionCall, Literal, Name, Node
+from pyport.formula.table import RawTable
 from pyport.formula.values import Factor
 from pyport.spelling import are_measurements, stray_cell, warn_of_lookalikes
 
@@ -17,14 +17,14 @@ def _names_as_values(node: Node) -> Iterator[Name]:
     if isinstance(node, Name):
         yield node
     elif not isinstance(node, Literal):
-        action = node.function if isinstance(node, Call) else getattr(node, "operator", "")
+        action = node.function if isinstance(node, FunctionCall) else getattr(node, "operator", "")
         with_text = action in ("==", "!=") and any(getattr(part, "kind", "") == "text" for part in node.operands)
         if action not in _TAKE_LABELS and not with_text:
             for operand in node.operands:
                 yield from _names_as_values(operand)
 
 
-def check_text_columns(table: Table, nodes: Iterable[Node]) -> None:
+def check_text_columns(table: RawTable, nodes: Iterable[Node]) -> None:
     """Check the text columns that these expressions use as they stand."""
     texts = {name: value for name, value in table.columns.items() if isinstance(value, Factor) and value.kind == "text"}
     for name in (

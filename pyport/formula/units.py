@@ -16,7 +16,7 @@ from pyport.formula.model_formula import ModelFormula, RandomTerm, read_formula
 from pyport.formula.parser import parse
 from pyport.formula.specification import Specification
 from pyport.formula.syntax import Node, names_in
-from pyport.formula.table import Origin, Table
+from pyport.formula.table import Origin, RawTable
 from pyport.formula.values import Factor, Value, as_factor
 from pyport.numerics.arrays import Ints
 
@@ -80,7 +80,7 @@ def one_per_unit(description: str, value: Value, units: Grouping) -> Value:
 
 
 def unit_design(
-    formula: ModelFormula, table: Table, rows: Ints, units: Grouping, contrasts: Mapping[str, Any]
+    formula: ModelFormula, table: RawTable, rows: Ints, units: Grouping, contrasts: Mapping[str, Any]
 ) -> Design:
     """Return the design of an equation with one row per unit. Its `positions` are the units that are complete."""
     names = {name for node in equation_nodes(formula) for name in names_in(node)}
@@ -92,7 +92,7 @@ def unit_design(
     example = np.empty(units.count, dtype=np.int64)
     example[units.codes] = rows
     return build_design(
-        Specification(formula, Table(columns, table.index[example]), Origin(), {}, dict(contrasts), "omit")
+        Specification(formula, RawTable(columns, table.index[example]), Origin(), {}, dict(contrasts), "omit")
     )
 
 

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from pyport.errors import FormulaError, suggest
 from pyport.formula.model_formula import ModelFormula, is_random, split_right_side
 from pyport.formula.parser import parse
-from pyport.formula.syntax import Call, Literal, Name, Node, Operation, Sum, names_in
+from pyport.formula.syntax import FunctionCall, Literal, Name, Node, Operation, Sum, names_in
 from pyport.formula.terms import Terms
 
 
@@ -18,8 +18,8 @@ def _substituted(node: Node, dot: Node) -> Node:
     if isinstance(node, Literal | Name):
         return dot if node.text == "." else node
     operands = tuple(_substituted(operand, dot) for operand in node.operands)
-    if isinstance(node, Call):
-        return Call(node.function, operands, node.keywords, node.package)
+    if isinstance(node, FunctionCall):
+        return FunctionCall(node.function, operands, node.keywords, node.package)
     return Sum(node.signs, operands) if isinstance(node, Sum) else Operation(node.operator, operands)
 
 

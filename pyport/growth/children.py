@@ -14,7 +14,7 @@ from pyport.formula.model_formula import ModelFormula, read_formula
 from pyport.formula.resample import ClusterSampler
 from pyport.formula.specification import Specification, predictor_variables, specify
 from pyport.formula.syntax import names_in
-from pyport.formula.table import Source, Table
+from pyport.formula.table import RawTable, Source
 from pyport.formula.units import equation_nodes, find_units, read_equation, split_contrasts, unit_design
 from pyport.formula.values import Numeric
 from pyport.growth.cohort import require_trajectory
@@ -100,7 +100,7 @@ def _measured_design(specification: Specification) -> Design:
     rows = np.flatnonzero(~np.logical_or.reduce([column.missing() for column in used.values()]))
     if not len(rows):
         raise DataError(f"No row is complete in {', '.join(used)}.")
-    own = Table({name: column.take(rows) for name, column in used.items()}, table.index[rows])
+    own = RawTable({name: column.take(rows) for name, column in used.items()}, table.index[rows])
     design, left_out = build_design(replace(specification, table=own)), np.ones(len(table), dtype=bool)
     left_out[rows[design.positions]] = False
     return replace(design, specification=specification, rows=rows[design.positions], missing_rows=left_out.nonzero()[0])

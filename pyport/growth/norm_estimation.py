@@ -10,6 +10,7 @@ from pyport.errors import DataError, FormulaError, ModelError
 from pyport.growth.children import ChildEquation, Children
 from pyport.growth.norm_likelihood import JointDeviance
 from pyport.growth.screening import Score
+from pyport.inference.centiles import require_positive
 from pyport.mixed.linear import LinearDeviance, LinearModel
 from pyport.mixed.scores import unit_scores
 from pyport.mixed.structure import arrange
@@ -21,7 +22,6 @@ from pyport.numerics.rank import Basis
 from pyport.numerics.row_likelihood import MEAN, SCORE
 from pyport.numerics.sandwich import sandwich
 from pyport.numerics.triangular import pseudo_inverse
-from pyport.inference.centiles import require_positive
 
 POWER_LIMIT = 3.0
 

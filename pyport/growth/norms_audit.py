@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from pyport.growth.norms_fit import GrowthNormsFit
 from pyport.fit.declaration import Declaration, Quantity, common_quantities, declare, joined
+from pyport.growth.norms_fit import GrowthNormsFit
 from pyport.parity.transfer import describe_call
 from pyport.results.fit import parameter_label
 

@@ -26,10 +26,10 @@ from pyport.formula.syntax import Name, Node, names_in
 from pyport.formula.table import Source, as_frame
 from pyport.growth.children import Children
 from pyport.growth.norm_estimation import POWER_LIMIT, Choices, Estimates, estimate
+from pyport.inference.centiles import CENTILES, Covariates, ReferenceFit, read_centiles, read_numbers
 from pyport.mixed.effects import VARCORR_COLUMNS, TermCovariance, VarianceRow, tidy_with_errors
 from pyport.mixed.summary import likelihood_lines, variance_error_lines
 from pyport.numerics.arrays import Floats, Ints
-from pyport.inference.centiles import CENTILES, Covariates, ReferenceFit, read_centiles, read_numbers
 from pyport.results import text
 from pyport.results.scales import ON_RESPONSE, Scale, exponential
 from pyport.results.wald import coefficient_table, two_sided_p

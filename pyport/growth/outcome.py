@@ -4,11 +4,11 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from pyport.errors import ModelError, require_choice
+from pyport.fit.fit import Fit
+from pyport.fit.side_by_side import SideBySide
 from pyport.growth.cohort import read_cohort
 from pyport.growth.methods import METHODS, Analysis
 from pyport.growth.outcome_fit import GrowthOutcomeFit
-from pyport.fit.fit import Fit
-from pyport.fit.side_by_side import SideBySide
 
 
 def growth_outcome(

@@ -4,8 +4,8 @@ from typing import Any
 
 import numpy as np
 
-from pyport.growth.outcome_fit import GrowthOutcomeFit
 from pyport.fit.declaration import Declaration, Quantity, common_quantities, declare, joined
+from pyport.growth.outcome_fit import GrowthOutcomeFit
 from pyport.parity.transfer import describe_call
 from pyport.results.fit import parameter_label
 

@@ -14,6 +14,7 @@ from pyport.formula.design import Design
 from pyport.formula.grouping import Grouping
 from pyport.growth.cohort import Cohort
 from pyport.growth.two_stage import OutcomeEquation
+from pyport.inference.simulation import room_to_simulate
 from pyport.mixed.effects import VARCORR_COLUMNS, TermCovariance, VarianceRow, tidy_variances
 from pyport.mixed.summary import likelihood_lines, variance_lines
 from pyport.numerics.arrays import Floats, Ints
@@ -22,7 +23,6 @@ from pyport.resampling.fit import RefittingFit
 from pyport.results import text
 from pyport.results.fit import TIDY_COLUMNS, parameter_label
 from pyport.results.response_notes import few_values_notes
-from pyport.inference.simulation import room_to_simulate
 from pyport.results.wald import coefficient_table, two_sided_p, wald_limits
 
 if TYPE_CHECKING:

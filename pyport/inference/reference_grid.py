@@ -12,8 +12,8 @@ from pyport.errors import LimitError, ModelError, suggest
 from pyport.formula.design import Design, numeric_vector, total_offset
 from pyport.formula.evaluation import Evaluator
 from pyport.formula.grouping import Grouping
-from pyport.formula.syntax import Call, Name, names_in
-from pyport.formula.table import Table, read_column
+from pyport.formula.syntax import FunctionCall, Name, names_in
+from pyport.formula.table import RawTable, read_column
 from pyport.formula.times import TIMES, in_unit_of
 from pyport.formula.values import Factor, Numeric, Value, as_factor, conformed
 from pyport.inference.nesting import Nesting, detect_nesting, read_nesting
@@ -153,7 +153,7 @@ def reference_grid(design: Design, at: Mapping[str, Any], nesting: str | None) -
     coerced = {
         node.operands[0].name
         for node in nodes
-        if isinstance(node, Call) and node.text in coding.factors and node.function != "cut"
+        if isinstance(node, FunctionCall) and node.text in coding.factors and node.function != "cut"
         if isinstance(node.operands[0], Name)
     }
     coerced |= {
@@ -169,7 +169,7 @@ def reference_grid(design: Design, at: Mapping[str, Any], nesting: str | None) -
     places = _combinations(values, fitted, nests, len(coding.names))
     rows = max(map(len, places.values()), default=1)
     columns = {name: value.take(places[name]) for name, value in values.items()}
-    evaluator = Evaluator(Table(columns, pd.RangeIndex(rows)), design.memory)
+    evaluator = Evaluator(RawTable(columns, pd.RangeIndex(rows)), design.memory)
     variables = {node.text: evaluator.column(node) for node in nodes}
     for text, value in variables.items():
         if value.missing().any():

@@ -3,10 +3,10 @@
 import numpy as np
 import pandas as pd
 
+from pyport.fit.declaration import Declaration, Quantity, common_quantities, covariance_quantities, declare
 from pyport.marginal.fit import MarginalFit
 from pyport.marginal.geeglm import GeeFit
 from pyport.marginal.sor import SorFit
-from pyport.fit.declaration import Declaration, Quantity, common_quantities, covariance_quantities, declare
 from pyport.parity.transfer import describe_call
 
 

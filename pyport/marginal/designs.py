@@ -11,8 +11,8 @@ import pandas as pd
 from pyport.errors import ModelError
 from pyport.marginal.sampling import SamplingDesign
 from pyport.marginal.sor import SorFit, sor
-from pyport.simulation.study import Study, study
 from pyport.results.text import frame_lines
+from pyport.simulation.study import Study, study
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure

@@ -14,7 +14,7 @@ from pyport.errors import DataError, FormulaError, ModelError
 from pyport.formula.design import Design
 from pyport.formula.evaluation import Evaluator
 from pyport.formula.syntax import Name, Node, names_in
-from pyport.formula.table import Table
+from pyport.formula.table import RawTable
 from pyport.formula.values import Numeric, Value
 from pyport.marginal.panel import Panel
 from pyport.numerics.arrays import Floats, Ints
@@ -109,7 +109,7 @@ class FirstStage:
     def factors_at(self, outcomes: Floats) -> Floats:
         """Return them at any numeric outcomes."""
         values = Numeric(outcomes, self.design.variables[self.outcome.text].kind)
-        table = Table(
+        table = RawTable(
             {self.outcome.name: values} if isinstance(self.outcome, Name) else {}, pd.RangeIndex(len(outcomes))
         )
         evaluator = Evaluator(table, self.design.memory)

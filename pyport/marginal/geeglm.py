@@ -14,6 +14,7 @@ from pyport.formula.design import Design, build_design
 from pyport.formula.grouping import Grouping
 from pyport.formula.response import read_response
 from pyport.formula.specification import specify
+from pyport.inference.term_tables import read_type, refitted_table
 from pyport.marginal.fit import MarginalFit
 from pyport.marginal.panel import read_panel, read_subjects
 from pyport.numerics.arrays import Floats, Ints
@@ -27,7 +28,6 @@ from pyport.numerics.working_correlation import CORRELATIONS
 from pyport.results import text
 from pyport.results.generalised import separated_columns, separation_message
 from pyport.results.hypotheses import FixedDf, Reference
-from pyport.inference.term_tables import read_type, refitted_table
 
 
 @dataclass(frozen=True, eq=False, repr=False)

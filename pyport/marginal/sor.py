@@ -11,6 +11,7 @@ import numpy as np
 import pandas as pd
 
 from pyport.errors import DataError, FormulaError, ModelError, RankWarning, require_choice
+from pyport.fit.side_by_side import SideBySide
 from pyport.formula.design import Design, build_design, numeric_vector
 from pyport.formula.grouping import Grouping
 from pyport.formula.response import read_response
@@ -28,7 +29,6 @@ from pyport.numerics.families import GlmFamily
 from pyport.numerics.rank import Basis
 from pyport.results import text
 from pyport.results.fit import Fit, parameter_label
-from pyport.fit.side_by_side import SideBySide
 from pyport.results.wald import coefficient_table
 
 METHODS = {

@@ -6,7 +6,7 @@ from pyport.data.serialised import RObject
 from pyport.errors import ModelError
 from pyport.formula.labels import quoted
 from pyport.formula.parser import BINARY, PACKAGES, UNARY
-from pyport.formula.syntax import Call, Literal, Name, Node, Operation, Sum
+from pyport.formula.syntax import FunctionCall, Literal, Name, Node, Operation, Sum
 from pyport.number_text import number_label
 
 
@@ -24,7 +24,7 @@ def _constant(item: RObject) -> Node:
         else:
             text = label if float(label := number_label(value)) == value else repr(value)
         nodes.append(Literal(value, "text" if item.kind == "character" else item.kind, text))
-    return nodes[0] if len(nodes) == 1 else Call("c", tuple(nodes), (None,) * len(nodes))
+    return nodes[0] if len(nodes) == 1 else FunctionCall("c", tuple(nodes), (None,) * len(nodes))
 
 
 def _operator(item: Any, arity: int) -> str | None:
@@ -67,5 +67,5 @@ def to_node(item: RObject | None, frame: str | None = None) -> Node:
     head = head.value[2] if has_package else head
     if head.kind != "symbol":
         raise ModelError("the call applies a function that has no name")
-    operands = tuple(to_node(part, frame) for part in arguments)
-    return Call(head.value, operands, tuple(item.tags[1:]), PACKAGES.get(head.value) if has_package else None)
+    nodes = tuple(to_node(part, frame) for part in arguments)
+    return FunctionCall(head.value, nodes, tuple(item.tags[1:]), PACKAGES.get(head.value) if has_package else None)

@@ -15,7 +15,7 @@ from pyport.formula.design import Design
 from pyport.formula.evaluation import Evaluator
 from pyport.formula.model_formula import read_formula
 from pyport.formula.specification import predictor_variables, unit_variables
-from pyport.formula.syntax import Call, Literal, Name, Node, Operation, Sum, names_in
+from pyport.formula.syntax import FunctionCall, Literal, Name, Node, Operation, Sum, names_in
 from pyport.formula.table import Source, read_column
 from pyport.formula.values import Factor, Value, as_factor
 from pyport.migration.objects import SavedFit
@@ -70,7 +70,11 @@ def _wrapped_levels(saved: SavedFit, frame: pd.DataFrame) -> dict[str, list[str]
     formula, levels = read_formula(saved.formula.text, ()), {_key(text): own for text, own in saved.levels.items()}
     found = {}
     for node in predictor_variables(formula.fixed, formula.random):
-        if isinstance(node, Call) and _key(node.text) in levels and isinstance(column := node.operands[0], Name):
+        if (
+            isinstance(node, FunctionCall)
+            and _key(node.text) in levels
+            and isinstance(column := node.operands[0], Name)
+        ):
             keeps_levels = node.function == "C" or (node.function.endswith("factor") and len(node.operands) == 1)
             if keeps_levels and column.name in frame and pd.api.types.is_string_dtype(frame[column.name].dropna()):
                 found[column.name] = levels[_key(node.text)]
@@ -135,7 +139,9 @@ def from_model_frame(saved: SavedFit) -> Inputs:
             if len(names) > 1 and node is not formula.response:
                 stand_ins[node.text] = Operation("(", (Sum(("+",) * len(names), names),))
             elif len(names) > 1 or node in formula.fixed.offsets:
-                stand_ins[node.text] = Call("cbind" if len(names) > 1 else "offset", names, (None,) * len(names))
+                stand_ins[node.text] = FunctionCall(
+                    "cbind" if len(names) > 1 else "offset", names, (None,) * len(names)
+                )
             else:
                 stand_ins[node.text] = names[0]
     options = {name: f"({name})" for name in saved.row_options() if name != "subset"}

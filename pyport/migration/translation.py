@@ -17,14 +17,14 @@ from pyport.formula.arguments import FUNCTIONS
 from pyport.formula.design import subset_rows
 from pyport.formula.evaluation import Evaluator
 from pyport.formula.specification import specify
-from pyport.formula.syntax import Call, Literal, Name, Node
+from pyport.formula.syntax import FunctionCall, Literal, Name, Node
 from pyport.migration.contrasts import contrasts_option, with_carried_contrasts
 from pyport.migration.objects import READERS, SavedFit, read_fit
 from pyport.migration.python_code import code
 from pyport.migration.runs import with_runs_as_subjects
 from pyport.migration.sources import Inputs, from_columns, from_model_frame, require_same_rows
-from pyport.registry import fitting_function
 from pyport.numerics.covariance import STRUCTURES
+from pyport.registry import fitting_function
 from pyport.results.text import align
 
 # In units of each number, such as its standard error. The first is an audit's; the second is where R's defaults stop.
@@ -51,7 +51,7 @@ class Translation:
 
 
 def _require_known_functions(node: Node, known: set[str]) -> None:
-    if isinstance(node, Call) and node.function not in known:
+    if isinstance(node, FunctionCall) and node.function not in known:
         raise ModelError(f"its formula calls {node.function}(), which pyport does not have")
     for part in () if isinstance(node, Literal | Name) else node.operands:
         _require_known_functions(part, known)

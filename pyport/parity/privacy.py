@@ -11,7 +11,7 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from pyport.formula.table import Table
+from pyport.formula.table import RawTable
 from pyport.formula.values import Factor, Numeric
 from pyport.numerics.arrays import Floats
 
@@ -45,7 +45,7 @@ class PrivateData:
         return cls(labels.difference(frame.columns), [])
 
     @classmethod
-    def of_table(cls, table: Table, public: Iterable[str]) -> "PrivateData":
+    def of_table(cls, table: RawTable, public: Iterable[str]) -> "PrivateData":
         """`public` holds the labels that the report shows anyway: the levels of fixed factors."""
         values = list(table.columns.values())
         labels = {label.strip() for value in values if isinstance(value, Factor) for label in value.levels}

@@ -15,7 +15,7 @@ from pyport.formula.design import Design
 from pyport.formula.labels import quoted
 from pyport.formula.long_integers import is_long, is_long_literal
 from pyport.formula.specification import Specification, predictor_variables, unit_variables, vector_name
-from pyport.formula.syntax import Call, Literal, Name, Node, Operation, names_in
+from pyport.formula.syntax import FunctionCall, Literal, Name, Node, Operation, names_in
 from pyport.formula.values import Factor, Value, as_factor
 from pyport.formula.zones import zone_in_r
 from pyport.numerics.arrays import Floats
@@ -54,7 +54,7 @@ def _expressions(specification: Specification) -> list[Node]:
 def _arguments_of(node: Node, actions: Container[str]) -> Iterator[Node]:
     """Yield what these functions or operators are applied to, anywhere in an expression."""
     if not isinstance(node, Literal | Name):
-        if (node.function if isinstance(node, Call) else getattr(node, "operator", "")) in actions:
+        if (node.function if isinstance(node, FunctionCall) else getattr(node, "operator", "")) in actions:
             yield from node.operands
         for operand in node.operands:
             yield from _arguments_of(operand, actions)

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from pyport.errors import ModelError
-from pyport.formula.syntax import Call, Literal, Name, Node, Operation, Sum
+from pyport.formula.syntax import FunctionCall, Literal, Name, Node, Operation, Sum
 from pyport.numerics.arrays import Floats
 
 
@@ -30,7 +30,7 @@ _TRANSFORMATIONS = ("log", "log1p", "log2", "log10", "sqrt", "exp", "scale", "as
 
 def undo_transformation(response: Node) -> Scale | None:
     """Recognise the logarithm or root of a column, to which a constant may have been added."""
-    if not isinstance(response, Call) or len(response.operands) != 1:
+    if not isinstance(response, FunctionCall) or len(response.operands) != 1:
         return None
     inner, shift = response.operands[0], float(response.function == "log1p")
     if isinstance(inner, Sum) and inner.signs == ("+", "+") and isinstance(added := inner.operands[1], Literal):
@@ -52,7 +52,7 @@ def _is_transformed(response: Node) -> bool:
     """Whether the response is a function such as a logarithm, or a multiple of one."""
     if isinstance(response, Operation) and response.operator in ("(", "*", "/"):
         return any(map(_is_transformed, response.operands))
-    return isinstance(response, Call) and response.function in _TRANSFORMATIONS
+    return isinstance(response, FunctionCall) and response.function in _TRANSFORMATIONS
 
 
 def response_scale(link: Scale | None, response: Node) -> Scale | None:

@@ -16,8 +16,8 @@ import pandas as pd
 from pyport.errors import ModelError
 from pyport.numerics.arrays import Floats
 from pyport.numerics.triangular import pivoted_root
-from pyport.simulation.study import Study, study
 from pyport.results.text import align, format_numbers
+from pyport.simulation.study import Study, study
 from pyport.survey.fit import SurveyFit, SurveyMixedFit
 
 

@@ -18,7 +18,7 @@ from pyport.formula.grouping import Grouping
 from pyport.formula.resample import is_nested
 from pyport.formula.specification import Specification
 from pyport.formula.syntax import Name, Node
-from pyport.formula.table import Table
+from pyport.formula.table import RawTable
 from pyport.formula.units import one_per_unit
 from pyport.formula.values import Numeric, Value
 from pyport.numerics.arrays import Floats, Ints
@@ -164,7 +164,7 @@ def read_sample(
     chosen = {option: options[option] for option in ("subset", "offset") if option in options} | {
         "weights": Name(_TOTAL)
     }
-    extended = Table(table.columns | {_TOTAL: Numeric(total)}, table.index)
+    extended = RawTable(table.columns | {_TOTAL: Numeric(total)}, table.index)
     design = build_design(replace(specification, table=extended, row_options=chosen), counts_trials)
     _require_nested(list(design.groupings.values()))
     used = np.s_[:] if len(design) == len(rows) else np.searchsorted(rows, design.positions)

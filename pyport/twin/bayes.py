@@ -12,10 +12,10 @@ import pandas as pd
 
 from pyport.errors import ConvergenceWarning, DataError, LimitError, ModelError, require_choice, require_count, suggest
 from pyport.formula.specification import specify
+from pyport.inference.replicates import Failure, read_seed, run_replicates
 from pyport.numerics.arrays import Floats
 from pyport.numerics.chains import effective_size, highest_density, r_hat
 from pyport.numerics.optimiser import Convergence
-from pyport.inference.replicates import Failure, read_seed, run_replicates
 from pyport.results import text
 from pyport.results.fit import parameter_label
 from pyport.results.wald import tail_probabilities

@@ -9,11 +9,11 @@ import numpy as np
 import pandas as pd
 
 from pyport.errors import DataError, ModelError, require_choice
+from pyport.fit.fit import Fit
 from pyport.formula.design import Design
 from pyport.formula.grouping import Grouping
 from pyport.formula.resample import ClusterSampler
 from pyport.numerics.arrays import Floats, Ints
-from pyport.fit.fit import Fit
 from pyport.twin.pairs import Twins
 from pyport.twin.structure import shares_of
 from pyport.twin.zygosity import ZYGOSITIES

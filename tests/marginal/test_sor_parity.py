@@ -12,12 +12,12 @@ from pyport.studies.auxiliary_sampling import COVARIATES, draw_cohort
 from tests.support import TESTS, Case, assert_close, recorded_and_live
 
 REQUIRED = {"nobs", "rows", "groups", "estimate", "std_error", "correlation", "fitted"}
-STORED = json.loads((TESTS / "data" / "sor_avs.json").read_text())
+STORED = json.loads((TESTS / "marginal" / "sor_avs.json").read_text())
 DRAWN = {"id": "id", "ratio": "ratio", "probability": "probability"}
 
 
 def stored_sample():
-    return pd.read_csv(TESTS / "data" / "sor_avs.csv.gz")
+    return pd.read_csv(TESTS / "marginal" / "sor_avs.csv.gz")
 
 
 def sample(seed=1, exposure=None, subjects=900, size=250):

@@ -16,7 +16,7 @@ from pyport.formula.table import read_column
 from pyport.parity.session import call_r
 from pyport.parity.transfer import describe_column, r_dataset
 
-TESTS = Path(__file__).parent
+TESTS = Path(__file__).parents[1]
 
 
 @cache
