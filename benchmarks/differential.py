@@ -8,6 +8,7 @@ from joblib import Parallel, delayed
 
 import pyport as pp
 from benchmarks.awkward import GENERATORS, problem
+from pyport.fit.fit import solution_of
 
 SHORTFALL = 1e-3  # In the log-likelihood.
 COLUMNS = ("passed", "differs, warned", "differs", "refused", "R failed", "default R short", "pyport short")
@@ -24,7 +25,7 @@ def outcomes(model, number):
             return ["R failed"]
         except pp.PyportError:
             return ["refused"]
-    found = ["passed" if report.passed else "differs, warned" if fit._problems() else "differs"]
+    found = ["passed" if report.passed else "differs, warned" if solution_of(fit).problems() else "differs"]
     for row in report.table().query("quantity == 'loglik' and verdict != 'not-compared'").itertuples():
         best = max(row.pyport, row.pyport - row.difference)
         found += ["default R short"] * (not row.r_default > best - SHORTFALL)

@@ -12,8 +12,8 @@ import time
 import warnings
 from pathlib import Path
 
-from pyport.parity.models import declare
-
+from pyport.fit.fit import solution_of
+from pyport.fit.model import model_of
 from pyport.parity.session import call_r
 from pyport.parity.transfer import describe_call, describe_data
 
@@ -38,9 +38,9 @@ def timed(run, check):
 
 def timed_in_r(fit, function="benchmark", script=None, **arguments):
     """Time R's default call for the same model, through the script that audits use."""
-    declaration = declare(fit)
-    model = describe_call(fit.design) | describe_data(fit.design) | declaration.options
-    result = call_r(script or f"{declaration.model}.R", function, model=model, **arguments)
+    record, design = model_of(fit.call.function), solution_of(fit).design
+    model = describe_call(design) | describe_data(design) | record.declare(fit).options
+    result = call_r(script or f"{record.script}.R", function, model=model, **arguments)
     return {name: math.nan if value[0] is None else value[0] for name, value in result.items()}
 
 

@@ -51,8 +51,8 @@ if TYPE_CHECKING:
     from pyport.mixed.glmer import glmer as glmer
     from pyport.mixed.lmer import lmer as lmer
     from pyport.parity.audit import audit as audit
-    from pyport.parity.export.stored import read_report as read_report
     from pyport.parity.plan import audit_plan as audit_plan
+    from pyport.parity.stored_reports import read_report as read_report
     from pyport.parity.validation import validate as validate
     from pyport.regression.models import glm as glm
     from pyport.regression.models import lm as lm
@@ -85,7 +85,7 @@ _HOMES = {
     "from_r": "migration.translation",
     "lms_zscores": "centiles.tables",
     "read": "data.files",
-    "read_report": "parity.export.stored",
+    "read_report": "parity.stored_reports",
     "sampling_design": "marginal.sampling",
     "scale_weights": "survey.weights",
     "simsum": "simulation.performance",

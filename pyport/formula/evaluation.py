@@ -4,9 +4,10 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from pyport.errors import DataError, DataWarning, FormulaError, PyportError, suggest, warn
+from pyport.errors import DataError, DataWarning, FormulaError, PyportError, warn
 from pyport.formula import basis_functions, contrast_functions, factor_functions, math_functions  # noqa: F401
 from pyport.formula.arguments import FUNCTIONS, Function, Learnt
+from pyport.formula.lacking_functions import unknown_function
 from pyport.formula.long_integers import is_long_literal, read_long_literal
 from pyport.formula.operators import apply_binary, apply_unary
 from pyport.formula.syntax import FunctionCall, Literal, Name, Node, Operation, Sum
@@ -62,10 +63,7 @@ class Evaluator:
             value = columns[node.name] if node.name in columns else CONSTANTS[node.name]
             return self._on_fitted_levels(node, self._as_fitted(node, value) if isinstance(value, Numeric) else value)
         if isinstance(node, FunctionCall) and node.function not in self.functions and node.function != "cbind":
-            raise FormulaError(
-                f"Formulas cannot call {node.function}(). {suggest(node.function, [*self.functions, 'cbind'])} "
-                "Otherwise compute it as a column first."
-            )
+            raise unknown_function(node.function, [*self.functions, "cbind"])
         nullable = isinstance(node, FunctionCall) and node.function != "cbind"
         operands = [None if nullable and part.text == "NULL" else self._value(part) for part in node.operands]
         try:

@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 
 from pyport.errors import ModelError, require_choice
+from pyport.formula.values import Factor, Value
 from pyport.inference.centiles import GrowthReference
 from pyport.inference.coefficients import parameters
 from pyport.inference.intervals import profile
@@ -30,6 +31,11 @@ def _coefficient_plot(solution: Solution) -> "Figure":
     return interval_panels({"": shown}, "Estimate, with 95% interval", 0.0)
 
 
+def _is_constant(response: Value) -> bool:
+    cells = response.codes if isinstance(response, Factor) else response.values
+    return bool((cells == cells[0]).all())
+
+
 def _residual_plot(solution: Solution) -> "Figure":
     from pyport.plots.residuals import residual_panels
 
@@ -38,8 +44,10 @@ def _residual_plot(solution: Solution) -> "Figure":
     sigma, leverages = solution.sigma, solution.leverages
     spread = np.sqrt(np.nanmean(residuals**2)) if isinstance(sigma, Lacking) else sigma
     fitted = require(solution.fitted, "A plot of residuals")
-    if not np.nanmax(np.abs(residuals)) > 1e-12 * np.nanmax(np.abs(fitted)):
-        raise ModelError("A plot of residuals has nothing to show: the response is constant, or is fitted exactly.")
+    is_exact = not np.nanmax(np.abs(residuals)) > 1e-12 * np.nanmax(np.abs(fitted))
+    if is_exact or _is_constant(solution.design.response):
+        name = solution.design.specification.formula.response.text
+        raise ModelError(f"There are no residuals to plot: the response {name} is constant, or is fitted exactly.")
     known = ~np.isnan(residuals)
     return residual_panels(
         fitted[known], residuals[known] / spread, None if isinstance(leverages, Lacking) else leverages

@@ -20,7 +20,7 @@ from pyport.numerics.quadrature import MAX_NODES
 from pyport.results.generalised import reported_shape
 from pyport.results.text import Summary
 
-_NO_DISPERSION = "glmer does not fit families with a dispersion parameter. For a normal response use lmer."
+_NO_DISPERSION = "glmer does not fit families with a dispersion parameter. Use lmer for a normal response."
 
 
 class GlmerFit(Fit[GlmerSolution]):

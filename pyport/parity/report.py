@@ -1,10 +1,12 @@
 """The result of an audit, and of several."""
 
 import html
+import json
+import math
 import os
 from abc import ABC, abstractmethod
 from collections import Counter
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from pathlib import Path
 from typing import Any, NamedTuple, TypeAlias
 
@@ -16,6 +18,7 @@ from pyport.parity.export.script import Request
 from pyport.results.text import align
 from pyport.storage import save_text
 
+FORMAT, VERSION = "pyport-audit", 1
 Target: TypeAlias = str | os.PathLike[str] | None
 
 
@@ -47,15 +50,15 @@ class Exportable(ABC):
 
     def to_json(self, path: Target = None) -> str:
         """Export everything, in the form that `read_report` reads."""
-        from pyport.parity.export.stored import report_json
-
-        return save_text(report_json(self), path)
+        content = {"format": FORMAT, "version": VERSION} | _content(self)
+        return save_text(json.dumps(content, indent=1, allow_nan=False) + "\n", path)
 
     def to_junit(self, path: Target = None) -> str:
         """Export JUnit XML, with a test case for each quantity of each model."""
         from pyport.parity.export.junit import junit_xml
 
-        return save_text(junit_xml(self._as_several()), path)
+        several = self._as_several()
+        return save_text(junit_xml(several.title, several.entries), path)
 
     def __bool__(self) -> bool:
         return self.passed  # So that `assert audit(fit)` can fail.
@@ -172,3 +175,25 @@ class Reports(Exportable):
         failures = [f"\n{own.name}\n{own.report!r}" for own in self.entries if own.outcome == "FAILED"]
         heading = f"{self.title}: {'PASSED' if self.passed else 'FAILED'} ({self.tally})"
         return "\n".join([heading, *align(cells, left=(0, 1, 2)), *failures])
+
+
+STORED_FIELDS = [field.name for field in fields(Report) if field.name != "request"]
+
+
+def _strict(cell: Any) -> Any:
+    """JSON has no NaN or infinity."""
+    if isinstance(cell, float) and not math.isfinite(cell):
+        return None if math.isnan(cell) else str(cell)
+    return cell
+
+
+def _content(report: Exportable) -> dict[str, Any]:
+    if isinstance(report, Reports):
+        audits = [
+            {"name": name, "error": error, "report": None if own is None else _content(own)}
+            for name, own, error in report.entries
+        ]
+        return {"passed": report.passed, "title": report.title, "audits": audits}
+    assert isinstance(report, Report)
+    rows = [dict(zip(Row._fields, map(_strict, row), strict=True)) for row in report.rows]
+    return {"passed": report.passed} | {name: getattr(report, name) for name in STORED_FIELDS} | {"rows": rows}

@@ -12,10 +12,10 @@ import pytest
 
 import pyport as pp
 from pyport.cli import main
-from pyport.cli.models import MODELS
+from pyport.cli.fit import fit as fit_commands
 from pyport.parity.validation.suite import SUITE
 from tests.support import TESTS, assert_close, quietly
-from tests.test_ace_parity import simulated
+from tests.support.twin import simulated
 
 SLOPES = "Reaction ~ Days + (Days | Subject)"
 RECORDING = TESTS / "recordings" / "lmer" / "sleep.json"
@@ -132,12 +132,15 @@ def test_an_installed_copy_fits_and_audits_outside_the_checkout(source, tmp_path
     assert result.stderr.count("compiling") == 1
 
 
+def flags_of(model):
+    return {option.name: option for option in fit_commands.get_command(None, model).params}
+
+
 @pytest.mark.parametrize("model", pp.MODELS)
 def test_every_model_has_all_its_options(model, run):
     keywords = list(inspect.signature(getattr(pp, model)).parameters.values())[2:]
-    assert {option.name: option.required for option in MODELS[model][2]} == {
-        own.name: own.default is own.empty for own in keywords
-    }
+    flags = flags_of(model)
+    assert all(flags[own.name].required == (own.default is own.empty) and flags[own.name].help for own in keywords)
     for verb in ("fit", "audit"):
         status, output, _ = run(verb, model, "--help")
         assert (status, "FORMULA FILE" in output) == (0, True)
@@ -146,7 +149,7 @@ def test_every_model_has_all_its_options(model, run):
 @pytest.mark.parametrize("check", SUITE, ids=lambda check: check.name)
 def test_every_model_fits_and_plots_from_a_file(check, run, tmp_path):
     check.data().to_parquet(file := tmp_path / "d.parquet")
-    flags = {option.name: option for option in MODELS[check.model][2]}
+    flags = flags_of(check.model)
     options = check.options | ({"draws": 50, "warmup": 10} if check.model == "ace_bayes" else {})
     words = [
         word

@@ -10,6 +10,7 @@ import pytest
 
 import pyport as pp
 from pyport.column_contrasts import contrasts_of, with_contrasts
+from pyport.fit.fit import solution_of
 from pyport.parity.transfer import data_hash, describe_call, describe_data
 from pyport.parity.validation.suite import SUITE
 from tests.support import assert_close, quietly
@@ -117,7 +118,7 @@ def test_they_reach_every_kind_of_model(model):
 
 def test_a_recording_notices_other_contrasts(plain, summed):
     designs = [
-        pp.lm("Reaction ~ phase", data, contrasts=own).design
+        solution_of(pp.lm("Reaction ~ phase", data, contrasts=own)).design
         for data, own in ((plain, None), (summed, None), (plain, "sum"))
     ]
     assert len({(data_hash(describe_data(own)), str(describe_call(own))) for own in designs}) == 3

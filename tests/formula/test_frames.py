@@ -12,7 +12,7 @@ import pyport as pp
 from pyport.column_contrasts import with_contrasts
 from pyport.parity.validation.suite import SUITE
 from tests.support import assert_close, quietly
-from tests.test_reports import converged, run_script
+from tests.support.scripts import converged, run_script
 
 
 def cast(frame, kinds, dtype):

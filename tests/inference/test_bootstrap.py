@@ -5,6 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import pyport as pp
+from pyport.fit.fit import solution_of
 from pyport.formula.resample import ClusterSampler, find_clusters
 from pyport.numerics.reinflation import reinflate
 from tests.support import assert_close, quietly, simulate_groups
@@ -52,14 +53,16 @@ def test_parametric_replicates_of_every_model(make):
 def test_a_cluster_drawn_twice_counts_as_two():
     frame = simulate_groups(1, (60, 12), 500, nested=True)
     fit = pp.lmer("y ~ x + (1 | g0) + (1 | g1)", frame)
-    clusters, chosen = find_clusters(fit.design, None), np.array([0, 0, 1, 2, 2, 2, 5, 7])
+    clusters, chosen = find_clusters(solution_of(fit).design, None), np.array([0, 0, 1, 2, 2, 2, 5, 7])
     copies = [
         frame[clusters.codes == code].assign(g1=i, g0=lambda own, i=i: own.g0 + 1000 * i)
         for i, code in enumerate(chosen)
     ]
-    resampled = fit._on_design(ClusterSampler(fit.design, clusters)(chosen))
+    resampled = solution_of(fit).again(ClusterSampler(solution_of(fit).design, clusters)(chosen))
     with quietly():
-        assert resampled.loglik() == pytest.approx(fit.update(data=pd.concat(copies)).loglik(), abs=1e-8)
+        assert resampled.estimates.log_likelihood == pytest.approx(
+            fit.update(data=pd.concat(copies)).loglik(), abs=1e-8
+        )
 
 
 @given(st.integers(0, 10_000), st.integers(1, 3))

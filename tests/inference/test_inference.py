@@ -11,6 +11,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import pyport as pp
+from pyport.fit.fit import solution_of
 from tests.support import assert_close, quietly, simulate_groups
 
 SLEEP = "Reaction ~ Days + (Days | Subject)"
@@ -65,7 +66,8 @@ def test_a_profile_limit_raises_the_deviance_by_the_quantile(seed):
 def test_profile_limits_surround_the_estimates_on_and_off_boundaries(term, seed):
     with quietly():
         fit = pp.lmer(f"y ~ x + {term}", simulate_groups(seed, (12,), 120, slope_sd=0.25 * seed), reml=False)
-    limits, estimates = fit.confint(), fit._interval_parameters().fillna(0)
+    limits = fit.confint()
+    estimates = np.nan_to_num([*(own.estimate for own in solution_of(fit).interval_parameters()), *fit.fixef()])
     assert (limits.iloc[:, 0] <= estimates + 1e-6).all()
     assert (limits.iloc[:, 1] >= estimates - 1e-6).all()
 
@@ -84,7 +86,7 @@ def test_type_three_tests_do_not_depend_on_the_contrasts(seed):
 
 def test_a_bare_fit_does_no_testing(fit):
     fit.fixef(), fit.vcov()
-    assert not {"satterthwaite", "kenward_roger"} & set(vars(fit))
+    assert not {"_satterthwaite", "_kenward_roger"} & set(vars(solution_of(fit)))
 
 
 def test_update(sleep):
@@ -92,7 +94,7 @@ def test_update(sleep):
     fit = pp.lmer(SLEEP, sleep, reml=False, weights=sleep.w.to_numpy(), subset="Days > 0")
     direct = pp.lmer("log(Reaction) ~ noise + (1 | Subject)", sleep, reml=False, weights="w", subset="Days > 0")
     assert fit.update("log(.) ~ . - Days + noise - (Days | Subject) + (1 | Subject)").loglik() == direct.loglik()
-    assert fit.update(reml=True).reml
+    assert fit.update(reml=True).glance().reml[0]
     assert fit.update(subset=None).nobs() == 180
     assert pickle.loads(pickle.dumps(fit)).update("~ . - Days").nobs() == 162
     with pytest.raises(pp.FormulaError, match="Did you mean 'Days'"):
@@ -105,14 +107,14 @@ def test_update(sleep):
 
 def test_update_of_a_family_or_of_errors():
     frame = simulate_groups(1)
-    assert pp.glm("binary ~ x", frame, family="binomial").update(family="poisson").family.link.name == "log"
-    assert (
-        pp.glmer("binary ~ x + (1 | g0)", frame, family="binomial", link="probit").update(nagq=3).family.link.name
-        == "probit"
+    assert "( log )" in str(
+        pp.glm("binary ~ x", frame, family="binomial", link="probit").update(family="poisson").summary()
     )
+    probit = pp.glmer("binary ~ x + (1 | g0)", frame, family="binomial", link="probit")
+    assert "( probit )" in str(probit.update(nagq=3).summary())
     clustered = pp.lm("y ~ x + z", frame, cluster="g0")
     assert_close(clustered.update("~ x").vcov(), pp.lm("y ~ x", frame, cluster="g0").vcov(), 1e-12)
-    assert clustered.update(cluster=None).robust is None
+    assert_close(clustered.update(cluster=None).vcov(), pp.lm("y ~ x + z", frame).vcov(), 1e-12)
 
 
 def test_comparisons_that_would_mislead_are_refused(fit, sleep):
@@ -123,7 +125,7 @@ def test_comparisons_that_would_mislead_are_refused(fit, sleep):
         (fit.update(weights="Days + 1"), "different weights"),
         (pp.lm("Reaction ~ Days", sleep, cluster="Subject"), "robust errors"),
         (pp.glm("Reaction ~ Days", sleep, family="Gamma"), "family"),
-        (3, "takes pyport fits"),
+        (3, "takes a pyport fit"),
     ]:
         with pytest.raises(pp.ModelError, match=cause):
             pp.anova(fit, other)

@@ -217,7 +217,7 @@ def test_lmertest_tests_a_nesting_factor_at_the_first_nested_level():
     """pyport's type 3 is the one that lmerTest gives when the same model is written with `*`."""
     frame, random = thinned("lme4::cake"), "(1 | replicate)"
     fit = pp.lmer(f"angle ~ recipe / factor(temp) + {random}", frame)
-    at_baseline = fit.contest(np.eye(len(fit.beta))[1:3]).statistic
+    at_baseline = fit.contest(np.eye(len(fit.fixef()))[1:3]).statistic
 
     def lmertest(sign, type):
         model = f"tight_lmer(angle ~ recipe {sign} factor(temp) + {random}, d)"

@@ -8,6 +8,7 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose
 
 import pyport as pp
+from pyport.fit.fit import solution_of
 from pyport.mixed.generalised import GeneralisedDeviance
 from pyport.mixed.generalised_estimate import make_quadrature
 from tests.support import quietly, r_eval, r_numbers, simulate_groups
@@ -41,10 +42,12 @@ def test_gradient_is_that_of_the_deviance(family, random, nagq, seed):
     frame = simulate_groups(seed, (60, 30, 16), 240, nested=nagq > 1)
     fit = fit_quietly(f"{response} ~ x + {random}", frame, family=name, link=link, nagq=min(nagq, 1), weights="w")
     rng = np.random.default_rng(seed)
-    at, direction = fit.parameters + rng.uniform(0.05, 0.2, len(fit.parameters)), rng.normal(size=len(fit.parameters))
-    quadrature = make_quadrature(fit.model, nagq) if nagq > 1 else None
-    deviance = GeneralisedDeviance(fit.model, fit.mode, quadrature, profiled=nagq == 0)
-    deviance.chart = fit.chart
+    own = solution_of(fit)
+    at = own.effects.parameters + rng.uniform(0.05, 0.2, len(own.effects.parameters))
+    direction = rng.normal(size=len(at))
+    quadrature = make_quadrature(own.model, nagq) if nagq > 1 else None
+    deviance = GeneralisedDeviance(own.model, own.mode, quadrature, profiled=nagq == 0)
+    deviance.chart = own.effects.chart
     centre, above, below = (
         (deviance(at + step * direction), deviance(at + step * direction))[1] for step in (0, 1e-5, -1e-5)
     )
@@ -84,7 +87,10 @@ def test_scale_and_origin_of_a_covariate_do_not_matter(family, seed, factor, nag
 def test_many_nodes_reach_the_integral(random):
     frame = simulate_groups(7, (12, 5), 70, nested=True)
     fit = fit_quietly(f"count ~ x + {random}", frame, family="poisson", nagq=25)
-    frame["eta"], (first, *others) = fit.predict(re_form="NA"), (term.covariance for term in fit.term_covariances())
+    frame["eta"], (first, *others) = (
+        fit.predict(re_form="NA"),
+        (term.covariance for term in solution_of(fit).variances.terms),
+    )
     normal = """normal <- function(f) integrate(Vectorize(function(u) f(u) * dnorm(u)), -7, 7,
                                              rel.tol = 1e-8, abs.tol = 0)$value
                 joint <- function(d, shift) exp(sum(dpois(d$count, exp(d$eta + shift), log = TRUE)))"""
@@ -157,7 +163,7 @@ def test_simulations_have_the_conditional_moments(cbpp, formula, family):
     fit = pickle.loads(pickle.dumps(fit_quietly(formula, cbpp, family=family)))
     draws, trials = fit.simulate(20_000, seed=1, use_u=True), cbpp["size"] if family == "binomial" else 1
     assert_allclose(draws.mean(axis=1), trials * fit.fitted(), rtol=0.1)
-    assert_allclose(draws.var(axis=1), trials * fit.family.variance(fit.fitted()), rtol=0.15)
+    assert_allclose(draws.var(axis=1), trials * solution_of(fit).family.variance(fit.fitted()), rtol=0.15)
 
 
 @pytest.mark.r

@@ -13,6 +13,7 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose
 
 import pyport as pp
+from pyport.fit.fit import solution_of
 from pyport.numerics import optimiser
 from tests.support import load, quietly, r_eval, r_numbers, simulate_groups
 
@@ -84,7 +85,7 @@ def test_balanced_design_gives_the_anova_estimates(spread):
 @pytest.mark.parametrize("seed", range(12))
 def test_a_start_on_the_boundary_is_escaped(seed):
     fit = fit_quietly("y ~ x + (x | g0)", simulate_groups(seed, (20,), 100))
-    _, point, convergence = fit._deviance_function().search(np.zeros((2, 2)))
+    _, point, convergence = solution_of(fit).workspace().search(np.zeros((2, 2)))
     assert convergence.converged
     assert point.value == pytest.approx(fit.deviance(), abs=1e-8)
 
@@ -223,7 +224,7 @@ def test_simulations_have_the_models_moments(sleep):
     fit = pp.lmer(SLOPES, sleep, weights="Days + 1")
     draws = fit.simulate(20_000, seed=1).iloc[:10]
     z = np.c_[np.ones(10), np.arange(10)]
-    expected = z @ fit.term_covariances()[0].covariance @ z.T + np.diag(fit.sigma() ** 2 / np.arange(1, 11))
+    expected = z @ solution_of(fit).variances.terms[0].covariance @ z.T + np.diag(fit.sigma() ** 2 / np.arange(1, 11))
     assert_allclose(draws.mean(axis=1), fit.predict(re_form="NA")[:10], atol=2)
     assert_allclose(np.cov(draws), expected, atol=0.04 * expected.max())
     assert_allclose(fit.simulate(4000, seed=1, use_u=True).mean(axis=1), fit.fitted(), atol=4)

@@ -8,6 +8,7 @@ from scipy.stats import chi2
 
 import pyport as pp
 from benchmarks import workloads
+from pyport.fit.fit import solution_of
 from pyport.mixed import structure
 from pyport.mixed.search import MixedObjective
 from pyport.numerics.optimiser import REJECTED, Point, minimise
@@ -71,19 +72,23 @@ def test_no_random_start_finds_a_higher_peak(name, monkeypatch):
         return list(roots @ roots.transpose(0, 2, 1))
 
     frames = [escalation(seed) for seed in MISLEADING[name]]
-    found = np.array([fit(data).log_likelihood for data in frames])
+    found = np.array([fit(data).loglik() for data in frames])
     with monkeypatch.context() as patch:
         patch.setattr(structure, "_NARROW", np.inf)
-        assert (found > np.array([fit(data).log_likelihood for data in frames]) + 1e-3).all(), "one start was enough"
+        assert (found > np.array([fit(data).loglik() for data in frames]) + 1e-3).all(), "one start was enough"
     monkeypatch.setattr(MixedObjective, "_other_starts", random_starts)
-    assert (found > np.array([fit(data).log_likelihood for data in frames]) - 1e-3).all()
+    assert (found > np.array([fit(data).loglik() for data in frames]) - 1e-3).all()
 
 
 def test_refits_reach_the_highest_peak_too():
     data = escalation(250)
     other = pp.lmer(SLOPES, data.assign(y=escalation(1).y))
-    assert other._refitter()(data.y.to_numpy()).loglik() == pytest.approx(-814.9154, abs=1e-3)
-    assert pp.lmer(SLOPES, data)._as_ml().loglik() == pytest.approx(MODELS["ML"](data).loglik())
+    assert solution_of(other).simulation.refitter()(data.y.to_numpy()).estimates.log_likelihood == pytest.approx(
+        -814.9154, abs=1e-3
+    )
+    assert solution_of(pp.lmer(SLOPES, data)).as_ml().estimates.log_likelihood == pytest.approx(
+        MODELS["ML"](data).loglik()
+    )
 
 
 @pytest.mark.parametrize("subjects", [20, 60, 3000])
@@ -92,7 +97,12 @@ def test_ordinary_covariates_take_one_start(subjects, draw):
     data = workloads.repeated_measures(subjects)
     for seed in range(5):
         time = getattr(np.random.default_rng(seed), draw)(size=len(data)) if draw else data.time
-        assert pp.lmer("y ~ time + (time | subject)", data.assign(time=time)).convergence.evaluations < 40
+        assert (
+            solution_of(
+                pp.lmer("y ~ time + (time | subject)", data.assign(time=time))
+            ).estimates.convergence.evaluations
+            < 40
+        )
 
 
 def test_an_interval_covers_a_second_peak_that_is_nearly_as_high(monkeypatch):

@@ -165,7 +165,7 @@ def test_glm_fits_a_new_family(geometric):
     fit = pp.glm("y ~ x", geometric, family="geometric")
     best = optimize.minimize(lambda beta: -log_geometric(y, beta[0] + beta[1] * x).sum(), [0, 0], jac="3-point")
     assert_allclose(fit.coef(), best.x, atol=1e-6)
-    assert fit.log_likelihood == pytest.approx(-best.fun, abs=1e-8)
+    assert fit.loglik() == pytest.approx(-best.fun, abs=1e-8)
     columns, mean = np.array([np.ones(len(x)), x]), fit.fitted().to_numpy()
     assert_allclose(fit.vcov(), np.linalg.inv(columns * mean / (1 + mean) @ columns.T))
     assert_allclose(fit.simulate(4000, seed=1).mean(axis=1), mean, rtol=0.1)
@@ -195,7 +195,7 @@ def test_glmer_fits_a_new_family(geometric, nagq):
     best = optimize.minimize(lambda at: -log_likelihood(at[0] + at[1] * x, at[2]), [0.5, 0.4, 0.7], jac="3-point")
     fit = pp.glmer("y ~ x + (1 | g)", geometric, family="geometric", nagq=nagq)
     assert fit.converged
-    assert fit.log_likelihood == pytest.approx(-best.fun, abs=1e-6)
+    assert fit.loglik() == pytest.approx(-best.fun, abs=1e-6)
     assert_allclose(fit.fixef(), best.x[:2], atol=1e-5)
 
 

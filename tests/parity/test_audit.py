@@ -7,9 +7,11 @@ import numpy as np
 import pytest
 
 import pyport as pp
+from pyport.fit.fit import solution_of
 from pyport.parity import installation
 from pyport.parity.session import call_r
 from pyport.parity.tolerances import KNOWN_FAULTS, RULES
+from pyport.results.estimates import Estimates
 from tests.support import TESTS, r_eval
 
 SLOPES = "Reaction ~ Days + (Days | Subject)"
@@ -23,19 +25,33 @@ def differing(report):
     return set(report.table().query("verdict == 'differs'").quantity)
 
 
+def altered(fit, **changes):
+    return type(fit)(fit.call, replace(solution_of(fit), **changes))
+
+
 def passed_off_as(wrong, right):
     """The wrong fit, claiming to have been given the right one's call and data."""
-    return replace(wrong, design=replace(wrong.design, specification=right.design.specification))
+    design = replace(solution_of(wrong).design, specification=solution_of(right).design.specification)
+    return type(wrong)(right.call, replace(solution_of(wrong), design=design))
+
+
+def scaled(fit, estimate=1.0, std_error=1.0, variance=1.0, loglik=1.0):
+    own = solution_of(fit)
+    fixed, estimates = own.fixed, own.estimates
+    estimates = Estimates.of(
+        {estimates.main: (own.design, fixed.kept)},
+        fixed.values * estimate,
+        fixed.covariance * std_error,
+        estimates.convergence,
+        estimates.log_likelihood * loglik,
+    )
+    return altered(fit, estimates=estimates, effects=replace(own.effects, covariance=own.effects.covariance * variance))
 
 
 @pytest.mark.r
-@pytest.mark.parametrize(
-    ("field", "quantity"),
-    [("beta", "estimate"), ("beta_covariance", "std_error"), ("covariance", "variance"), ("log_likelihood", "loglik")],
-)
-def test_a_perturbed_number_differs(sleep, field, quantity):
-    fit = pp.lmer(SLOPES, sleep)
-    assert quantity in differing(pp.audit(replace(fit, **{field: getattr(fit, field) * 1.0005})))
+@pytest.mark.parametrize("quantity", ["estimate", "std_error", "variance", "loglik"])
+def test_a_perturbed_number_differs(sleep, quantity):
+    assert quantity in differing(pp.audit(scaled(pp.lmer(SLOPES, sleep), **{quantity: 1.0005})))
 
 
 @pytest.mark.r
@@ -56,11 +72,9 @@ def test_a_dropped_row_differs(sleep):
 
 @pytest.mark.r
 def test_a_worse_optimum_differs(sleep):
-    worse = pp.lmer(SLOPES, sleep)
-    deviance = worse._deviance_function()
-    worse = replace(
-        worse, covariance=1.2 * worse.covariance, log_likelihood=-deviance.value(1.2 * worse.covariance) / 2
-    )
+    fit = pp.lmer(SLOPES, sleep)
+    own = solution_of(fit)
+    worse = scaled(fit, variance=1.2, loglik=own.workspace().value(1.2 * own.effects.covariance) / fit.deviance())
     assert {"loglik", "variance"} <= differing(pp.audit(worse))
 
 
@@ -91,7 +105,7 @@ def test_recording_round_trip(sleep, tmp_path, monkeypatch):
     live = pp.audit(fit, recording=path, record=True)
     monkeypatch.setenv("PYPORT_CACHE", str(tmp_path / "no-r"))
     assert list(pp.audit(fit, recording=path).table().verdict) == list(live.table().verdict)
-    assert "estimate" in differing(pp.audit(replace(fit, beta=fit.beta + 0.01), recording=path))
+    assert "estimate" in differing(pp.audit(scaled(fit, estimate=1.001), recording=path))
     assert [file.name for file in path.parent.iterdir()] == ["sleep.json"]
 
 

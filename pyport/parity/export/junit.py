@@ -1,12 +1,13 @@
 """Reports as JUnit XML, which CI servers display."""
 
 import re
+from collections.abc import Iterable
 from itertools import groupby
 from xml.etree import ElementTree
 from xml.etree.ElementTree import Element, SubElement
 
 from pyport.parity.comparison import HEADINGS
-from pyport.parity.report import Entry, Reports
+from pyport.parity.export.entries import Entry
 from pyport.results.text import align
 
 _FORBIDDEN = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\ud800-\udfff\ufffe\uffff]")  # In XML, even when escaped.
@@ -19,13 +20,14 @@ def _counted(element: Element) -> Element:
 
 
 def _suite(entry: Entry) -> Element:
-    suite = Element("testsuite", name=entry.name)
-    if entry.report is None:
-        SubElement(SubElement(suite, "testcase", classname=entry.name, name="audit"), "error", message=str(entry.error))
+    name, report, error = entry
+    suite = Element("testsuite", name=name)
+    if report is None:
+        SubElement(SubElement(suite, "testcase", classname=name, name="audit"), "error", message=str(error))
         return suite
-    suite.set("time", f"{sum(entry.report.seconds.values()):.3f}")
-    for quantity, group in groupby(entry.report.rows, lambda row: row.quantity):
-        rows, case = list(group), SubElement(suite, "testcase", classname=entry.name, name=quantity)
+    suite.set("time", f"{sum(report.seconds.values()):.3f}")
+    for quantity, group in groupby(report.rows, lambda row: row.quantity):
+        rows, case = list(group), SubElement(suite, "testcase", classname=name, name=quantity)
         if differing := [row.texts() for row in rows if row.verdict == "differs"]:
             failure = SubElement(case, "failure", message=f"{len(differing)} of {len(rows)} differ from R")
             failure.text = "\n".join(align([HEADINGS, *differing], left=(0, 1, 7, 8)))
@@ -34,9 +36,9 @@ def _suite(entry: Entry) -> Element:
     return suite
 
 
-def junit_xml(reports: Reports) -> str:
-    root = Element("testsuites", name=reports.title)
-    root.extend(_counted(_suite(entry)) for entry in reports.entries)
+def junit_xml(title: str, entries: Iterable[Entry]) -> str:
+    root = Element("testsuites", name=title)
+    root.extend(_counted(_suite(entry)) for entry in entries)
     ElementTree.indent(_counted(root))
     text = _FORBIDDEN.sub("\ufffd", ElementTree.tostring(root, encoding="unicode"))
     return f'<?xml version="1.0" encoding="UTF-8"?>\n{text}\n'

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from jinja2 import Environment, PackageLoader, StrictUndefined, Template
 
 from pyport.parity.comparison import HEADINGS
-from pyport.parity.report import Report, Reports
+from pyport.parity.export.entries import Findings
 
 _DECADES = range(-6, 5)  # Of the plot's axis, on which 1 is the tolerance.
 
@@ -28,10 +28,11 @@ def _place(difference: float, tolerance: float) -> float:
     return round((decade - _DECADES[0]) / (len(_DECADES) - 1), 3)
 
 
-def _lines(report: Report) -> dict[str, _Line]:
+def _lines(report: Findings) -> dict[str, _Line]:
     lines: dict[str, _Line] = {}
     for row in report.rows:
-        if (differs := row.verdict == "differs") or not (row.verdict == "not-compared" or math.isnan(row.difference)):
+        differs = row.verdict == "differs"
+        if differs or not (row.verdict == "not-compared" or math.isnan(row.difference)):
             line = lines.setdefault(row.quantity, _Line(set(), set()))
             line.reference.add((_place(row.difference, row.tolerance), differs))
             if not math.isnan(gap := row.pyport - row.r_default):
@@ -48,5 +49,5 @@ def _template() -> Template:
     return options.get_template("page.html")
 
 
-def render(reports: Reports) -> str:
+def render(reports: object) -> str:
     return _template().render(reports=reports, headings=HEADINGS, decades=_DECADES, lines_of=_lines)
