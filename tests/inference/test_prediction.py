@@ -14,7 +14,6 @@ pytestmark = pytest.mark.r
     [
         ("sleepstudy", "Reaction ~ Days + (Days | Subject)"),
         ("lme4::Penicillin", "diameter ~ 1 + (1 | plate) + (1 | sample)"),
-        ("lme4::Pastes", "strength ~ 1 + (1 | batch / cask)"),
     ],
 )
 def test_lmer_errors_given_the_random_effects_are_lme4s(name, formula):
@@ -31,8 +30,17 @@ def test_glmer_errors_given_the_random_effects_are_lme4s():
     assert_close(ours, r_numbers(f"predict(tight_glmer({formula}, d, family = binomial), se.fit = TRUE)$se.fit", data))
 
 
-def test_errors_for_new_combinations_of_crossed_levels_follow_the_dense_equations():
-    data = simulate_groups(3, (25, 8), 90)
+def test_a_balanced_nested_design_has_one_error_where_lme4_has_several():
+    data, formula = load("lme4::Pastes"), "strength ~ 1 + (1 | batch / cask)"
+    fit = pp.lmer(formula, data)
+    assert_close(fit.predict(se_fit=True).se_fit, fit.sigma() * np.sqrt(fit.hatvalues().mean()), 1e-9)
+    assert_close(fit.hatvalues(), r_numbers(f"hatvalues(tight_lmer({formula}, d))", data))
+    assert np.ptp(r_numbers(f"predict(tight_lmer({formula}, d), se.fit = TRUE)$se.fit", data)) > 1
+
+
+@pytest.mark.parametrize("nested", [False, True])
+def test_errors_for_new_combinations_of_levels_follow_the_dense_equations(nested):
+    data = simulate_groups(3, (25, 8), 90, nested=nested)
     with quietly():
         fit = pp.lmer("y ~ x + (1 | g0) + (1 | g1)", data, weights="w")
     new = data.assign(x=data.z, g1=np.roll(data.g1, 1), g0=data.g0.mask(data.index == 0, 99))
