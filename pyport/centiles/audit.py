@@ -3,42 +3,41 @@
 import numpy as np
 
 from pyport.centiles.fit import GamlssFit
-from pyport.fit.declaration import Declaration, Quantity, declare
-from pyport.parity.transfer import describe_call
-from pyport.results.fit import parameter_label
+from pyport.fit.declaration import Declaration, Quantity, describe_contrasts
+from pyport.fit.fit import solution_of
+from pyport.results.estimates import parameter_label
 
 _PROBABILITIES = np.array([0.004, 0.03, 0.5, 0.97, 0.996])
 
 
-@declare.register
-def _gamlss(fit: GamlssFit) -> Declaration:
-    table, calls = fit.tidy(), [describe_call(equation.design) for equation in fit.equations]
+def declare(fit: GamlssFit) -> Declaration:
+    solution, table = solution_of(fit), fit.tidy()
     table.index = list(map(parameter_label, table.group, table.term))
-    ordinary = [
-        not (name.startswith("pb(") or (own.smoothers and name == "(Intercept)"))
-        for own in fit.equations
-        for name in own.names
+    is_ordinary = [
+        not (term.startswith("pb(") or (solution.curves[name] and term == "(Intercept)"))
+        for name, own in solution.estimates.equations.items()
+        for term in own.names
     ]
     quantities = {
         "nobs": Quantity.of(fit.nobs()),
-        "rows": Quantity.of(fit.design.positions + 1),
+        "rows": Quantity.of(solution.design.positions + 1),
         "deviance": Quantity.of(fit.deviance()),
         "aic": Quantity.of(fit.gaic()),
-        "edf": Quantity.of(fit.edf(), fit.parameters),
-        "estimate": Quantity.of(table.estimate[ordinary], table.index[ordinary]),
+        "edf": Quantity.of(fit.edf(), solution.family.parameters),
+        "estimate": Quantity.of(table.estimate[is_ordinary], table.index[is_ordinary]),
         "std_error": Quantity.of(table.std_error, table.index),
         "centiles": Quantity.of(fit.distribution().ppf(_PROBABILITIES[:, None]).ravel()),
         "zscores": Quantity.of(fit.zscores().dropna()),
     }
     options = {
-        "family": fit.family.name,
-        "weight_type": fit.weight_type,
-        "formulas": [call["formula"] for call in calls],
+        "family": solution.family.name,
+        "weight_type": solution.weight_type,
+        "formulas": [own.specification.formula.source for own in solution.designs.values()],
+        "all_contrasts": [describe_contrasts(own) for own in solution.designs.values()],
     }
-    options["all_contrasts"] = [call["contrasts"] for call in calls]
     hints = {
         "deviance": fit.deviance(),
         "fitted": {name: own.to_numpy() for name, own in fit.predict().dropna().items()},
+        "lambdas": [[curve.lam for curve in curves] for curves in solution.curves.values()],
     }
-    hints["lambdas"] = [own.lambdas for own in fit.equations]
-    return Declaration("gamlss", options, quantities, hints, [own.design for own in fit.equations[1:]])
+    return Declaration(options, quantities, hints, list(solution.design.equations.values()))

@@ -9,6 +9,7 @@ from scipy.special import exprel, ndtri
 
 from pyport.centiles.kernels import Kernel, Normal, PowerExponential, Student
 from pyport.errors import ModelError, require_choice
+from pyport.hints import methods_with_hints, with_hints
 from pyport.numerics.arrays import Floats
 from pyport.numerics.families import Family, Link
 from pyport.numerics.families.links import Identity, Log
@@ -17,6 +18,7 @@ from pyport.numerics.families.support import Positive, Support
 PARAMETERS = ("mu", "sigma", "nu", "tau")
 
 
+@methods_with_hints
 class Distribution(ABC):
     """Parameters and arguments broadcast, as in numpy."""
 
@@ -51,11 +53,11 @@ class Distribution(ABC):
 
     def rvs(self, size: Any = None, seed: Any = None) -> Floats:
         """Draw values, by default one for each set of parameters."""
-        return self.ppf(
-            1 - np.random.default_rng(seed).uniform(2**-53, 1, np.shape(self.ppf(0.5)) if size is None else size)
-        )
+        shape = np.shape(self.ppf(0.5)) if size is None else size
+        return self.ppf(1 - np.random.default_rng(seed).uniform(2**-53, 1, shape))
 
 
+@methods_with_hints
 class NormalDistribution(Distribution):
     def logpdf(self, y: Any) -> Floats:
         return Normal().log_density((y - self.mu) / self.sigma) - np.log(self.sigma)
@@ -83,10 +85,12 @@ def box_cox_inverse(z: Floats, nu: Any) -> Floats:
         return np.exp(np.where(nu == 0, z, np.log1p(nu * z) / nu))
 
 
+@methods_with_hints
 class BoxCox(Distribution):
     def __init__(self, kernel: Kernel, mu: Floats, sigma: Floats, nu: Floats) -> None:
         super().__init__(mu, sigma)
-        self.kernel, self.nu, self.edge = kernel, nu, 1 / np.maximum(sigma * np.abs(nu), 1e-100)
+        self.kernel, self.nu = kernel, nu
+        self.edge = 1 / np.maximum(sigma * np.abs(nu), 1e-100)
 
     @cached_property
     def _lost(self) -> Floats:
@@ -97,11 +101,8 @@ class BoxCox(Distribution):
         outside = np.asarray(y) <= 0
         y = np.where(outside, 1.0, y)
         z, ratio = box_cox_z(y, self.mu, self.sigma, self.nu)
-        return np.where(
-            outside,
-            -np.inf,
-            self.nu * ratio - np.log(self.sigma * y) + self.kernel.log_density(z) - np.log1p(-self._lost),
-        )
+        inside = self.nu * ratio - np.log(self.sigma * y) + self.kernel.log_density(z) - np.log1p(-self._lost)
+        return np.where(outside, -np.inf, inside)
 
     def _tails(self, y: Floats) -> tuple[Floats, Floats]:
         z = box_cox_z(np.clip(y, 1e-300, 1e300), self.mu, self.sigma, self.nu)[0]
@@ -113,9 +114,8 @@ class BoxCox(Distribution):
 
     def ppf(self, p: Any) -> Floats:
         p = np.asarray(p, dtype=np.float64)
-        values = self.mu * box_cox_inverse(
-            self.sigma * self.kernel.quantile(p * (1 - self._lost) + self._lost * (self.nu > 0)), self.nu
-        )
+        z = self.kernel.quantile(p * (1 - self._lost) + self._lost * (self.nu > 0))
+        values = self.mu * box_cox_inverse(self.sigma * z, self.nu)
         return np.where(p == 0, 0.0, np.where(p == 1, np.inf, values))
 
     def working(self, parameter: int, y: Floats) -> tuple[Floats, Any]:
@@ -159,6 +159,7 @@ class GamlssFamily(Family):
 
     positive: ClassVar[tuple[str, ...]]  # The parameters that must be.
     is_normal_at_infinite_tau: ClassVar[bool] = False
+    has_lms: ClassVar[bool] = False  # Whether ν, μ and σ are Cole's L, M and S.
 
     @staticmethod
     def named(name: str) -> "GamlssFamily":
@@ -178,6 +179,11 @@ class GamlssFamily(Family):
     @property
     def parameters(self) -> tuple[str, ...]:
         return PARAMETERS[: len(self.links)]
+
+    @property
+    def is_positive(self) -> bool:
+        """Whether measurements must be."""
+        return isinstance(self.support, Positive)
 
     @property
     def restricts_predictor(self) -> bool:
@@ -214,6 +220,7 @@ class NO(GamlssFamily, name="NO"):
 class BoxCoxFamily(GamlssFamily):
     support = Positive()
     positive = ("mu", "sigma", "tau")
+    has_lms = True
     kernel: ClassVar[type[Kernel]]
 
     def of(self, values: Any) -> Distribution:
@@ -251,11 +258,26 @@ class BCPEo(BCPE, name="BCPEo"):
     links = (_LOG, _LOG, _IDENTITY, _LOG)
 
 
+@with_hints
 def distribution(family: str, mu: Any, sigma: Any, nu: Any = None, tau: Any = None) -> Distribution:
-    """Return a gamlss distribution, with `pdf`, `logpdf`, `cdf`, `ppf`, `rvs` and `zscore`."""
+    """Make one of gamlss's distributions. Its parameters are numbers or arrays, which broadcast.
+
+    Args:
+        family: As in `gamlss`.
+        mu: The mean for `"NO"`, and otherwise about the median.
+        sigma: The standard deviation for `"NO"`, and otherwise about the coefficient of variation.
+        nu: The Box-Cox power.
+        tau: The degrees of freedom for `"BCT"`, or the power for `"BCPE"`.
+
+    Returns:
+        An object with `pdf`, `logpdf`, `cdf`, `ppf`, `rvs` and `zscore`.
+
+    Example:
+        >>> limits = pp.distribution("BCCG", 16, 0.1, -1.5).ppf([0.03, 0.97])
+    """
     chosen = GamlssFamily.named(family)
     given = zip(PARAMETERS, (mu, sigma, nu, tau), strict=True)
-    values = {name: np.asarray(value, dtype=np.float64) for name, value in given if value is not None}
+    values = {name: np.array(value, dtype=np.float64) for name, value in given if value is not None}
     if tuple(values) != chosen.parameters:
         raise ModelError(f"The {chosen.name} distribution takes {', '.join(chosen.parameters)}.")
     for name, value in values.items():

@@ -1,17 +1,17 @@
 """Each parameter's formula: its smooth terms, its fitted curve, and the covariance of its ordinary coefficients."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
 import numpy as np
+from scipy.linalg import block_diag
 
 from pyport.centiles.distributions import GamlssFamily
-from pyport.centiles.smoother import Smoother, extended
+from pyport.centiles.smoother import Smoother
 from pyport.centiles.solver import Predictor
 from pyport.errors import FormulaError
 from pyport.formula.design import Design
-from pyport.formula.new_rows import NewRows
 from pyport.formula.syntax import FunctionCall, Literal, Name, Node
 from pyport.numerics.arrays import Floats
 from pyport.numerics.rank import Basis
@@ -47,70 +47,71 @@ def make_predictor(design: Design, rows: float) -> Predictor:
 
 
 @dataclass(frozen=True, eq=False)
-class Equation:
-    design: Design
-    kept: list[int]
-    beta: Floats
-    smoothers: list[Smoother]
-    curves: list[Floats]  # Each smooth term on the fitted rows, beyond its straight line.
-    lambdas: list[float]
-    smooth_edf: list[float]
+class Curve:
+    """A fitted smooth term, beyond its straight line."""
 
-    @classmethod
-    def of(cls, design: Design, predictor: Predictor, weights: Floats) -> "Equation":
-        """As in R, a curve's own straight line under the working `weights` goes to the ordinary coefficients."""
-        spline_coefficients, basis, curves = predictor.to_splines @ predictor.coefficients, predictor.basis, []
-        linear = predictor.coefficients[: len(basis.kept)].copy()
-        for smoother, (place, _) in zip(predictor.smoothers, predictor.places, strict=True):
-            curve = spline_coefficients[place] @ smoother.basis
-            centred = smoother.x - np.average(smoother.x, weights=weights)
-            line = np.average(curve, weights=weights) + centred * (weights * centred @ curve) / (
-                weights * centred @ centred
-            )
-            curves.append(curve - line)
-            linear += basis.columns @ line
-            vars(smoother).pop("basis")  # It is large, and a fit has no more use for it.
-        return cls(
-            design, basis.kept, basis.inverse @ linear, predictor.smoothers, curves, predictor.lambdas, predictor.edf
-        )
+    smoother: Smoother
+    values: Floats  # On the fitted rows.
+    lam: float
+    edf: float  # With the line's two.
 
     @property
-    def names(self) -> list[str]:
-        return [self.design.coding.names[i] for i in self.kept]
+    def is_at_limit(self) -> bool:
+        return self.smoother.is_at_limit(self.lam)
 
     @property
-    def edf(self) -> float:
-        return len(self.kept) + sum(edf - 2 for edf in self.smooth_edf)
+    def is_straight(self) -> bool:
+        return self.edf < 2.05
 
     @cached_property
-    def _splines(self) -> list[Any]:
-        return [smoother.interpolator(curve) for smoother, curve in zip(self.smoothers, self.curves, strict=True)]
+    def _spline(self) -> Any:
+        from scipy.interpolate import CubicSpline
 
-    def predict(self, rows: NewRows) -> Floats:
-        """Return the predictor, with NaN for incomplete rows."""
-        values = rows.matrix[:, self.kept] @ self.beta + (0.0 if rows.offset is None else rows.offset)
-        for smoother, spline in zip(self.smoothers, self._splines, strict=True):
-            values += extended(spline, rows.matrix[:, smoother.column])
-        return rows.by_row(values).to_numpy()
+        x = self.smoother.x
+        steps = np.round((x - x.min()) / np.ptp(x) * 1e7)  # Nearer points would magnify rounding.
+        rows = np.unique(steps, return_index=True)[1]
+        return CubicSpline(x[rows], self.values[rows], bc_type="natural")
+
+    def at(self, matrix: Floats) -> Floats:
+        """As in R, new rows get a natural spline through the fitted values, continued as a straight line."""
+        x, spline = matrix[:, self.smoother.column], self._spline
+        inside = np.clip(x, spline.x[0], spline.x[-1])
+        return spline(inside) + (x - inside) * spline(inside, 1)
+
+
+def separate_curves(predictor: Predictor, weights: Floats) -> tuple[Floats, list[Curve]]:
+    """Return the ordinary coefficients and the curves. As in R, the former get a curve's line under `weights`."""
+    basis, curves = predictor.basis, []
+    spline_coefficients = predictor.to_splines @ predictor.coefficients
+    linear = predictor.coefficients[: len(basis.kept)].copy()
+    for i, smoother in enumerate(predictor.smoothers):
+        values = spline_coefficients[predictor.places[i][0]] @ smoother.basis
+        centred = smoother.x - np.average(smoother.x, weights=weights)
+        slope = (weights * centred @ values) / (weights * centred @ centred)
+        line = np.average(values, weights=weights) + slope * centred
+        linear += basis.columns @ line
+        # A copy of the smoother leaves behind its cached basis, which is large.
+        curves.append(Curve(replace(smoother), values - line, predictor.lambdas[i], predictor.edf[i]))
+    return basis.inverse @ linear, curves
 
 
 def coefficient_covariance(
-    family: GamlssFamily, values: Floats, y: Floats, weights: Floats, bases: list[Basis], robust: bool
+    family: GamlssFamily, values: Floats, y: Floats, weights: Floats, bases: list[Basis], *, robust: bool
 ) -> Floats:
     """Invert the observed information of all ordinary coefficients, with the curves held fixed, as gamlss does."""
     numbers = range(len(bases))
     working = [family.working(number, values, y) for number in numbers]
     blocks: list[list[Any]] = [[None] * len(bases) for _ in numbers]
     for b in numbers:
-        shifted, step = values.copy(), 1e-7 / np.sqrt(np.maximum(np.mean(working[b][1]), 1e-4 if b else 0))
+        shifted = values.copy()
+        step = 1e-7 / np.sqrt(np.maximum(np.mean(working[b][1]), 1e-4 if b else 0))
         shifted[b] += step
         for a in range(b + 1):
             bend = (working[a][0] - family.working(a, shifted, y)[0]) / step
             blocks[a][b] = bases[a].columns * (weights * bend) @ bases[b].columns.T
             blocks[b][a] = blocks[a][b].T
-    information, back = np.block(blocks), np.zeros((sum(len(basis.kept) for basis in bases),) * 2)
-    for basis, start in zip(bases, np.cumsum([0, *(len(basis.kept) for basis in bases)]), strict=False):
-        back[start : start + len(basis.kept), start : start + len(basis.kept)] = basis.inverse
+    information = np.block(blocks)
+    back = block_diag(*(basis.inverse for basis in bases if basis.kept))
     bread = back @ pseudo_inverse(information, 1e-9) if np.isfinite(information).all() else np.full(back.shape, np.nan)
     scores = np.vstack([basis.columns * (weights * score) for basis, (score, _) in zip(bases, working, strict=True)])
     return sandwich(bread, scores) if robust else bread @ back.T

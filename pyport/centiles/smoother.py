@@ -1,9 +1,7 @@
 """gamlss's `pb()`: cubic B-splines on equal steps, with a penalty λ on the coefficients' second differences."""
 
-import math
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 from scipy.linalg import lapack
@@ -86,6 +84,14 @@ class Smoother:
         """(splines, splines - 2): coefficients whose second differences are the identity."""
         return np.asarray(np.linalg.pinv(np.diff(np.eye(self.intervals + 3), 2, axis=0)), dtype=np.float64)
 
+    def _rule(self) -> tuple[int, float]:
+        """How λ is chosen, and that rule's setting."""
+        if "df" in self.options:
+            return FIXED_DF, self.options["df"] + 2
+        if self.options["method"] == "GAIC":
+            return GAIC, self.options.get("k", 2.0)
+        return LOCAL_ML, self.rows
+
     def update(self, lam: float, products: Floats, crossed: Floats, total: float, updates: int) -> tuple[float, float]:
         """Return the new λ and its edf, given B'WB, B'Wr and r'Wr for the residual r of all other terms."""
         unit = float(products.trace()) / len(products)
@@ -93,37 +99,13 @@ class Smoother:
         penalties[:2] = 0.0
         penalties = np.clip(penalties, 0.0, 1.0)
         squares = (crossed @ vectors) ** 2
-        options = self.options
-        if "lambda" in options:
-            lam = options["lambda"]
+        if "lambda" in self.options:
+            lam = self.options["lambda"]
         else:
-            rule, setting = (
-                (FIXED_DF, options["df"] + 2)
-                if "df" in options
-                else (GAIC, options.get("k", 2.0))
-                if options["method"] == "GAIC"
-                else (LOCAL_ML, self.rows)
-            )
+            rule, setting = self._rule()
             lam = choose_penalty(rule, float(setting), penalties, squares, total, unit, lam, updates)
         return lam, float(((1 - penalties) / (1 + (lam / unit - 1) * penalties)).sum())
 
     def is_at_limit(self, lam: float) -> bool:
         """A straight line stops just short of the upper limit."""
         return not {"df", "lambda"} & self.options.keys() and not LOWEST < lam < 0.3 * HIGHEST
-
-    def interpolator(self, values: Floats) -> Any:
-        """As in R, a natural spline through the fitted values, continued as a straight line."""
-        from scipy.interpolate import CubicSpline
-
-        steps = np.round((self.x - self.x.min()) / np.ptp(self.x) * 1e7)  # Nearer points would magnify rounding.
-        rows = np.unique(steps, return_index=True)[1]
-        return CubicSpline(self.x[rows], values[rows], bc_type="natural")
-
-
-def extended(spline: Any, x: Floats) -> Floats:
-    inside = np.clip(x, spline.x[0], spline.x[-1])
-    return (
-        spline(inside) + (x - inside) * spline(inside, 1)
-        if not math.isclose(np.abs(x - inside).sum(), 0)
-        else spline(inside)
-    )

@@ -10,7 +10,7 @@ from scipy.stats import lognorm, norm
 
 import pyport as pp
 from tests.support import assert_close, quietly
-from tests.test_gamlss_parity import skewed
+from tests.support.centiles import skewed
 
 PROBABILITIES = np.array([0.01, 0.2, 0.5, 0.9, 0.999])
 
@@ -51,7 +51,7 @@ def test_order_and_units_change_nothing(seed, unit):
 
 def test_a_heavier_penalty_leads_to_the_straight_line():
     fits = [fit(skewed(), f"pb(age, lambda = {lam})") for lam in (1, 1e3, 1e6, 1e13)]
-    assert (np.diff([own.parameter_count for own in fits]) < 0).all()
+    assert (np.diff([own.edf().sum() for own in fits]) < 0).all()
     assert_close(fits[-1].deviance(), fit(skewed(), "age").deviance(), 0, 1e-3)
 
 

@@ -1,11 +1,11 @@
 """`gamlss`, `lms`, their distributions and their diagnostics against R's gamlss."""
 
 import numpy as np
-import pandas as pd
 import pytest
 
 import pyport as pp
 from tests.support import Case, assert_close, load, quietly, r_numbers, recorded_and_live
+from tests.support.centiles import skewed
 
 REQUIRED = {"nobs", "rows", "deviance", "edf", "std_error", "centiles", "zscores"}
 
@@ -19,13 +19,6 @@ def weighted(frame, seed=1):
     return frame.assign(
         w=1 + np.arange(len(frame)) % 3, u=np.random.default_rng(seed).uniform(0.5, 8, len(frame)).round(3)
     )
-
-
-def skewed():
-    rng = np.random.default_rng(1)
-    frame = pd.DataFrame({"age": rng.uniform(1, 10, 400), "sex": rng.choice(["f", "m"], 400)})
-    median = 10 + 3 * np.log(frame.age) + (frame.sex == "m")
-    return frame.assign(y=pp.distribution("BCT", median, 0.1 + 0.02 * frame.age, -0.8, 8).rvs(seed=rng)).round(6)
 
 
 ABDOM, BMI, CUBE_ROOT = "gamlss.data::abdom", "gamlss.data::dbbmi", "pb(age^(1/3))"
