@@ -13,7 +13,7 @@ import pandas as pd
 from pyport.errors import require_choice
 from pyport.numerics.families import GlmFamily
 from pyport.simulation.study import Study, study
-from pyport.survey.fit import SurveyFit
+from pyport.survey.fit import SvymixFit
 from pyport.survey.svymix import svymix
 
 if TYPE_CHECKING:
@@ -74,14 +74,15 @@ def _sampled_errors(rng: np.random.Generator, count: int, odds: float, logistic:
 
 def draw_survey(rng: np.random.Generator, family: str, model: str, size: int) -> pd.DataFrame:
     """All states are taken, and children mildly informatively. The informative design is so at both levels."""
-    truth, informative = true_values(family, model, size), model == "informative"
+    truth = true_values(family, model, size)
+    informative = model == "informative"
     count = _CLUSTERS if informative else _STATES
     cluster = np.arange(count).repeat(size)
     level, cluster_weights = _sampled_errors(rng, count, 3.0 if informative else 1.0)
-    errors, weights = _sampled_errors(
-        rng, len(cluster), 3.0 if informative else 1.2, GlmFamily.named(family).support.has_trials
-    )
-    income, poverty = rng.integers(1, 10, len(cluster)) - 5.0, np.linspace(-0.13, 0.13, count)[cluster]
+    chosen = GlmFamily.named(family)
+    errors, weights = _sampled_errors(rng, len(cluster), 3.0 if informative else 1.2, chosen.support.has_trials)
+    income = rng.integers(1, 10, len(cluster)) - 5.0
+    poverty = np.linspace(-0.13, 0.13, count)[cluster]
     columns: dict[str, Any] = {
         "(Intercept)": 1.0,
         "income": income,
@@ -91,7 +92,7 @@ def draw_survey(rng: np.random.Generator, family: str, model: str, size: int) ->
     columns |= {_LEVEL: level[cluster], _SLOPE: rng.standard_normal(count)[cluster] * income}
     latent = sum(truth.get(term, 0.0) * column for term, column in columns.items()) + truth.get(_ERROR, 1.0) * errors
     weights = 4 * weights if informative else weights * np.exp(5 + 0.6 * rng.standard_normal(len(cluster)))
-    response = latent if GlmFamily.named(family).is_normal else latent > 0
+    response = latent if chosen.is_normal else latent > 0
     return pd.DataFrame(
         {
             "y": response,
@@ -104,36 +105,24 @@ def draw_survey(rng: np.random.Generator, family: str, model: str, size: int) ->
     )
 
 
-def _fit(method: str, data: pd.DataFrame, family: str, model: str) -> SurveyFit:
+def _fit(method: str, data: pd.DataFrame, family: str, model: str) -> SvymixFit:
     terms, slope = MODELS.get(model, MODELS["empty"])
     formula = "y ~ " + " + ".join([*terms, f"({'income' if slope else 1} | cluster)"])
     if method == "unweighted":
         return svymix(formula, data, family=family)
-    return svymix(
-        formula,
-        data,
-        family=family,
-        weights="w",
-        cluster_weights="cluster_w",
-        scale=None if method == "raw" else method,
-    )
+    scale = None if method == "raw" else method
+    return svymix(formula, data, family=family, weights="w", cluster_weights="cluster_w", scale=scale)
 
 
 def run(design: str = "both", replicates: int = 100, **options: Any) -> Study:
     """Run the "children" design, the "informative" one, or "both"."""
     require_choice("design", design, DESIGNS)
-    cells = [(model, _CHILDREN) for model in MODELS] * (design != "informative") + [
-        ("informative", size) for size in SIZES
-    ] * (design != "children")
-    scenarios = {
-        f"{family}, {f'clusters of {size}' if model == 'informative' else model}": {
-            "family": family,
-            "model": model,
-            "size": size,
-        }
-        for family in FAMILIES
-        for model, size in cells
-    }
+    cells = {}
+    if design != "informative":
+        cells |= {model: {"model": model, "size": _CHILDREN} for model in MODELS}
+    if design != "children":
+        cells |= {f"clusters of {size}": {"model": "informative", "size": size} for size in SIZES}
+    scenarios = {f"{family}, {name}": {"family": family, **cell} for family in FAMILIES for name, cell in cells.items()}
     methods = {method: partial(_fit, method) for method in ("unweighted", "raw", "A", "B")}
     return study(draw_survey, methods, true_values, scenarios, replicates=replicates, **options)
 

@@ -6,8 +6,11 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from pyport.errors import ModelError, suggest
+from pyport.fit.options import read_pairs
 from pyport.formula.grouping import Grouping
-from pyport.formula.model_formula import ModelFormula
+from pyport.formula.model_formula import ModelFormula, read_formula
+from pyport.formula.specification import Specification
+from pyport.formula.update import update_formula
 from pyport.numerics.arrays import Floats, Ints
 
 LEVEL_OPTION = "cluster_weights of "
@@ -19,7 +22,7 @@ class ClusterWeights(NamedTuple):
     equal_chances: tuple[str, ...]  # The levels whose weight is declared to be 1.
 
 
-def level_names(formula: ModelFormula, cluster: Any) -> list[str]:
+def _level_names(formula: ModelFormula, cluster: Any) -> list[str]:
     """Return the grouping factors. Without random terms, the level that `cluster=` gives is named "cluster"."""
     groups = list(dict.fromkeys(term.group for term in formula.random))
     return groups if groups or cluster is None else ["cluster"]
@@ -46,24 +49,44 @@ def _by_level(given: Mapping[Any, Any], levels: list[str]) -> dict[str, Any]:
     return weights
 
 
-def read_cluster_weights(formula: ModelFormula, given: Any, cluster: Any, columns: Collection[str]) -> ClusterWeights:
-    if given is None:
-        return ClusterWeights({}, ())
-    levels = level_names(formula, cluster)
+def _level_weights(formula: ModelFormula, given: Any, cluster: Any, columns: Collection[str]) -> dict[str, Any]:
+    levels = _level_names(formula, cluster)
     if not formula.random:
         if cluster is None or (isinstance(given, Mapping) and len(given) != 1):
             raise ModelError("Without a random term, cluster_weights= takes one weight, and needs cluster=.")
-        weights = {"cluster": next(iter(given.values())) if isinstance(given, Mapping) else given}
-    elif isinstance(given, Mapping):
-        weights = _by_level(given, levels)
-    elif len(levels) == 1 or _is_one(given, columns):
-        weights = dict.fromkeys(levels, given)
-    else:
-        raise ModelError(
-            f"Say which level each weight belongs to: cluster_weights={{{levels[0]!r}: ..., {levels[1]!r}: ...}}."
-        )
+        return {"cluster": next(iter(given.values())) if isinstance(given, Mapping) else given}
+    if isinstance(given, Mapping):
+        return _by_level(given, levels)
+    if len(levels) == 1 or _is_one(given, columns):
+        return dict.fromkeys(levels, given)
+    example = f"{{{levels[0]!r}: ..., {levels[1]!r}: ...}}"
+    raise ModelError(f"Say which level each weight belongs to: cluster_weights={example}.")
+
+
+def read_cluster_weights(formula: ModelFormula, given: Any, cluster: Any, columns: Collection[str]) -> ClusterWeights:
+    weights = {} if given is None else _level_weights(formula, given, cluster, columns)
     equal = tuple(level for level, weight in weights.items() if _is_one(weight, columns))
     return ClusterWeights({LEVEL_OPTION + level: weights[level] for level in weights if level not in equal}, equal)
+
+
+def from_command_line(texts: Sequence[str]) -> str | dict[str, str]:
+    return texts[0] if len(texts) == 1 and "=" not in texts[0] else read_pairs(texts)
+
+
+def tied_to_levels(
+    options: dict[str, Any], fitted: Specification, change: str | None, changes: Mapping[str, Any]
+) -> dict[str, Any]:
+    """Return a call's options for an `update`. What was said of one level's chances must not pass to another."""
+    given, cluster = options.get("cluster_weights"), options.get("cluster")
+    if given is None:
+        return options
+    formula = read_formula(update_formula(fitted.formula, change), ()) if change else fitted.formula
+    levels = _level_names(formula, changes.get("cluster", cluster))
+    if levels == _level_names(fitted.formula, cluster):
+        return options
+    weights = _level_weights(fitted.formula, given, cluster, fitted.table.columns)
+    kept = {level: own for level, own in weights.items() if level in levels or not _is_one(own, fitted.table.columns)}
+    return options | {"cluster_weights": kept or None}
 
 
 def _means_differ(weights: Floats, clusters: Grouping, parents: Ints, rows: Ints) -> bool:

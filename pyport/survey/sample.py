@@ -28,7 +28,7 @@ from pyport.survey.weights import read_weight, scaled
 _TOTAL = "(design weight)"
 
 
-@dataclass(frozen=True, slots=True, eq=False)
+@dataclass(frozen=True, slots=True, eq=False, kw_only=True)
 class Sample:
     design: Design
     weights: Floats  # (1 + grouping factors, rows): the conditional weight of the row, then of each level around it.
@@ -36,10 +36,10 @@ class Sample:
     strata: Ints  # The stratum of each sampling unit, those without rows included.
     unit_name: str
     scale: str | None
-    unweighed_rows: int = 0  # Dropped before scaling.
-    is_oversized: bool = False  # Some cluster's row weights sum to more than its size.
-    equal_chances: tuple[str, ...] = ()  # The levels whose weight is declared to be 1.
-    levelled: tuple[str, ...] = ()  # Those of them whose mean row weights differed before scaling.
+    unweighed_rows: int  # Dropped before scaling.
+    is_oversized: bool  # Some cluster's row weights sum to more than its size.
+    equal_chances: tuple[str, ...]  # The levels whose weight is declared to be 1.
+    levelled: tuple[str, ...]  # Those of them whose mean row weights differed before scaling.
 
     @property
     def multipliers(self) -> Floats:
@@ -59,6 +59,35 @@ class Sample:
     def unweighted(self) -> "Sample":
         ones = np.ones_like(self.weights)
         return replace(self, weights=ones, scale=None, is_oversized=False, levelled=())
+
+    def with_design(self, design: Design) -> "Sample":
+        """Return the sample for another design of these rows, or of some of its units."""
+        if design.units is None or design.units is self.design.units:
+            return replace(self, design=design)
+        place = np.empty(len(design.specification.table), dtype=np.int64)
+        place[self.design.positions] = np.arange(len(self.design))
+        rows = place[design.positions]
+        strata = np.empty(design.units.count, dtype=np.int64)
+        strata[design.units.codes] = self.strata[self.units[rows]]
+        return replace(self, design=design, weights=self.weights[:, rows], units=design.units.codes, strata=strata)
+
+    def remarks(self, coefficients: int) -> list[str]:
+        remarks = []
+        if self.unweighed_rows:
+            rows = "row has" if self.unweighed_rows == 1 else "rows have"
+            remarks.append(f"{self.unweighed_rows} {rows} a missing weight, and took no part in the scaling.")
+        remarks += [
+            f"Every {name} is declared to have had the same chance, so scaling evened out their mean weights."
+            for name in self.levelled
+        ]
+        if not self.design_df:
+            remarks.append("The rows used lie in one sampling unit per stratum, which leaves no df for tests.")
+        elif self.design_df < coefficients:
+            remarks.append(
+                f"The {coefficients} coefficients leave no residual df, so tests use the design's {self.design_df}. "
+                "A joint test of more coefficients than that is not valid."
+            )
+        return remarks
 
 
 def _group_nodes(specification: Specification) -> dict[str, tuple[Node, ...]]:
@@ -116,6 +145,19 @@ def _discarded_weight(weight: str, name: str, levels: list[str]) -> DataError:
     )
 
 
+def _weighted_design(specification: Specification, rows: Ints, weights: Floats, counts_trials: bool) -> Design:
+    """Build it on those `rows` whose weights are not zero."""
+    table, options = specification.table, specification.row_options
+    total = np.full(len(table), np.nan)
+    total[rows] = weights.prod(axis=0)
+    chosen = {option: options[option] for option in ("subset", "offset") if option in options}
+    chosen["weights"] = Name(_TOTAL)
+    extended = RawTable(table.columns | {_TOTAL: Numeric(total)}, table.index)
+    design = build_design(replace(specification, table=extended, row_options=chosen), counts_trials)
+    _require_nested(list(design.groupings.values()))
+    return design
+
+
 def read_sample(
     specification: Specification, scale: str | None, counts_trials: bool, equal_chances: tuple[str, ...]
 ) -> Sample:
@@ -130,20 +172,19 @@ def read_sample(
     }
     labels = {name: [evaluator.column(node) for node in nodes] for name, nodes in _group_nodes(specification).items()}
     unweighed = np.isnan(sum(given.values(), np.zeros(len(table))))
-    rows = np.flatnonzero(
-        ~np.logical_or.reduce([unweighed, *(part.missing() for parts in labels.values() for part in parts)])
-    )
+    unlabelled = [part.missing() for parts in labels.values() for part in parts]
+    rows = np.flatnonzero(~np.logical_or.reduce([unweighed, *unlabelled]))
     if not len(rows):
         raise DataError("No row has all its weights and groups.")
 
     def own(value: Any) -> Any:
         return value if len(rows) == len(table) else value.take(rows)
 
-    groupings = sorted(
-        (Grouping.of(name, list(map(own, parts))) for name, parts in labels.items()), key=lambda own: -own.count
-    )
+    groupings = [Grouping.of(name, list(map(own, parts))) for name, parts in labels.items()]
+    groupings.sort(key=lambda grouping: -grouping.count)
     _require_nested(groupings)
-    weights, leaves = np.ones((1 + len(groupings), len(rows))), groupings[0].codes if groupings else np.zeros_like(rows)
+    leaves = groupings[0].codes if groupings else np.zeros_like(rows)
+    weights = np.ones((1 + len(groupings), len(rows)))
     if "weights" in given:
         weights[0] = scaled(own(given["weights"]), leaves, scale) if scale else own(given["weights"])
     levels = ["cluster" if "cluster" in options else grouping.name for grouping in groupings]
@@ -159,34 +200,32 @@ def read_sample(
     }
     units, strata, unit_name = _sampling_units(above, top)
 
-    total = np.full(len(table), np.nan)
-    total[rows] = weights.prod(axis=0)
-    chosen = {option: options[option] for option in ("subset", "offset") if option in options} | {
-        "weights": Name(_TOTAL)
-    }
-    extended = RawTable(table.columns | {_TOTAL: Numeric(total)}, table.index)
-    design = build_design(replace(specification, table=extended, row_options=chosen), counts_trials)
-    _require_nested(list(design.groupings.values()))
+    design = _weighted_design(specification, rows, weights, counts_trials)
     used = np.s_[:] if len(design) == len(rows) else np.searchsorted(rows, design.positions)
+    kept = np.arange(len(rows))[used]
     levelled = []
     for depth, level_name in enumerate(levels):
         if not scale or "weights" not in given or LEVEL_OPTION + level_name in given:
             continue
-        if scaling_discards(depth, own(given["weights"]), weights[1:], groupings, np.arange(len(rows))[used]):
+        if scaling_discards(depth, own(given["weights"]), weights[1:], groupings, kept):
             if level_name not in equal_chances:
                 raise _discarded_weight(options["weights"].text, groupings[depth].name, levels)
             levelled.append(groupings[depth].name)
     oversized = bool(design.random and (np.bincount(leaves, weights[0]) > 1.001 * np.bincount(leaves)).any())
-    design = replace(design, specification=specification, weights=None)
+    drawn = design.groupings.get(unit_name)
+    if drawn is None:
+        unit_labels = [value for _, value in above.values()] if "psu" in above else top.variables
+        numbered = Grouping.of(unit_name if groupings or "psu" in above else "row", [Numeric(units[used], "integer")])
+        drawn = replace(numbered, variables=tuple(value.take(kept) for value in unit_labels))
     return Sample(
-        design,
-        weights[:, used],
-        units[used],
-        strata,
-        unit_name,
-        scale if "weights" in given else None,
-        int(unweighed.sum()),
-        oversized,
-        equal_chances,
-        tuple(levelled),
+        design=replace(design, specification=specification, weights=None, units=drawn),
+        weights=weights[:, used],
+        units=units[used],
+        strata=strata,
+        unit_name=unit_name,
+        scale=scale if "weights" in given else None,
+        unweighed_rows=int(unweighed.sum()),
+        is_oversized=oversized,
+        equal_chances=equal_chances,
+        levelled=tuple(levelled),
     )

@@ -10,12 +10,13 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import pyport as pp
+from pyport.fit.fit import solution_of
 from pyport.mixed.generalised import GeneralisedDeviance
 from pyport.mixed.generalised_estimate import build_model, fit_marginal, make_quadrature, starting_mode
 from pyport.numerics.families import GlmFamily, Response
 from pyport.studies.survey_weights import draw_survey
 from tests.support import assert_close, quietly
-from tests.test_svymix_parity import BOTH, THREE, survey
+from tests.support.survey import BOTH, THREE, survey
 
 seeds = st.integers(0, 10_000)
 few = settings(max_examples=8)
@@ -128,7 +129,8 @@ def test_changes_of_the_response(seed, c):
 @given(seed=seeds)
 @few
 def test_scores_sum_to_zero(family, response, seed):
-    scores = fit(survey(seed, (60, 20), 500), response, "(1 | g0) + (1 | g1)", **THREE, family=family).solution.scores
+    result = fit(survey(seed, (60, 20), 500), response, "(1 | g0) + (1 | g1)", **THREE, family=family)
+    scores = solution_of(result).optimum.scores
     assert_close(scores.sum(axis=1), 0, atol=2e-3)
     assert np.abs(scores).sum() > 1
 
@@ -149,16 +151,18 @@ def test_a_zero_variance_gives_the_weighted_regression(family, response):
 @given(seeds)
 @few
 def test_one_node_is_exact_for_a_normal_response(seed):
-    linear = fit(survey(seed, (60, 20), 500), random="(x | g0) + (1 | g1)", **THREE)
-    weights = linear.sample.multipliers[0] / linear.sigma() ** 2
+    linear = solution_of(fit(survey(seed, (60, 20), 500), random="(x | g0) + (1 | g1)", **THREE))
+    weights = linear.sample.multipliers[0] / linear.sigma**2
     response = Response(linear.response.values, weights)
     marginal = fit_marginal(linear.design, GlmFamily.named("gaussian"), response)[0]
-    model = build_model(linear.random, response, marginal)
+    model = build_model(linear.effects.random, response, marginal)
     for nodes in (1, 3):
         deviance = GeneralisedDeviance(model, starting_mode(model), make_quadrature(model, nodes))
-        deviance.find_mode(linear.sigma() ** 2 * linear.covariance, model.fixed.upper @ (linear.beta - marginal.beta))
-        constant = linear.sample.multipliers[0].sum() * np.log(2 * np.pi * linear.sigma() ** 2)
-        assert (deviance.derivatives()[0] + constant) * linear.sample.normaliser == pytest.approx(linear.deviance())
+        deviance.find_mode(
+            linear.sigma**2 * linear.effects.covariance, model.fixed.upper @ (linear.fixed.values - marginal.beta)
+        )
+        constant = linear.sample.multipliers[0].sum() * np.log(2 * np.pi * linear.sigma**2)
+        assert (deviance.derivatives()[0] + constant) * linear.sample.normaliser == pytest.approx(linear.deviance)
 
 
 def test_scaling_comes_before_rows_are_dropped():
@@ -176,9 +180,9 @@ def test_scaling_comes_before_rows_are_dropped():
 def test_nodes_are_raised_until_the_estimates_settle(monkeypatch):
     frame = survey(rows=160).assign(binary=lambda own: own.z + 1.5 * np.sin(own.g0) > 0)
     settled = fit(frame, "binary", family="binomial")
-    assert settled.solution.nodes > 9
-    assert 0 < settled.quadrature_change < 2e-3
-    assert f"{settled.solution.nodes} nodes; from" in str(settled.summary())
+    assert settled.glance().nagq[0] > 9
+    assert 0 < solution_of(settled).quadrature_change < 2e-3
+    assert f"{settled.glance().nagq[0]} nodes; from" in str(settled.summary())
     assert_same(settled, fit(frame, "binary", family="binomial", nagq=100))
     monkeypatch.setattr("pyport.numerics.quadrature.MAX_CELLS", 2000)
     with pytest.warns(pp.ConvergenceWarning, match="not settled at 5"):
@@ -192,7 +196,10 @@ def test_quasi_likelihood_approaches_quadrature():
         for name in ("mql1", "pql1", "pql2", "ml")
     ]
     assert variances[0] < variances[1] < variances[2] == pytest.approx(variances[3], rel=0.05)
-    assert np.isnan(fit(frame, "binary", family="binomial", method="PQL2").loglik())
+    quasi = fit(frame, "binary", family="binomial", method="PQL2")
+    assert np.isnan(quasi.glance().loglik[0])
+    with pytest.raises(pp.ModelError, match="needs a likelihood"):
+        quasi.loglik()
 
 
 def test_methods_of_the_fit():

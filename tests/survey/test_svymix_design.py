@@ -7,9 +7,9 @@ from click.testing import CliRunner
 from scipy import stats
 
 import pyport as pp
-from pyport.cli.models import model_command
+from pyport.cli.models import ModelCommands
 from tests.support import assert_close, load, quietly, r_numbers
-from tests.test_svymix_parity import BOTH, survey, three
+from tests.support.survey import BOTH, survey, three
 
 pytestmark = pytest.mark.filterwarnings("ignore::pyport.SingularFitWarning")
 MIXED, NESTED = "y ~ t + (1 | person)", "y ~ x + (1 | g0) + (1 | g1)"
@@ -84,7 +84,7 @@ def test_each_of_three_levels_needs_its_weight():
 def test_equal_chances_on_the_command_line(tmp_path, levels):
     three().to_csv(file := tmp_path / "d.csv", index=False)
     fits, flags = [], [f"--cluster-weights={level}" for level in levels]
-    CliRunner().invoke(model_command("svymix", (), fits.append), [NESTED, str(file), "--weights=w", *flags])
+    CliRunner().invoke(ModelCommands("fit", (), fits.append), ["svymix", NESTED, str(file), "--weights=w", *flags])
     assert_close(fits[0].fixef(), pp.svymix(NESTED, three(), weights="w", cluster_weights=1).fixef())
 
 

@@ -5,20 +5,12 @@ import pandas as pd
 import pytest
 
 import pyport as pp
-from tests.support import TESTS, Case, assert_close, load, quietly, r_numbers, recorded_and_live, simulate_groups
+from tests.support import TESTS, Case, assert_close, load, quietly, r_numbers, recorded_and_live
+from tests.support.survey import BOTH, THREE, survey, three
 
 REQUIRED = {"nobs", "rows", "groups", "weights", "estimate", "std_error", "df", "p_value"}
 PISA = TESTS.parent.parent / "shared" / "data" / "pisa2000_us.csv"
-BOTH = {"weights": "w", "cluster_weights": "w0"}
 LOGISTIC, POISSON = {"family": "binomial"}, {"family": "poisson"}
-
-
-def survey(seed=1, levels=(40,), rows=400):
-    frame = simulate_groups(seed, levels, rows, nested=True)
-    frame = frame.assign(**{f"w{i}": (1.5 + np.sin(frame[f"g{i}"])).round(3) for i in range(len(levels))})
-    return frame.assign(
-        w=(frame.w * np.exp(0.2 * frame.y.clip(-2, 3))).round(4), stratum=frame[f"g{len(levels) - 1}"] % 3
-    )
 
 
 def with_weights(group):
@@ -35,16 +27,11 @@ def gappy():
     return frame
 
 
-def three():
-    return survey(3, (90, 25), 700)
-
-
 def balanced(frame):
     frame = frame.assign(g0=np.arange(len(frame)) // 8, g1=np.arange(len(frame)) // 32)
     return frame.assign(w0=1 + frame.g0 % 3, w1=1 + frame.g1 % 2, binary=frame.y + np.sin(frame.g0) > 1)
 
 
-THREE = {"weights": "w", "cluster_weights": {"g0": "w0", "g1": "w1"}}
 SLEEP = with_weights("Subject")
 CASES = [
     Case("sleep", "sleepstudy", "Reaction ~ Days + (Days | Subject)", BOTH, SLEEP, live=True),

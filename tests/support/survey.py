@@ -1,0 +1,20 @@
+"""Surveys with weights at every level."""
+
+import numpy as np
+
+from tests.support import simulate_groups
+
+BOTH = {"weights": "w", "cluster_weights": "w0"}
+THREE = {"weights": "w", "cluster_weights": {"g0": "w0", "g1": "w1"}}
+
+
+def survey(seed=1, levels=(40,), rows=400):
+    frame = simulate_groups(seed, levels, rows, nested=True)
+    frame = frame.assign(**{f"w{i}": (1.5 + np.sin(frame[f"g{i}"])).round(3) for i in range(len(levels))})
+    return frame.assign(
+        w=(frame.w * np.exp(0.2 * frame.y.clip(-2, 3))).round(4), stratum=frame[f"g{len(levels) - 1}"] % 3
+    )
+
+
+def three():
+    return survey(3, (90, 25), 700)
