@@ -128,6 +128,8 @@ def _predict_equation(solution: Solution, equation: str, newdata: Any, request: 
         values += random_predictor(solution, rows, terms)
     if predictor.curves:
         values += predictor.curves(equation, rows)
+    if new and predictor.check_new:
+        predictor.check_new(equation, newdata, values)
     link = solution.links.get(equation) if (request.type or predictor.default_type) == "response" else None
     columns = {"fit": link.inverse(values) if link else values}
     if not request.se_fit and not request.interval:

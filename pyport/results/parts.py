@@ -108,6 +108,8 @@ class Predictor(NamedTuple):
     curves: Callable[[str, Rows], Floats] | None = None  # What an equation's smooth terms add to its predictor.
     smooth: tuple[str, ...] = ()  # The equations that have such terms.
     row_variance: float | Lacking = Lacking("a linear model's errors", "Use interval='confidence'.")
+    # Given an equation, new data and its linear predictor for them, warns of or refuses what the model cannot say.
+    check_new: Callable[[str, Any, Floats], None] | None = None
 
 
 class RandomEffects(NamedTuple):
