@@ -3,45 +3,38 @@
 import numpy as np
 import pandas as pd
 
-from pyport.fit.declaration import Declaration, Quantity, common_quantities, covariance_quantities, declare
-from pyport.marginal.fit import MarginalFit
-from pyport.marginal.geeglm import GeeFit
-from pyport.marginal.sor import SorFit
-from pyport.parity.transfer import describe_call
+from pyport.fit.declaration import Declaration, Quantity, common_quantities, covariance_quantities, describe_contrasts
+from pyport.fit.fit import solution_of
+from pyport.marginal.fits import GeeFit, SorFit
+from pyport.marginal.sampling_checks import AUX
 
 
-def _quantities(fit: MarginalFit) -> dict[str, Quantity]:
-    shared = {
-        name: value for name, value in common_quantities(fit, fit.coef(), criteria=False).items() if name != "loglik"
-    }
+def _quantities(fit: GeeFit | SorFit) -> dict[str, Quantity]:
     groups = Quantity.of(fit.glance().subjects, ["subjects"])
-    return shared | {"groups": groups, "alpha": Quantity.of(fit.alpha), "fitted": Quantity.of(fit.fitted().dropna())}
+    own = {"groups": groups, "alpha": Quantity.of(fit.alpha), "fitted": Quantity.of(fit.fitted().dropna())}
+    return common_quantities(fit) | own
 
 
-@declare.register
-def _geeglm(fit: GeeFit) -> Declaration:
+def declare_geeglm(fit: GeeFit) -> Declaration:
+    solution = solution_of(fit)
     criteria = fit.qic()[["QIC", "QICu", "CIC"]]
     own = {"dispersion": Quantity.of(fit.dispersion), "qic": Quantity.of(criteria, criteria.index)}
-    own["naive_error"] = Quantity.of(np.sqrt(np.diag(fit.vcov("naive"))), fit.names)
-    options = fit.family.options | {"corstr": fit.corstr, "errors": fit.errors}
-    hints = {"beta": fit.beta, "alpha": fit.alpha, "scale": fit.dispersion, "separated": bool(fit.separated)}
-    return Declaration("geeglm", options, _quantities(fit) | own, hints)
+    own["naive_error"] = Quantity.of(np.sqrt(np.diag(fit.vcov("naive"))), solution.fixed.names)
+    options = solution.family.options | {"corstr": solution.working.corstr, "errors": solution.errors}
+    separated = bool(solution.estimates.separated)
+    hints = {"beta": solution.fixed.values, "alpha": fit.alpha, "scale": fit.dispersion, "separated": separated}
+    return Declaration(options, _quantities(fit) | own, hints)
 
 
-@declare.register
-def _sor(fit: SorFit) -> Declaration:
-    quantities, tilted, aux = _quantities(fit), fit.second.tilted, describe_call(fit.aux)
-    if fit.first:
+def declare_sor(fit: SorFit) -> Declaration:
+    solution, quantities = solution_of(fit), _quantities(fit)
+    settings, tilted, aux = solution.settings, solution.second.tilted, solution.design.equations[AUX]
+    if solution.first:
         covariance = fit.joint_vcov()
         estimates = pd.Series([*fit.first_stage().estimate, *fit.coef(), fit.sigma() ** 2][: len(covariance)])
         quantities |= covariance_quantities(covariance) | {"estimate": Quantity.of(estimates, covariance.index)}
-    if tilted and fit.family.support.has_trials:
+    if tilted and solution.support.has_trials:
         quantities["offsets"] = Quantity.of(fit.offsets().dropna())
-    options = {
-        "family": fit.family.name,
-        "corstr": fit.corstr,
-        "method": fit.method,
-        "sigma_known": fit.settings.sigma_known,
-    }
-    options |= {"aux": aux["formula"], "aux_contrasts": aux["contrasts"]}
-    return Declaration("sor", options, quantities, {"jumps": list(tilted.support.jumps) if tilted else []}, [fit.aux])
+    options = settings._asdict() | {"family": settings.family.name}
+    options |= {"aux": aux.specification.formula.source, "aux_contrasts": describe_contrasts(aux)}
+    return Declaration(options, quantities, {"jumps": list(tilted.support.jumps) if tilted else []}, [aux])

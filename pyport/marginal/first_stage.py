@@ -29,25 +29,37 @@ def outcome_nodes(design: Design, outcome: Node) -> list[Node]:
     """Return the first stage's variables that depend on the outcome, which must depend on nothing else."""
     terms, columns = design.coding.terms, design.specification.table.columns
     own = {name for name in names_in(outcome) if name in columns}
-    nodes = [
-        node
-        for i, node in enumerate(terms.variables)
-        if own & set(names_in(node)) and any(i in term for term in terms.terms)
-    ]
+    used = {i for term in terms.terms for i in term}
+    nodes = [node for i, node in enumerate(terms.variables) if i in used and own & set(names_in(node))]
     if not nodes:
         raise FormulaError(
-            f"aux= must have the outcome on its right side, as in 'z ~ x + {outcome.text}', or there is nothing to "
-            "correct."
+            f"aux= must have the outcome on its right side, as in 'z ~ x + {outcome.text}', "
+            "or there is nothing to correct."
         )
     for node in nodes:
-        if node.text != outcome.text and not (
-            isinstance(outcome, Name) and {name for name in names_in(node) if name in columns} == own
-        ):
+        is_alone = isinstance(outcome, Name) and {name for name in names_in(node) if name in columns} == own
+        if node.text != outcome.text and not is_alone:
             raise FormulaError(
-                f"In aux=, {node.text} must be a function of the outcome {outcome.text} alone. Write a product as "
-                f"{outcome.text}:x."
+                f"In aux=, {node.text} must be a function of the outcome {outcome.text} alone. "
+                f"Write a product as {outcome.text}:x."
             )
     return nodes
+
+
+def outcome_variables(design: Design, outcome: Node, nodes: list[Node], outcomes: Floats) -> dict[str, Value]:
+    """Evaluate those variables at any numeric outcomes."""
+    values = Numeric(outcomes, design.variables[outcome.text].kind)
+    columns: dict[str, Value] = {outcome.name: values} if isinstance(outcome, Name) else {}
+    evaluator = Evaluator(RawTable(columns, pd.RangeIndex(len(outcomes))), design.memory)
+    variables = {node.text: values if node.text == outcome.text else evaluator.column(node) for node in nodes}
+    for text, value in variables.items():
+        undefined = value.missing()
+        if isinstance(value, Numeric):
+            undefined = undefined | np.isinf(value.floats).reshape(len(value), -1).any(axis=1)
+        if undefined.any():
+            example = outcomes[undefined.argmax()]
+            raise DataError(f"In aux=, {text} must be defined for every possible outcome, but is not at {example:g}.")
+    return variables
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -65,67 +77,36 @@ class FirstStage:
 
     @classmethod
     def of(cls, design: Design, outcome: Node, panel: Panel, auxiliary: Floats, ratios: Floats) -> "FirstStage":
-        nodes, ratios = outcome_nodes(design, outcome), panel.sort(ratios)
+        nodes = outcome_nodes(design, outcome)
+        ratios = panel.sort(ratios)
         basis = Basis.of(panel.sort(design.matrix.T).T, None)
-        found = irls(
-            GlmFamily.named("binomial"), basis, Response(panel.sort(auxiliary), np.ones(len(ratios))), np.log(ratios)
-        )
+        response = Response(panel.sort(auxiliary), np.ones(len(ratios)))
+        found = irls(GlmFamily.named("binomial"), basis, response, np.log(ratios))
+        formula = design.specification.formula
         if separated := separated_columns(design, found):
-            raise ModelError(
-                f"In the first stage, {design.specification.formula.text}: {separation_message(design, separated)}"
-            )
+            raise ModelError(f"In the first stage, {formula.text}: {separation_message(design, separated)}")
         if not found.convergence.converged:
-            raise ModelError(f"The first stage, {design.specification.formula.text}, did not converge. Simplify it.")
-        root, scores = (
-            found.root(),
-            np.add.reduceat(found.basis.columns * found.terms[SCORE], panel.starts[:-1], axis=1),
-        )
+            raise ModelError(f"The first stage, {formula.text}, did not converge. Simplify it.")
+        root = found.root()
+        scores = np.add.reduceat(found.basis.columns * found.terms[SCORE], panel.starts[:-1], axis=1)
+        influence = found.basis.inverse @ root @ root.T @ scores
         factors = design.coding.matrix(design.variables, len(design), {node.text for node in nodes})
-        return cls(
-            design,
-            outcome,
-            nodes,
-            basis.kept,
-            found.beta,
-            found.basis.inverse @ root @ root.T @ scores,
-            panel.sort(factors.T[basis.kept]).T,
-            ratios,
-        )
+        row_factors = panel.sort(factors.T[basis.kept]).T
+        return cls(design, outcome, nodes, basis.kept, found.beta, influence, row_factors, ratios)
 
     def _outcome_factors(self, variables: dict[str, Value], count: int) -> Floats:
-        others = {
-            text: value.take(np.zeros(1, dtype=np.int64))
-            for text, value in self.design.variables.items()
-            if text not in variables
-        }
+        any_row = np.zeros(1, dtype=np.int64)
+        others = {text: value.take(any_row) for text, value in self.design.variables.items() if text not in variables}
         return self.design.coding.matrix(others | variables, count, others)[:, self.kept]
 
     def factors_of_rows(self, rows: Ints) -> Floats:
         """Return the (rows, coefficients) functions of the outcome, at these rows' own outcomes."""
-        return self._outcome_factors(
-            {node.text: self.design.variables[node.text].take(rows) for node in self.nodes}, len(rows)
-        )
+        variables = {node.text: self.design.variables[node.text].take(rows) for node in self.nodes}
+        return self._outcome_factors(variables, len(rows))
 
     def factors_at(self, outcomes: Floats) -> Floats:
         """Return them at any numeric outcomes."""
-        values = Numeric(outcomes, self.design.variables[self.outcome.text].kind)
-        table = RawTable(
-            {self.outcome.name: values} if isinstance(self.outcome, Name) else {}, pd.RangeIndex(len(outcomes))
-        )
-        evaluator = Evaluator(table, self.design.memory)
-        variables = {
-            node.text: values if node.text == self.outcome.text else evaluator.column(node) for node in self.nodes
-        }
-        for text, value in variables.items():
-            if (
-                undefined := value.missing()
-                | (isinstance(value, Numeric) and np.isinf(value.floats).reshape(len(value), -1).any(axis=1))
-            ).any():
-                raise DataError(
-                    f"In aux=, {text} must be defined for every possible outcome, but is not at "
-                    f"{outcomes[undefined.argmax()]:g}."
-                )
-        return self._outcome_factors(variables, len(outcomes))
+        return self._outcome_factors(outcome_variables(self.design, self.outcome, self.nodes, outcomes), len(outcomes))
 
     def chances(self, predictors: Floats, rows: slice = np.s_[:]) -> tuple[Floats, Floats]:
         """Return ρ at (rows, outcomes) predictors of λ, and the slope of log ρ in the predictor."""

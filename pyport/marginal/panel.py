@@ -46,11 +46,8 @@ class Panel:
 
 
 def read_subjects(design: Design) -> Grouping:
-    if design.specification.formula.random:
-        raise ModelError(
-            f"A marginal model takes no random term such as {design.specification.formula.random[0].text}. Name the "
-            "subjects in id=."
-        )
+    if random := design.specification.formula.random:
+        raise ModelError(f"A marginal model takes no random term such as {random[0].text}. Name the subjects in id=.")
     if not (node := design.specification.row_options.get("id")):
         raise ModelError("id= must name the subjects.")
     subjects = Grouping.of(node.text, [design.variables[node.text]])
@@ -98,8 +95,10 @@ def _ranks(name: str, value: Numeric | Factor) -> Ints:
     return as_factor(value).without_unused_levels().codes
 
 
-def read_panel(design: Design, subjects: Grouping, structure: str) -> Panel:
-    node, starts = design.specification.row_options.get("waves"), starts_of(np.bincount(subjects.codes))
+def read_panel(design: Design, structure: str) -> Panel:
+    subjects = design.units or read_subjects(design)
+    node = design.specification.row_options.get("waves")
+    starts = starts_of(np.bincount(subjects.codes))
     ranks = _ranks(node.text, design.variables[node.text]) if node and CORRELATIONS[structure].uses_waves else None
     keys = subjects.codes if ranks is None else subjects.codes * (ranks.max() + 1) + ranks
     panel = Panel(subjects, None if (keys[1:] >= keys[:-1]).all() else np.argsort(keys, kind="stable"), starts, starts)
@@ -108,7 +107,7 @@ def read_panel(design: Design, subjects: Grouping, structure: str) -> Panel:
     if len(repeats := np.flatnonzero(np.diff(panel.sort(keys)) == 0)):
         row = design.index[panel.sort(np.arange(len(keys)))[repeats[0]]]
         raise DataError(
-            f"waves={node.text} must differ within {subjects.name}, but repeats in {len(repeats)} rows (first: row "
-            f"{row})."
+            f"waves={node.text} must differ within {subjects.name}, "
+            f"but repeats in {len(repeats)} rows (first: row {row})."
         )
     return replace(panel, waves=panel.sort(ranks))

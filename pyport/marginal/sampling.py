@@ -1,6 +1,5 @@
 """Designs that sample a cohort on a binary auxiliary variable, alone or with a rare exposure."""
 
-import math
 import numbers
 from dataclasses import dataclass
 from typing import Any
@@ -14,15 +13,17 @@ from pyport.formula.grouping import Grouping
 from pyport.formula.specification import read_row_options
 from pyport.formula.syntax import names_in
 from pyport.formula.table import Source
-from pyport.formula.units import one_per_unit
-from pyport.formula.values import Factor, Value, as_factor
-from pyport.marginal.sampling_checks import refuse_text
+from pyport.hints import methods_with_hints, with_hints
+from pyport.marginal.sampling_checks import read_indicator
 from pyport.numerics.arrays import Floats, Ints
 from pyport.results.text import frame_lines
 
 
+@methods_with_hints
 @dataclass(frozen=True, eq=False, repr=False)
 class SamplingDesign:
+    """The result of `sampling_design`."""
+
     cohort: pd.DataFrame  # The design's own copy.
     id: Any
     subjects: Ints  # Of each row.
@@ -39,14 +40,9 @@ class SamplingDesign:
         """For each group: its subjects, their chance of being sampled, the number expected, and the stratum's ratio."""
         exposure, aux = np.divmod(np.arange(self.chances.size), 2)
         counts, chances = np.bincount(self.cells, minlength=self.chances.size), self.chances.ravel()
-        columns = {
-            "aux": aux,
-            "subjects": counts,
-            "probability": chances,
-            "expected": counts * chances,
-            "ratio": self._ratios()[exposure],
-        }
-        return pd.DataFrame(({"exposure": exposure} if len(self.chances) > 1 else {}) | columns)
+        table = pd.DataFrame({"exposure": exposure, "aux": aux, "subjects": counts, "probability": chances})
+        table = table.assign(expected=counts * chances, ratio=self._ratios()[exposure])
+        return table if len(self.chances) > 1 else table.drop(columns="exposure")
 
     def _ratios(self) -> Floats:
         return self.chances[:, 1] / self.chances[:, 0]
@@ -60,29 +56,12 @@ class SamplingDesign:
 
     def at_random(self) -> "SamplingDesign":
         """Return the simple random design of the same size."""
-        return SamplingDesign(
-            self.cohort, self.id, self.subjects, self.cells % 2, np.full((1, 2), self.size / len(self.cells))
-        )
+        chances = np.full((1, 2), self.size / len(self.cells))
+        return SamplingDesign(self.cohort, self.id, self.subjects, self.cells % 2, chances)
 
     def __repr__(self) -> str:
         table = "\n".join(frame_lines(self.probabilities, index=False))
         return f"Sampling {self.size:.0f} of {len(self.cells)} subjects, on average:\n{table}"
-
-
-def _indicator(role: str, name: str, value: Value, subjects: Grouping) -> Ints:
-    description = f"The {role} {name}"
-    refuse_text(description, name, value)
-    own = one_per_unit(description, value, subjects)
-    if own.missing().any():
-        raise DataError(f"{description} must be known for every subject, but is missing for {own.missing().sum()}.")
-    factor = as_factor(own).without_unused_levels()
-    if len(factor.levels) != 2 or not (
-        isinstance(own, Factor) or tuple(factor.levels) in (("0", "1"), ("FALSE", "TRUE"))
-    ):
-        raise DataError(
-            f"{description} must be 0 or 1, logical or a factor with two levels, but has {list(factor.levels[:5])}."
-        )
-    return factor.codes
 
 
 def _equal_shares(size: float, counts: Ints) -> Floats:
@@ -96,6 +75,7 @@ def _equal_shares(size: float, counts: Ints) -> Floats:
     return np.where(counts > 0, taken / np.maximum(counts, 1), 1.0)
 
 
+@with_hints
 def sampling_design(cohort: Any, size: float, *, aux: Any, id: Any, exposure: Any = None) -> SamplingDesign:
     """Return the design that expects equal numbers of subjects at each value of a binary auxiliary variable.
 
@@ -103,7 +83,15 @@ def sampling_design(cohort: Any, size: float, *, aux: Any, id: Any, exposure: An
         cohort: One row per subject, or per subject and wave.
         size: The expected number of subjects. The number drawn is random.
         aux: The auxiliary variable: a column or an R expression, like `id` and `exposure`.
+        id: The subject of each row.
         exposure: A rare binary exposure. All who have it are taken, and the others share what is left.
+
+    Returns:
+        The design. `probabilities` is its table, and `draw(seed)` gives a sample.
+
+    Example:
+        >>> from pyport.studies.auxiliary_sampling import draw_cohort
+        >>> design = pp.sampling_design(draw_cohort(np.random.default_rng(1), "free"), 800, aux="z", id="id")
     """
     source = Source(cohort)
     if taken := {"probability", "ratio"} & set(source.names):
@@ -115,14 +103,16 @@ def sampling_design(cohort: Any, size: float, *, aux: Any, id: Any, exposure: An
     if not len(source.frame) or (labels := evaluator.column(nodes["id"])).missing().any():
         raise DataError(f"Every row of the cohort needs its {id}.")
     subjects = Grouping.of(id, [labels])
-    cells = _indicator("auxiliary variable", aux, evaluator.column(nodes["aux"]), subjects)
+    cells = read_indicator("auxiliary variable", aux, evaluator.column(nodes["aux"]), subjects)
     if exposure is not None:
-        cells = cells + 2 * _indicator("exposure", exposure, evaluator.column(nodes["exposure"]), subjects)
+        cells = cells + 2 * read_indicator("exposure", exposure, evaluator.column(nodes["exposure"]), subjects)
     counts = np.bincount(cells, minlength=4)
-    if not isinstance(size, numbers.Real) or not counts[2:].sum() < size <= subjects.count or not math.isfinite(size):
+    exposed = counts[2:].sum()
+    if not isinstance(size, numbers.Real) or not exposed < size <= subjects.count:
         raise ModelError(
-            f"size must be above the {counts[2:].sum()} exposed and at most the {subjects.count} subjects, not "
-            f"{size!r}."
+            f"size must be above the {exposed} exposed and at most the {subjects.count} subjects, not {size!r}."
         )
-    chances = np.array([_equal_shares(float(size - counts[2:].sum()), counts[:2]), np.ones(2)])
-    return SamplingDesign(source.frame.copy(), id, subjects.codes, cells, chances[: 1 + (exposure is not None)])
+    chances = [_equal_shares(float(size - exposed), counts[:2])]
+    if exposure is not None:
+        chances.append(np.ones(2))
+    return SamplingDesign(source.frame.copy(), id, subjects.codes, cells, np.array(chances))

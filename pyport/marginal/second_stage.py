@@ -2,7 +2,6 @@
 
 import math
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
@@ -48,10 +47,8 @@ class Equations:
     def _independent(self, weights: Floats, offset: Floats) -> GlmSolution:
         found = irls(self.family, self.basis, Response(self.outcomes, weights), offset)
         if separated := separated_columns(self.design, found):
-            raise ModelError(
-                f"In the second stage, {self.design.specification.formula.text}: "
-                f"{separation_message(self.design, separated)}"
-            )
+            formula = self.design.specification.formula.text
+            raise ModelError(f"In the second stage, {formula}: {separation_message(self.design, separated)}")
         return found
 
     def _alpha(self, residuals: Floats) -> Floats:
@@ -65,78 +62,55 @@ class Equations:
         """`slopes` are those of the log weights in the first stage's coefficients, where they depend on it."""
         scaled = weights / weights.mean()
         start = self._independent(scaled, self.offset)
-        basis, response, spread = start.basis, Response(self.outcomes, scaled), 1.0
-        if self.family.is_normal:
-            spread = start.loss / len(weights)
+        basis, response = start.basis, Response(self.outcomes, scaled)
+        spread = start.loss / len(weights) if self.family.is_normal else 1.0
+        linearise = by_family(self.family, response, self.offset)
         found = solve_gee(
-            basis.columns,
-            start.coefficients,
-            by_family(self.family, response, self.offset),
-            self.correlation,
-            lambda residuals: self._alpha(residuals) / spread,
+            basis.columns, start.coefficients, linearise, self.correlation, lambda own: self._alpha(own) / spread
         )
-        terms, scores = self.family.terms(found.coefficients @ basis.columns + self.offset, response), found.scores
+        terms = self.family.terms(found.coefficients @ basis.columns + self.offset, response)
+        scores = found.scores
         if first and slopes is not None:
             scores = scores + (basis.columns * terms[SCORE]) @ slopes @ first.influence
-        means = terms[MEAN]
-        return SecondStage(
-            basis.kept,
-            basis.inverse @ found.coefficients,
-            basis.inverse @ found.bread @ scores,
-            found,
-            means,
-            spread * self.family.variance(means),
-            weights=weights,
-        )
+        beta, influence = basis.inverse @ found.coefficients, basis.inverse @ found.bread @ scores
+        variances = spread * self.family.variance(terms[MEAN])
+        return SecondStage(basis.kept, beta, influence, found, terms[MEAN], variances, weights=weights)
 
-    def _support(
-        self, first: FirstStage, binary: Support | None, predictor: Floats, variance: float, margin: float
-    ) -> Tilted:
-        if self.family.is_normal:
-            reach = margin * math.sqrt(variance)
-            return Tilted(
-                first,
-                normal_support(first, predictor.min() - reach, predictor.max() + reach, math.sqrt(variance)),
-                True,
-            )
-        return Tilted(first, binary or count_support(first, margin * math.exp(min(predictor.max(), 100))), False)
+    def _support(self, first: FirstStage, predictor: Floats, variance: float, margin: float) -> Support:
+        if not self.family.is_normal:
+            return count_support(first, margin * math.exp(min(predictor.max(), 100)))
+        sigma = math.sqrt(variance)
+        return normal_support(first, predictor.min() - margin * sigma, predictor.max() + margin * sigma, sigma)
 
     def offsetted(self, first: FirstStage, binary: Support | None, sigma_known: bool) -> SecondStage:
         """`binary` is the support of a binary outcome, whose tilt is just an offset."""
         offset = self.offset + (np.diff(np.log(first.chances_at(binary.factors)[0]))[:, 0] if binary else 0.0)
-        start = self._independent(np.ones(len(offset)), offset)
-        basis, variance = start.basis, start.loss / len(offset) if self.family.is_normal else 1.0
+        ones = np.ones(len(offset))
+        start = self._independent(ones, offset)
+        basis, is_normal = start.basis, self.family.is_normal
+        variance = start.loss / len(offset) if is_normal else 1.0
         if not variance > 1e-26 * np.mean(self.outcomes**2):
             raise ModelError("The outcome is constant, or the covariates fit it exactly: nothing is left to model.")
         for margin in (1.5, 6.0, 24.0):
-            model = _TiltedModel(self, self._support(first, binary, start.predictor, variance, margin), variance)
-            linearise = (
-                by_family(self.family, Response(self.outcomes, np.ones(len(offset))), offset) if binary else model
-            )
+            tilted = Tilted(first, binary or self._support(first, start.predictor, variance, margin), is_normal)
+            model = _TiltedModel(self, tilted, variance)
+            linearise = by_family(self.family, Response(self.outcomes, ones), offset) if binary else model
             found = solve_gee(basis.columns, start.coefficients, linearise, self.correlation, self._alpha)
+            predictor = found.coefficients @ basis.columns + self.offset
             slopes = np.empty((2, len(offset), len(first.kept)))
-            moments = model.tilted.moments(
-                predictor := found.coefficients @ basis.columns + self.offset, model.variance, slopes
-            )
+            moments = tilted.moments(predictor, model.variance, slopes)
             if binary or moments[5].max() < _NEGLIGIBLE:
                 break
         else:
-            raise ModelError(
-                "The sampled distribution keeps reaching past its range. Check ratio= and the aux formula."
-            )
+            raise ModelError("The sampled distribution keeps reaching past its range. Check ratio= and aux=.")
         influence = model.influence(basis, found, predictor, moments, slopes, sigma_known)
         influence[: len(basis.kept)] = basis.inverse @ influence[: len(basis.kept)]
-        normal = model.tilted.is_normal
-        return SecondStage(
-            basis.kept,
-            basis.inverse @ found.coefficients,
-            influence,
-            found,
-            moments[0] + normal * predictor,
-            moments[2],
-            model.variance if normal else None,
-            model.tilted,
-        )
+        beta = basis.inverse @ found.coefficients
+        if is_normal:
+            return SecondStage(
+                basis.kept, beta, influence, found, moments[0] + predictor, moments[2], model.variance, tilted
+            )
+        return SecondStage(basis.kept, beta, influence, found, moments[0], moments[2], tilted=tilted)
 
 
 class _TiltedModel:
@@ -146,13 +120,13 @@ class _TiltedModel:
         self.equations, self.tilted, self.variance = equations, tilted, variance
 
     def __call__(self, predictor: Floats) -> tuple[Floats, Floats]:
-        predictor, normal = predictor + self.equations.offset, self.tilted.is_normal
-        deviations = self.equations.outcomes - normal * predictor
+        predictor = predictor + self.equations.offset
+        deviations = self.equations.outcomes - predictor if self.tilted.is_normal else self.equations.outcomes
         for _ in range(50):
             moments = self.tilted.moments(predictor, self.variance)
-            step = (
-                2 * self.variance * (deviations @ deviations - moments[1].sum()) / moments[4].sum() if normal else 0.0
-            )
+            if not self.tilted.is_normal:
+                break
+            step = 2 * self.variance * (deviations @ deviations - moments[1].sum()) / moments[4].sum()
             if not abs(step) > 1e-11:
                 break
             self.variance *= math.exp(min(max(step, -1.0), 1.0))
@@ -161,29 +135,18 @@ class _TiltedModel:
 
     def influence(
         self, basis: Basis, found: GeeSolution, predictor: Floats, moments: Floats, slopes: Floats, sigma_known: bool
-    ) -> Any:
+    ) -> Floats:
         """Each subject's effect on the estimates, its effect through the first stage included. α is held fixed."""
-        correlation, variance, spread = (
-            self.equations.correlation,
-            self.variance,
-            np.sqrt(np.maximum(moments[2], 1e-300)),
-        )
+        correlation, variance = self.equations.correlation, self.variance
+        spread = np.sqrt(np.maximum(moments[2], 1e-300))
         whitened = correlation.whiten(found.alpha, np.vstack([slopes[0].T, moments[3] / (2 * variance**2)]) / spread)
         through = found.slopes @ whitened.T
         scores = found.scores - through[:, :-1] @ self.tilted.first.influence
         if not self.tilted.is_normal or sigma_known:
             return found.bread @ scores
-        own = (
-            correlation.by_subject((self.equations.outcomes - predictor) ** 2 - moments[1])
-            - slopes[1].sum(axis=0) @ self.tilted.first.influence
-        )
-        last = (
-            np.append(
-                basis.columns @ (moments[3] / variance + 2 * spread * found.residuals),
-                moments[4].sum() / (2 * variance**2),
-            )
-            / variance**2
-        )
-        return invert(np.vstack([np.column_stack([invert(found.bread), through[:, -1]]), last])) @ np.vstack(
-            [scores, own / variance**2]
-        )
+        own = correlation.by_subject((self.equations.outcomes - predictor) ** 2 - moments[1])
+        own = own - slopes[1].sum(axis=0) @ self.tilted.first.influence
+        by_beta = basis.columns @ (moments[3] / variance + 2 * spread * found.residuals)
+        last = np.append(by_beta, moments[4].sum() / (2 * variance**2)) / variance**2
+        jacobian = np.vstack([np.column_stack([invert(found.bread), through[:, -1]]), last])
+        return invert(jacobian) @ np.vstack([scores, own / variance**2])

@@ -45,11 +45,12 @@ def count_support(first: FirstStage, largest_mean: float) -> Support:
 def _jumps(first: FirstStage, grid: Floats, changes: Floats) -> list[float]:
     """Find by bisection where a function of the outcome, such as I(y > 2), jumps."""
     neighbours = np.pad(changes, ((1, 1), (0, 0)), "edge")
-    suspects = np.flatnonzero(
-        (changes > 20 * np.minimum(neighbours[2:], neighbours[:-2]) + 1e-9 * changes.max(axis=0)).any(axis=1)
-    )
+    smooth = 20 * np.minimum(neighbours[2:], neighbours[:-2]) + 1e-9 * changes.max(axis=0)
+    suspects = np.flatnonzero((changes > smooth).any(axis=1))
+    if not len(suspects):
+        return []
     lower, upper = grid[suspects], grid[suspects + 1]
-    for _ in range(45 * bool(len(suspects))):
+    for _ in range(45):
         left, middle, right = np.split(first.factors_at(np.concatenate([lower, (lower + upper) / 2, upper])), 3)
         before = np.abs(middle - left).sum(axis=1) > np.abs(right - middle).sum(axis=1)
         lower, upper = np.where(before, lower, (lower + upper) / 2), np.where(before, (lower + upper) / 2, upper)
@@ -58,12 +59,12 @@ def _jumps(first: FirstStage, grid: Floats, changes: Floats) -> list[float]:
 
 def normal_support(first: FirstStage, lowest: float, highest: float, sigma: float) -> Support:
     """Gauss-Legendre panels, narrow enough for the density and for the first stage, and split at its jumps."""
-    grid = np.linspace(
-        lowest - 10 * sigma, highest + 10 * sigma, _require_size(8 * ((highest - lowest) / sigma + 20)) * 4
-    )
+    count = 4 * _require_size(8 * ((highest - lowest) / sigma + 20))
+    grid = np.linspace(lowest - 10 * sigma, highest + 10 * sigma, count)
     changes = np.abs(np.diff(first.factors_at(grid), axis=0))
     steepness = np.median(changes @ (np.abs(first.gamma) * np.abs(first.row_factors).max(axis=0))) / (grid[1] - grid[0])
-    width, jumps = sigma / min(max(1.0, steepness * sigma / 2), 8.0), _jumps(first, grid, changes)
+    width = sigma / min(max(1.0, steepness * sigma / 2), 8.0)
+    jumps = _jumps(first, grid, changes)
     spans = [
         np.linspace(a, b, _require_size(8 * (b - a) / width) // 8 + 1, endpoint=False)
         for a, b in pairwise([grid[0], *jumps, grid[-1]])
@@ -71,9 +72,8 @@ def normal_support(first: FirstStage, lowest: float, highest: float, sigma: floa
     edges = np.append(np.concatenate(spans), grid[-1])
     halves = np.diff(edges)[:, None] / 2
     outcomes = (edges[:-1, None] + halves * (1 + _NODES)).ravel()
-    return Support(
-        outcomes, np.log(np.maximum(halves * _WEIGHTS, 1e-300)).ravel(), first.factors_at(outcomes), tuple(jumps)
-    )
+    log_weights = np.log(np.maximum(halves * _WEIGHTS, 1e-300)).ravel()
+    return Support(outcomes, log_weights, first.factors_at(outcomes), tuple(jumps))
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -84,25 +84,20 @@ class Tilted:
 
     def _chunks(self, predictor: Floats, variance: float) -> Iterator[tuple[slice, Floats, Floats, Floats, Floats]]:
         """Yield rows with their (rows, outcomes) deviations, population probabilities, ρ and its log's slopes."""
-        support, step = self.support, _CHUNK_CELLS // len(self.support.outcomes) + 1
+        support = self.support
+        step = _CHUNK_CELLS // len(support.outcomes) + 1
         for rows in (np.s_[start : start + step] for start in range(0, len(predictor), step)):
-            deviations = support.outcomes - self.is_normal * predictor[rows, None]
-            heights = support.log_weights + (
-                deviations**2 / (-2 * variance) if self.is_normal else deviations * predictor[rows, None]
-            )
+            own = predictor[rows, None]
+            deviations = support.outcomes - (own if self.is_normal else np.zeros_like(own))
+            heights = support.log_weights + (deviations**2 / (-2 * variance) if self.is_normal else deviations * own)
             shares = np.exp(heights - heights.max(axis=1, keepdims=True))
-            yield (
-                rows,
-                deviations,
-                shares / shares.sum(axis=1, keepdims=True),
-                *self.first.chances_at(support.factors, rows),
-            )
+            shares /= shares.sum(axis=1, keepdims=True)
+            yield rows, deviations, shares, *self.first.chances_at(support.factors, rows)
 
     def mean_chances(self, predictor: Floats, variance: float) -> Floats:
         """Return each row's mean of ρ in the population."""
-        return np.concatenate(
-            [(shares * chances).sum(axis=1) for _, _, shares, chances, _ in self._chunks(predictor, variance)]
-        )
+        chunks = self._chunks(predictor, variance)
+        return np.concatenate([(shares * chances).sum(axis=1) for _, _, shares, chances, _ in chunks])
 
     def moments(self, predictor: Floats, variance: float, slopes: Floats | None = None) -> Floats:
         """Return by row the means of y and of its square, their (co)variances, and the probability at the far ends.
@@ -118,7 +113,7 @@ class Tilted:
             powers -= moments[:2, rows, None]
             weighted = shares * powers
             moments[2:5, rows] = [np.einsum("ij,ij->i", weighted[a], powers[b]) for a, b in ((0, 0), (0, 1), (1, 1))]
-            moments[5, rows] = shares[:, -1] + self.is_normal * shares[:, 0]
+            moments[5, rows] = shares[:, -1] + shares[:, 0] if self.is_normal else shares[:, -1]
             if slopes is not None:
                 slopes[:, rows] = (weighted * changes) @ self.support.factors * self.first.row_factors[rows]
         return moments

@@ -57,11 +57,9 @@ def draw_cohort(
         return ndtr(loading * common + math.sqrt(1 - loading**2) * rng.standard_normal((subjects, years)))
 
     _, intercept, aux_intercept, loading, link = OUTCOMES[outcome]
-    beta, shift, (liability, habit, job) = (
-        true_values(outcome, feature),
-        math.log(2) * (feature == "rare"),
-        rng.standard_normal((3, subjects, 1)),
-    )
+    beta = true_values(outcome, feature)
+    shift = math.log(2) if feature == "rare" else 0.0
+    liability, habit, job = rng.standard_normal((3, subjects, 1))
     asthma = rng.random((subjects, 1)) < 0.027
     fixed: dict[str, Any] = {
         "female": rng.random((subjects, 1)) < 0.37,

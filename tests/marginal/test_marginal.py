@@ -12,13 +12,14 @@ from hypothesis import strategies as st
 from scipy.special import expit
 
 import pyport as pp
-from pyport.marginal.sor import METHODS
+from pyport.fit.fit import solution_of
+from pyport.marginal.sor_solution import METHODS
 from pyport.marginal.tilted import Support, Tilted
 from pyport.numerics.arrays import starts_of
 from pyport.numerics.working_correlation import CORRELATIONS
 from pyport.studies.auxiliary_sampling import draw_cohort
 from tests.support import assert_close, quietly
-from tests.test_sor_parity import BINARY, COUNTS, NORMAL, sample
+from tests.support.marginal import BINARY, COUNTS, NORMAL, sample
 
 seeds = st.integers(0, 10_000)
 few = settings(max_examples=8)
@@ -88,12 +89,12 @@ def test_the_offsets_lie_within_the_log_ratio_and_reach_its_ends(seed):
     result = fit(frame := sample(seed, "age > 1"))
     assert (result.offsets().abs() <= np.log(frame.ratio).abs() + 1e-12).all()
     assert_close(result.fitted(), expit(result.predict() + result.offsets()), 1e-9)
-    first, is_outcome = result.first, result.first_stage().index == "y"
+    first, is_outcome = solution_of(result).first, result.first_stage().index == "y"
     for gamma, expected in (
         (first.gamma * ~result.first_stage().index.str.match("y"), 0),
         (80 * is_outcome - 40 * np.eye(len(is_outcome))[0], np.log(frame.ratio)),
     ):
-        assert_close(replace(result, first=replace(first, gamma=gamma)).offsets(), expected, atol=1e-12)
+        assert_close(replace(solution_of(result), first=replace(first, gamma=gamma)).offsets(), expected, atol=1e-12)
 
 
 @given(seeds)
@@ -136,13 +137,10 @@ def test_saturated_sor_on_one_wave_is_weighting(seed):
 
 def test_poisson_on_zero_and_one_is_the_binary_model():
     result = fit(sample())
-    support = result.second.tilted.support
-    counts = Tilted(result.first, Support(support.outcomes, np.zeros(2), support.factors), False)
-    assert_close(
-        result.panel.unsort(counts.moments(result.panel.sort(result.predict().to_numpy()), 1.0)[0]),
-        result.fitted(),
-        1e-10,
-    )
+    solution = solution_of(result)
+    support, panel = solution.second.tilted.support, solution.working.panel
+    counts = Tilted(solution.first, Support(support.outcomes, np.zeros(2), support.factors), False)
+    assert_close(panel.unsort(counts.moments(panel.sort(result.predict().to_numpy()), 1.0)[0]), result.fitted(), 1e-10)
     assert_close(result.fitted(), expit(result.predict() + result.offsets()), 1e-10)
 
 
@@ -303,7 +301,7 @@ def test_shuffled_stacked_and_timed_rows_are_one_subject():
         for id, count in (("id", 15), ("site", 4), ("site > 2", 2)):
             with quietly():
                 shuffled = pp.geeglm("y ~ 1", frame.sample(frac=1, random_state=seed), id=id)
-            assert shuffled.panel.subjects.count == count
+            assert solution_of(shuffled).design.units.count == count
 
 
 def test_a_refused_correlation_shows_the_offending_values():
@@ -319,6 +317,66 @@ def test_a_refused_correlation_shows_the_offending_values():
     four = CORRELATIONS["unstructured"](np.array([0, 4]), np.arange(4))
     with pytest.raises(pp.ModelError, match=r"have: alpha.2:3 = 0.9, alpha.2:4 = 0.9, alpha.3:4 = -0.9 cannot hold"):
         four.whiten(np.array([0, 0, 0, 0.9, 0.9, -0.9]), np.ones((1, 4)))
+
+
+@pytest.mark.parametrize(
+    "levels",
+    [("case", "control"), ("case", "Control"), ("Well", "ill"), (1, 2), (2, 10), ("yes", "no"), (1, 0)],
+    ids=str,
+)
+def test_a_factor_whose_order_leaves_doubt_is_refused(levels):
+    frame = sample()
+    labelled = frame.assign(z=pd.Categorical.from_codes(1 - frame.z, levels))
+    cohort = labelled.drop(columns=["probability", "ratio"])
+    for call in (
+        lambda: fit(labelled),
+        lambda: pp.compare_sor("y ~ age", labelled, **BINARY),
+        lambda: pp.sampling_design(cohort, 100, aux="z", id="id"),
+        lambda: pp.sampling_design(cohort, 200, aux="age > 0", id="id", exposure="z"),
+    ):
+        with pytest.raises(pp.DataError, match=r"does not say which counts as 1.*I\(z == "):
+            call()
+
+
+@pytest.mark.parametrize("labels", [(0, 1), (0.0, 1.0), (False, True), ("No", "Yes"), ("absent", "present")], ids=str)
+def test_a_factor_whose_labels_leave_no_doubt_is_taken(labels):
+    frame = sample()
+    labelled = frame.assign(z=np.array(labels)[frame.z])
+    expected = numbers(fit(frame))
+    assert_close(numbers(fit(labelled, aux=BINARY["aux"].replace("z", "factor(z)"))), expected, 1e-12)
+    assert_close(numbers(fit(labelled.astype({"z": "category"}))), expected, 1e-12)
+
+
+@pytest.mark.parametrize(
+    ("outcome", "column", "options"),
+    [
+        ("y", "y", BINARY),
+        ("factor(y)", "y", BINARY | {"aux": "z ~ age + factor(y)"}),
+        ("count", "count", COUNTS | {"aux": "z ~ age + log1p(count)"}),
+        ("level", "level", NORMAL | {"method": "ipw_modelled"}),
+    ],
+)
+def test_a_new_outcome_reaches_the_first_stage(outcome, column, options):
+    frame = sample()
+    changed = frame.assign(**{column: np.where(frame.year == 2, np.roll(frame[column], 1), frame[column])})
+    results = fit(frame, outcome, **options).refit(changed[column]), fit(changed, outcome, **options)
+    assert_close(*map(numbers, results), 1e-9)
+    assert_close(*(own.fixef("aux") for own in results), 1e-9)
+    with quietly():
+        assert_close(*(pp.bootstrap(own, n=3, seed=1, progress=False).tidy().std_error for own in results), 1e-7)
+
+
+def test_the_first_stage_is_an_equation():
+    result = fit(sample())
+    assert_close(result.fixef("aux"), result.first_stage().estimate, 1e-12)
+    assert_close(result.vcov("aux"), result.joint_vcov().iloc[:-3, :-3], 1e-10)
+
+
+def test_a_normal_outcomes_residuals_are_on_the_scale_of_geeglms():
+    plain = pp.geeglm("level ~ age + year", frame := sample(), id="id")
+    result = fit(frame, "level", **NORMAL | {"ratio": 1, "probability": None})
+    for scaled in (False, True):
+        assert_close(result.residuals(scaled=scaled), plain.residuals(scaled=scaled), 1e-6, 1e-8)
 
 
 def test_text_does_not_say_which_label_was_oversampled():

@@ -7,32 +7,17 @@ import pandas as pd
 import pytest
 
 import pyport as pp
-from pyport.marginal.sor import METHODS
-from pyport.studies.auxiliary_sampling import COVARIATES, draw_cohort
+from pyport.marginal.sor_solution import METHODS
+from pyport.studies.auxiliary_sampling import COVARIATES
 from tests.support import TESTS, Case, assert_close, recorded_and_live
+from tests.support.marginal import BINARY, COUNTS, DRAWN, NORMAL, sample
 
 REQUIRED = {"nobs", "rows", "groups", "estimate", "std_error", "correlation", "fitted"}
 STORED = json.loads((TESTS / "marginal" / "sor_avs.json").read_text())
-DRAWN = {"id": "id", "ratio": "ratio", "probability": "probability"}
 
 
 def stored_sample():
     return pd.read_csv(TESTS / "marginal" / "sor_avs.csv.gz")
-
-
-def sample(seed=1, exposure=None, subjects=900, size=250):
-    """A binary `y`, a `count` and a normal `level`, which all go with `z`."""
-    rng = np.random.default_rng(seed)
-    cohort = draw_cohort(rng, "free", subjects=subjects)
-    cohort["level"] = (
-        50 + 3 * cohort.age + 4 * cohort.z + 3 * rng.normal(size=subjects)[cohort.id] + 4 * rng.normal(size=len(cohort))
-    )
-    cohort["count"] = rng.poisson(np.exp(0.3 * cohort.age + 0.6 * cohort.z))
-    return (
-        pp.sampling_design(cohort.round(6), size, aux="z", id="id", exposure=exposure)
-        .draw(rng)
-        .sample(frac=1, random_state=seed)
-    )
 
 
 def strata():
@@ -45,9 +30,6 @@ def screened(frame):
     return pp.sampling_design(frame, 170, aux="z", id="id").draw(1)
 
 
-BINARY = DRAWN | {"aux": "z ~ smoke + age + y + y:year"}
-COUNTS = DRAWN | {"aux": "z ~ age + count", "family": "poisson"}
-NORMAL = DRAWN | {"aux": "z ~ age + level", "family": "gaussian"}
 CASES = [
     Case(
         "stored",
