@@ -64,8 +64,7 @@ class GamlssFit(Fit[GamlssSolution]):
         """Return each smooth term's λ and edf, its line included, and whether λ is at a limit."""
         rows = [
             (name, curve.smoother.term, curve.lam, curve.edf, curve.is_at_limit)
-            for name, curves in self._solution.curves.items()
-            for curve in curves
+            for name, curve in self._solution.named_curves()
         ]
         return Table(rows, columns=["parameter", "term", "lambda", "edf", "at_limit"])
 

@@ -60,21 +60,23 @@ class Normal(Kernel):
         return z
 
     def weight(self, parameter: int, sigma: Floats, nu: Floats) -> Any:
-        return 1 / sigma**2 + 2 * nu**2 if parameter == 0 else 2.0 if parameter == 1 else 1.75 * sigma**2
+        if parameter == 0:
+            return 1 / sigma**2 + 2 * nu**2
+        return 2.0 if parameter == 1 else 1.75 * sigma**2
 
 
 def _trigamma(x: Floats) -> Floats:
     """By its asymptotic series, after eight steps of recurrence. scipy's is many times slower."""
     inverse = 1 / (x + 8)
     square = inverse * inverse
-    series = inverse * (
-        1 + inverse / 2 + square * (1 / 6 - square * (1 / 30 - square * (1 / 42 - square * (1 / 30 - square * 5 / 66))))
-    )
+    higher = 1 / 6 - square * (1 / 30 - square * (1 / 42 - square * (1 / 30 - square * 5 / 66)))
+    series = inverse * (1 + inverse / 2 + square * higher)
     return series + sum(1 / (x + step) ** 2 for step in range(8))
 
 
 class Student(Kernel):
-    start, step = (0.5, 10.0), 0.01
+    start = (0.5, 10.0)
+    step = 0.01
 
     def log_density(self, z: Floats) -> Floats:
         tau = self.tau
@@ -96,23 +98,18 @@ class Student(Kernel):
 
     def weight(self, parameter: int, sigma: Floats, nu: Floats) -> Any:
         tau = self.tau
-        return (
-            ((tau + 1) / sigma**2 + 2 * nu**2 * tau) / (tau + 3)
-            if parameter == 0
-            else 2 * tau / (tau + 3)
-            if parameter == 1
-            else 1.75 * sigma**2
-        )
+        if parameter == 0:
+            return ((tau + 1) / sigma**2 + 2 * nu**2 * tau) / (tau + 3)
+        return 2 * tau / (tau + 3) if parameter == 1 else 1.75 * sigma**2
 
     def shape_terms(self, z: Floats) -> tuple[Floats, Floats]:
         """For large τ the differences of digamma and trigamma functions give way to their series."""
-        tau, large = self.tau, self.tau > 300
-        constant = np.where(
-            large, (0.5 - 0.25 / tau**2) / tau**2, special.digamma((tau + 1) / 2) - special.digamma(tau / 2) - 1 / tau
-        )
-        information = (_trigamma(tau / 2) - _trigamma((tau + 1) / 2)) / 4 - (tau + 5) / (
-            2 * tau * (tau + 1) * (tau + 3)
-        )
+        tau = self.tau
+        large = tau > 300
+        constant = special.digamma((tau + 1) / 2) - special.digamma(tau / 2) - 1 / tau
+        constant = np.where(large, (0.5 - 0.25 / tau**2) / tau**2, constant)
+        trigammas = _trigamma(tau / 2) - _trigamma((tau + 1) / 2)
+        information = trigammas / 4 - (tau + 5) / (2 * tau * (tau + 1) * (tau + 3))
         information = np.where(large, (3.5 - (13 - 39.5 / tau) / tau) * (1 / tau) ** 4, information)
         return 0.5 * (self.pull(z) * z / tau - np.log1p(z * z / tau) + constant), information
 
@@ -120,7 +117,8 @@ class Student(Kernel):
 class PowerExponential(Kernel):
     """Of unit variance."""
 
-    start, step = (1.0, 2.0), 0.001
+    start = (1.0, 2.0)
+    step = 0.001
 
     def __init__(self, tau: Any) -> None:
         super().__init__(tau)
@@ -138,11 +136,8 @@ class PowerExponential(Kernel):
         return np.where(z < 0, beyond, 1 - beyond)
 
     def quantile(self, p: Floats) -> Floats:
-        return (
-            np.sign(p - 0.5)
-            * np.exp(self.log_scale)
-            * (2 * special.gammainccinv(1 / self.tau, 2 * np.minimum(p, 1 - p))) ** (1 / self.tau)
-        )
+        power = 2 * special.gammainccinv(1 / self.tau, 2 * np.minimum(p, 1 - p))
+        return np.sign(p - 0.5) * np.exp(self.log_scale) * power ** (1 / self.tau)
 
     def pull(self, z: Floats) -> Floats:
         return self.tau * self._power(z) / (2 * np.where(z == 0, np.inf, z))
@@ -151,18 +146,15 @@ class PowerExponential(Kernel):
         tau = self.tau
         if parameter:
             return tau if parameter == 1 else sigma**2 * (3 * tau + 1) / 4
-        return (tau / sigma) ** 2 * np.exp(
-            special.gammaln(2 - 1 / tau) - self.log_gamma - 2 * self.log_scale - 2 * _LOG_2 / tau
-        ) + tau * nu**2
+        log_factor = special.gammaln(2 - 1 / tau) - self.log_gamma - 2 * self.log_scale - 2 * _LOG_2 / tau
+        return (tau / sigma) ** 2 * np.exp(log_factor) + tau * nu**2
 
     def shape_terms(self, z: Floats) -> tuple[Floats, Floats]:
-        tau, power, first, third = (
-            self.tau,
-            self._power(z),
-            special.digamma(1 / self.tau),
-            special.digamma(3 / self.tau),
-        )
-        drift, shifted = (2 * _LOG_2 - first + 3 * third) / (2 * tau**2), first + tau
+        tau = self.tau
+        power = self._power(z)
+        first, third = special.digamma(1 / tau), special.digamma(3 / tau)
+        drift = (2 * _LOG_2 - first + 3 * third) / (2 * tau**2)
+        shifted = first + tau
         slope = (1 - special.xlogy(power, power) / 2) / tau + (_LOG_2 + first) / tau**2 + (tau * power / 2 - 1) * drift
         information = (1 + 1 / tau) * _trigamma(1 + 1 / tau) + shifted * (2 * shifted + _LOG_2 + 3 - 3 * third - tau)
         information += tau**4 * drift**2 - 3 * (1 + _LOG_2) * third - (tau + _LOG_2) * _LOG_2 - tau

@@ -109,7 +109,7 @@ class GamlssSolution(Solution):
     def gaic(self, k: float) -> float:
         return self.deviance + k * self.parameter_count
 
-    def _named_curves(self) -> list[tuple[str, Curve]]:
+    def named_curves(self) -> list[tuple[str, Curve]]:
         return [(name, curve) for name, curves in self.curves.items() for curve in curves]
 
     def _curves_at(self, equation: str, rows: parts.Rows) -> Floats:
@@ -199,7 +199,7 @@ class GamlssSolution(Solution):
     def remarks(self) -> list[str]:
         remarks = [
             f"For {name}, {curve.smoother.term} is a straight line: its λ is at the limit."
-            for name, curve in self._named_curves()
+            for name, curve in self.named_curves()
             if curve.is_at_limit and curve.is_straight
         ]
         if self.weight_type:
@@ -210,7 +210,7 @@ class GamlssSolution(Solution):
 
     def problems(self) -> list[Problem]:
         problems = super().problems()
-        for name, curve in self._named_curves():
+        for name, curve in self.named_curves():
             if curve.lam in (LOWEST, HIGHEST) and curve.is_at_limit and not curve.is_straight:
                 message = (
                     f"For {name}, the λ of {curve.smoother.term} is held at its limit, {curve.lam:g}. "

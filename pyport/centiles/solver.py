@@ -30,18 +30,18 @@ class Predictor:
     """One parameter's columns: an orthonormal basis of its ordinary ones, then each smoother's bends."""
 
     def __init__(self, basis: Basis, smoothers: list[Smoother], offset: Floats | None) -> None:
-        self.basis, self.smoothers, self.offset = basis, smoothers, 0.0 if offset is None else offset
+        self.basis, self.smoothers = basis, smoothers
+        self.offset = 0.0 if offset is None else offset
         self.splines = np.vstack([basis.columns, *(smoother.basis for smoother in smoothers)])
-        self.to_splines = block_diag(np.eye(len(basis.kept)), *(smoother.bends for smoother in smoothers)).reshape(
-            len(self.splines), -1
-        )
+        self.to_splines = np.eye(len(basis.kept))
+        if smoothers:
+            self.to_splines = block_diag(self.to_splines, *(smoother.bends for smoother in smoothers))
         ends = np.cumsum([len(basis.kept), *(len(smoother.basis) for smoother in smoothers)]).tolist()
+        # Each smoother's place among the splines, and among the coefficients.
         self.places = [(slice(a, b), slice(a - 2 * i, b - 2 * i - 2)) for i, (a, b) in enumerate(pairwise(ends))]
-        self.coefficients, self.lambdas, self.edf = (
-            np.zeros(self.to_splines.shape[1]),
-            [10.0] * len(smoothers),
-            [2.0] * len(smoothers),
-        )
+        self.coefficients = np.zeros(self.to_splines.shape[1])
+        self.lambdas = [10.0] * len(smoothers)
+        self.edf = [2.0] * len(smoothers)
 
     def values(self) -> Floats:
         return self.to_splines @ self.coefficients @ self.splines + self.offset
@@ -55,23 +55,22 @@ class Predictor:
     def step(self, residuals: Floats, weights: Floats, updates: int) -> Floats:
         """Return the scoring step for working residuals about the present values, updating each λ on the way."""
         weighted = self.splines * weights
-        products, crossed, total = (
-            weighted @ self.splines.T,
-            weighted @ residuals,
-            float(weights @ (residuals * residuals)),
-        )
-        self.information, pull = self.to_splines.T @ products @ self.to_splines, crossed @ self.to_splines
+        products = weighted @ self.splines.T
+        crossed = weighted @ residuals
+        total = float(weights @ (residuals * residuals))
+        self.information = self.to_splines.T @ products @ self.to_splines
+        pull = crossed @ self.to_splines
 
         def solved() -> Floats:
             penalty = self.penalty()
-            if (
-                step := solve_positive(self.information + np.diag(penalty), pull - penalty * self.coefficients)
-            ) is None:
+            step = solve_positive(self.information + np.diag(penalty), pull - penalty * self.coefficients)
+            if step is None:
                 raise ModelError("The equations are singular. Simplify the formulas, or try another family.")
             return step
 
         for i, (smoother, (place, _)) in enumerate(zip(self.smoothers, self.places, strict=True)):
-            others = self.to_splines @ (step := solved())
+            step = solved()
+            others = self.to_splines @ step
             others[place] -= (self.to_splines @ (self.coefficients + step))[place]
             fitted = products @ others
             partial = products[place, place], (crossed - fitted)[place], total - others @ (2 * crossed - fitted)
@@ -94,20 +93,20 @@ class _Cycles:
 
     def _step(self, number: int, guarded: bool) -> float:
         """Return the squared length of the step. A `guarded` one is halved until the penalised deviance falls."""
-        predictor, (score, weight) = self.predictors[number], self.family.working(number, self.values, self.y)
-        weight, start = np.clip(weight, 1e-10, 1e10), predictor.coefficients
+        predictor = self.predictors[number]
+        start = predictor.coefficients
+        score, weight = self.family.working(number, self.values, self.y)
+        weight = np.clip(weight, 1e-10, 1e10)
         gap = 0.0 if start.any() else self.values[number] - predictor.offset  # Starting values need not be in the span.
         step = predictor.step(gap + score / weight, self.weights * weight, 50 if guarded else 500)
-        penalty, before = predictor.penalty(), self.deviance() if guarded and start.any() else math.inf
+        penalty = predictor.penalty()
+        must_fall = guarded and start.any()
+        before = self.deviance() if must_fall else math.inf
         length = float(step @ predictor.information @ step + penalty @ step**2) if start.any() else math.inf
         for halving in range(15):
             predictor.coefficients = start + step / 2**halving
             self.values[number] = predictor.values()
-            if (
-                not start.any()
-                or not guarded
-                or self.deviance() + penalty @ (predictor.coefficients**2 - start**2) <= before + 1e-7
-            ):
+            if not must_fall or self.deviance() + penalty @ (predictor.coefficients**2 - start**2) <= before + 1e-7:
                 break
         return length if len(step) else 0.0
 
@@ -122,7 +121,8 @@ class _Cycles:
         for number, predictor in enumerate(self.predictors):
             if number == 1 and len(predictor.coefficients) and not predictor.coefficients.any():
                 self._centre_scale()
-            total += (length := self._step(number, guarded))
+            length = self._step(number, guarded)
+            total += length
             for _ in range(repeats):
                 if not length > _SETTLED:
                     break
@@ -142,18 +142,17 @@ def solve(
     family: GamlssFamily, y: Floats, weights: Floats, predictors: list[Predictor]
 ) -> tuple[Floats, float, Convergence]:
     """Return the (parameters, rows) predictors and the deviance. The `predictors` are left at the solution."""
-    cycles, history, length, fallback = (
-        _Cycles(family, y, weights, predictors, family.start(y)),
-        list[tuple[Floats, Floats]](),
-        math.inf,
-        None,
-    )
+    cycles = _Cycles(family, y, weights, predictors, family.start(y))
+    history: list[tuple[Floats, Floats]] = []  # Recent states, with the moves that led to them.
+    fallback = None  # The state and the λs before an extrapolation.
+    length = math.inf
     with np.errstate(all="ignore"):
         for count in range(1, MAX_CYCLES + 1):
-            before, previous = cycles.state(), length
+            before = cycles.state()
+            previous = length
             near = previous < _EXTRAPOLATE_BELOW
             try:
-                length = cycles.cycle(_MOST_REPEATS * (count <= 8 and not near), guarded=not near)
+                length = cycles.cycle(_MOST_REPEATS if count <= 8 and not near else 0, guarded=not near)
             except ModelError:
                 if fallback is None:
                     raise
@@ -164,19 +163,20 @@ def solve(
                 cycles.move_to(fallback[0])
                 for predictor, lambdas in zip(predictors, fallback[1], strict=True):
                     predictor.lambdas = lambdas
-                history, length, fallback = [], math.inf, None
+                history.clear()
+                length = math.inf
+                fallback = None
                 continue
-            history, fallback = [*history[-_MEMORY:], (cycles.state(), cycles.state() - before)] if near else [], None
+            history = [*history[-_MEMORY:], (cycles.state(), cycles.state() - before)] if near else []
+            fallback = None
             if len(history) > 1:
                 fallback = history[-1][0], [list(predictor.lambdas) for predictor in predictors]
                 cycles.move_to(_extrapolated(history, predictors))
         deviance = cycles.deviance()
     if not math.isfinite(deviance):
-        advice = (
-            f"Try family='{family.name}o', whose median stays positive."
-            if family.restricts_predictor
-            else "Simplify the formulas."
-        )
+        advice = "Simplify the formulas."
+        if family.restricts_predictor:
+            advice = f"Try family='{family.name}o', whose median stays positive."
         raise ModelError(f"The {family.name} fit diverged. {advice}")
     return cycles.values, deviance, Convergence(length < 1e4 * _TOLERANCE, True, length, count)
 
@@ -188,6 +188,8 @@ def _extrapolated(history: list[tuple[Floats, Floats]], predictors: list[Predict
     changes = moves[:-1] - moves[-1]
     products = changes @ metric @ changes.T
     shares = solve_positive(products + 1e-10 * np.diag(products.diagonal()), -changes @ metric @ moves[-1])
-    shift = 0 * states[-1] if shares is None else shares @ (states[:-1] - states[-1])
+    if shares is None:
+        return states[-1]
+    shift = shares @ (states[:-1] - states[-1])
     # Where the cycles run away, as τ does towards a normal tail, the mixture points back to where they came from.
-    return states[-1] + shift * ((shift + moves[-1]) @ metric @ moves[-1] > 0)
+    return states[-1] + shift if (shift + moves[-1]) @ metric @ moves[-1] > 0 else states[-1]

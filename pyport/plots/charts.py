@@ -1,5 +1,7 @@
 """Growth charts, worm plots, and comparisons of growth references."""
 
+from typing import Any
+
 import numpy as np
 import pandas as pd
 from matplotlib.figure import Figure
@@ -21,22 +23,16 @@ def growth_chart(
     """A landscape page, which also reads in black and white."""
     figure, [axes] = panels(1, height=7.5, width=9.5)
     step = len(points[0]) // _MOST_POINTS + 1
-    axes.plot(
-        points[0][::step],
-        points[1][::step],
-        "o",
-        color=GUIDE,
-        markersize=2.5,
-        markeredgewidth=0,
-        alpha=0.5 if len(points[0]) < 2000 else 0.25,
-        rasterized=True,
-    )
+    alpha = 0.5 if len(points[0]) < 2000 else 0.25
+    dots: dict[str, Any] = {"color": GUIDE, "markersize": 2.5, "markeredgewidth": 0}
+    axes.plot(points[0][::step], points[1][::step], "o", alpha=alpha, rasterized=True, **dots)
     for centile, curve in curves.items():
         axes.plot(curve, color=INK, linewidth=2 if centile == 50 else 1)
     if track:
         order = np.argsort(track[0])
         axes.plot(track[0][order], track[1][order], "-o", color=ACCENT, markersize=6, linewidth=1.5)
-    ends, gap = curves.ffill().iloc[-1].dropna().sort_values(), 0.022 * np.ptp(axes.get_ylim())
+    ends = curves.ffill().iloc[-1].dropna().sort_values()
+    gap = 0.022 * np.ptp(axes.get_ylim())
     heights = np.maximum.accumulate(ends.to_numpy() - gap * np.arange(len(ends))) + gap * np.arange(len(ends))
     for centile, height in zip(ends.index, heights - (heights - ends.to_numpy()).mean(), strict=True):
         axes.annotate(
@@ -63,7 +59,8 @@ def worm_panels(worms: dict[str, pd.DataFrame]) -> Figure:
         axes.plot(shown["quantile"], shown.deviation, "o", color=INK, markersize=2.5, markeredgewidth=0)
         axes.plot(shown["quantile"], np.outer(shown.band, [-1, 0, 1]), color=GUIDE, linewidth=0.8, linestyle="--")
         axes.plot(shown["quantile"], shown.cubic, color=ACCENT)
-        axes.set(title=literal(title), ylim=(-(reach := max(1.2 * worm.band.max(), 0.1)), reach))
+        reach = max(1.2 * worm.band.max(), 0.1)
+        axes.set(title=literal(title), ylim=(-reach, reach))
     figure.supxlabel("Normal quantile", fontsize="medium")
     figure.supylabel("z-score less that quantile", fontsize="medium")
     return figure
@@ -74,16 +71,11 @@ def overlaid_densities(samples: dict[str, Floats], label: str, normal: bool) -> 
     lowest, highest = np.nanquantile(np.concatenate(list(samples.values())), [0.001, 0.999])
     edges = np.linspace(lowest, highest, 36)
     for name, values in samples.items():
-        axes.stairs(
-            np.histogram(values, edges)[0] / len(values) / (edges[1] - edges[0]),
-            edges,
-            label=literal(name),
-            linewidth=1.4,
-        )
+        density = np.histogram(values, edges)[0] / len(values) / (edges[1] - edges[0])
+        axes.stairs(density, edges, label=literal(name), linewidth=1.4)
     if normal:
-        axes.plot(
-            edges, np.exp(-(edges**2) / 2) / (2 * np.pi) ** 0.5, color=GUIDE, linestyle="--", label="standard normal"
-        )
+        density = np.exp(-(edges**2) / 2) / (2 * np.pi) ** 0.5
+        axes.plot(edges, density, color=GUIDE, linestyle="--", label="standard normal")
     axes.set(xlabel=literal(label), ylabel="Density among the rows fitted")
     axes.legend(frameon=False)
     return figure

@@ -112,6 +112,52 @@ def test_bad_input(formula, options, message):
         pp.gamlss(formula, skewed(), **options)
 
 
+def test_predictions_for_new_rows_warn_outside_the_data_and_need_a_positive_median():
+    found = fit(skewed(), family="BCCG")
+    assert_close(found.predict(skewed()), found.predict(), 1e-6)
+    with pytest.warns(pp.DataWarning, match="outside the fitted range") as caught:
+        assert list(found.predict({"age": [11]})) == ["mu", "sigma", "nu"]
+    assert len(caught) == 1
+    for method in (found.predict, found.distribution):
+        with pytest.raises(pp.ModelError, match="median is not positive"):
+            method({"age": [-100]})
+
+
+def test_prediction_errors_need_equations_without_curves():
+    found = fit(skewed(), "age")
+    row = np.array([1, 5])
+    errors = found.predict({"age": [5]}, type="link", se_fit=True)["sigma", "se_fit"]
+    assert_close(errors, [np.sqrt(row @ found.vcov("sigma") @ row)], 1e-10)
+    with pytest.raises(pp.MissingPartError, match="centile_errors"):
+        fit(skewed()).predict(se_fit=True)
+
+
+def test_an_offset_alone_fixes_a_parameter():
+    frame = skewed()
+    found = fit(frame, "age", family="NO", sigma_formula="~ 0 + offset(log(age))")
+    assert_close(found.coef(), pp.lm("y ~ age", frame, weights="1 / age^2").coef(), 1e-7)
+    assert_close(found.predict().sigma, frame.age, 1e-12)
+    assert found.coef("sigma").empty and "edf 0" in str(found.summary())
+
+
+def test_lms_chooses_again_in_an_update_but_not_in_a_bootstrap():
+    frame = skewed().eval("age = age ** 4")  # So that the best power is inside the range searched.
+    with quietly():
+        found = pp.lms("y ~ age", frame, families=["no", "BCCGo"], power="search")
+        half = found.update(data=frame[:200])
+        chosen = pp.bootstrap(found, lambda own: [own.power, len(own.edf())], n=3, seed=1, progress=False)
+    assert half.call.model == "lms" and half.power != found.power
+    assert list(half.candidates.index) == ["BCCGo", "NO"]
+    assert chosen.replicates.to_numpy().tolist() == [[found.power, 3]] * 3
+
+
+def test_a_distribution_does_not_share_the_fit_s_arrays():
+    found = fit(skewed(), family="BCCG")
+    before = found.zscores()
+    found.distribution().mu[:] = 1
+    assert found.zscores().equals(before)
+
+
 def test_an_unfinished_fit_warns(monkeypatch):
     monkeypatch.setattr("pyport.centiles.solver.MAX_CYCLES", 2)
     with pytest.warns(pp.ConvergenceWarning, match="did not converge"):

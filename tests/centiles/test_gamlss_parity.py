@@ -118,6 +118,17 @@ def test_prediction_and_diagnostics():
 
 
 @pytest.mark.r
+def test_q_statistics_without_smooth_terms():
+    """The df of the variance's test is then a half."""
+    frame = load(ABDOM)
+    code = """library(gamlss); assign('d', d, globalenv())
+        m <- gamlss(y ~ poly(x, 2), ~ x, family = BCCG, data = d, c.crit = 1e-7, trace = FALSE)
+        c(tail(Q.stats(m, d$x, plot = FALSE)[, 1:4], 3))"""
+    ours = pp.gamlss("y ~ poly(x, 2)", frame, sigma_formula="~ x").q_stats()
+    assert_close(ours.iloc[-3:, :4].T.to_numpy().ravel(), r_numbers(code, frame), 1e-3, 1e-3)
+
+
+@pytest.mark.r
 def test_lms_chooses_the_family_and_the_power_as_r_does():
     with quietly():
         plain, searched = (pp.lms("y ~ x", load(ABDOM), power=power) for power in (1, "search"))
