@@ -10,7 +10,7 @@ from pyport.plots.canvas import GUIDE, INK, literal, panels
 _MOST_POINTS = 5_000
 
 
-def pair_panels(pairs: dict[str, Floats], label: str, categories: list[str] | None) -> Figure:
+def pair_panels(pairs: dict[str, Floats], label: str, categories: list[str]) -> Figure:
     """Draw each zygosity's (pairs, 2) values against each other; categories as a table of counts."""
     figure, grid = panels(len(pairs), height=3.8, width=3.3, sharex=True, sharey=True)
     for axes, (name, values) in zip(grid, pairs.items(), strict=True):
@@ -25,14 +25,8 @@ def pair_panels(pairs: dict[str, Floats], label: str, categories: list[str] | No
             axes.set_yticks(range(len(categories)), list(map(literal, categories)))
         elif len(values) > 2:
             title += f", r = {np.min(np.corrcoef(values.T)):.2f}"
-            axes.plot(
-                *values[:: len(values) // _MOST_POINTS + 1].T,
-                "o",
-                color=INK,
-                markersize=3,
-                markeredgewidth=0,
-                alpha=0.5,
-            )
+            shown = values[:: len(values) // _MOST_POINTS + 1]
+            axes.plot(*shown.T, "o", color=INK, markersize=3, markeredgewidth=0, alpha=0.5)
             axes.axline((0, 0), slope=1, color=GUIDE, linewidth=0.8, linestyle="--")
         axes.set(title=title, xlabel=f"First twin's {literal(label)}")
     grid[0].set_ylabel(f"Second twin's {literal(label)}")

@@ -4,34 +4,37 @@ import warnings
 from typing import Any
 
 from pyport.errors import DataWarning
-from pyport.fit.declaration import Declaration, Quantity, common_quantities, declare
-from pyport.twin.ace import AceFit
-from pyport.twin.bayes import BayesFit
-from pyport.twin.fit import TwinFit
+from pyport.fit.declaration import Declaration, Quantity, common_quantities
+from pyport.fit.fit import Fit, solution_of
+from pyport.twin.ace_solution import AceSolution
+from pyport.twin.bayes_solution import BayesSolution
 
 
-def _quantities(fit: TwinFit) -> dict[str, Quantity]:
-    table, counts = fit.tidy().query("effect != 'covariate'"), fit.glance().iloc[0]
+def _quantities(fit: Fit) -> dict[str, Quantity]:
+    table = fit.tidy().query("effect != 'covariate'")
+    counts = fit.glance().iloc[0]
     return {name: Quantity.of(table[name], table.term) for name in ("estimate", "std_error")} | {
         "nobs": Quantity.of(fit.nobs()),
-        "rows": Quantity.of(fit.design.positions + 1),
+        "rows": Quantity.of(solution_of(fit).design.positions + 1),
         "groups": Quantity.of([counts.mz_pairs, counts.dz_pairs], ["MZ", "DZ"]),
     }
 
 
-def _options(fit: TwinFit, *names: str) -> dict[str, Any]:
-    return {"components": fit.model} | {name: fit.options[name] for name in ("pooled", "codes", *names)}
+def _options(solution: AceSolution | BayesSolution) -> dict[str, Any]:
+    return {"components": solution.model, "pooled": solution.twins.pooled, "codes": solution.twins.reading.codes}
 
 
-@declare.register
-def _ace(fit: AceFit) -> Declaration:
+def declare_ace(fit: Fit[AceSolution]) -> Declaration:
+    solution = solution_of(fit)
+    reading = solution.twins.reading
     with warnings.catch_warnings(action="ignore", category=DataWarning):  # R's AIC is of the same variables.
-        quantities = common_quantities(fit, fit.coef()) | _quantities(fit)
+        quantities = common_quantities(fit) | _quantities(fit)
+    own = {"missing": reading.missing, "bounded": solution.bounded, "liability": reading.liability}
     hints = {"errors": quantities["std_error"].values, "estimates": quantities["estimate"].values}
-    return Declaration("ace", _options(fit, "missing", "bounded", "liability"), quantities, hints)
+    return Declaration(_options(solution) | own, quantities, hints)
 
 
-@declare.register
-def _ace_bayes(fit: BayesFit) -> Declaration:
-    size = fit.posterior().ess[[*fit.names, *fit.model]].min()
-    return Declaration("ace_bayes", _options(fit), _quantities(fit), {"effective_size": size})
+def declare_ace_bayes(fit: Fit[BayesSolution]) -> Declaration:
+    solution = solution_of(fit)
+    size = solution.posterior(0.95).ess[[*solution.fixed.names, *solution.model]].min()
+    return Declaration(_options(solution), _quantities(fit), {"effective_size": size})

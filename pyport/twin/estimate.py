@@ -28,17 +28,19 @@ _ZERO = 1e-5  # For a path, in standard deviations of the phenotype.
 class Deviance:
     """Bounded components are squares of paths, so that an optimum on a bound is an ordinary minimum."""
 
-    def __init__(self, problem: "Problem", structure: PairModel) -> None:
-        self.structure, self.squared = structure, len(structure.covariances) * structure.bounded
-        self.likelihood = problem.likelihood(structure)
+    def __init__(self, prepared: "Prepared", structure: PairModel) -> None:
+        self.structure = structure
+        self.squared = len(structure.covariances) if structure.bounded else 0
+        self.likelihood = prepared.likelihood(structure)
 
     def unfolded(self, parameters: Floats) -> Floats:
         return np.concatenate([parameters[: self.squared] ** 2, parameters[self.squared :]])
 
-    def _point(self, parameters: Floats, expected: bool) -> Point:
-        point, own = self.likelihood(self.unfolded(parameters), expected), np.arange(self.squared)
+    def point(self, parameters: Floats, expected: bool) -> Point:
+        point = self.likelihood(self.unfolded(parameters), expected)
         if point is REJECTED or not self.squared:
             return point
+        own = np.arange(self.squared)
         slopes = np.ones(len(parameters))
         slopes[own] = 2 * parameters[own]
         curvature = point.curvature * slopes * slopes[:, None]
@@ -47,12 +49,10 @@ class Deviance:
 
     def __call__(self, parameters: Floats) -> Point:
         """Far from the optimum the Hessian is indefinite, and scoring does better."""
-        point = self._point(parameters, expected=False)
-        return (
-            point
-            if point is REJECTED or solve_positive(point.curvature, point.gradient) is not None
-            else self._point(parameters, expected=True)
-        )
+        point = self.point(parameters, expected=False)
+        if point is REJECTED or solve_positive(point.curvature, point.gradient) is not None:
+            return point
+        return self.point(parameters, expected=True)
 
     def start(self) -> Floats:
         start = self.likelihood.start()
@@ -62,12 +62,11 @@ class Deviance:
     def linear(self, origin: float, weights: Floats, parameters: Floats) -> Point:
         """A linear function of the structure's unfolded parameters."""
         gradient, bends = np.zeros((2, len(parameters)))
-        own, squared = parameters[: len(weights)], bool(self.squared)
-        gradient[: len(weights)], bends[: len(weights)] = (
-            weights * 2 * own if squared else weights,
-            2 * weights * squared,
-        )
-        return Point(origin + float(weights @ own ** (1 + squared)), gradient, np.diag(bends))
+        own = parameters[: len(weights)]
+        gradient[: len(weights)] = 2 * weights * own if self.squared else weights
+        if self.squared:
+            bends[: len(weights)] = 2 * weights
+        return Point(origin + float(weights @ (own**2 if self.squared else own)), gradient, np.diag(bends))
 
 
 @dataclass(frozen=True, eq=False)
@@ -81,8 +80,9 @@ class Optimum:
     def covariance(self) -> Floats:
         return 2 * pseudo_inverse(self.point.curvature, 1e-12)
 
-    def delta(self, point: Point) -> tuple[float, float]:
+    def delta(self, quantity: Quantity) -> tuple[float, float]:
         """Return a quantity's estimate and standard error. One that is fixed or on its bound has none."""
+        point = quantity.function(self.parameters)
         return point.value, math.sqrt(max(float(point.gradient @ self.covariance @ point.gradient), 0.0)) or math.nan
 
     def ratio(self, above: tuple[float, Floats], below: tuple[float, Floats], lower: float, upper: float) -> Quantity:
@@ -91,11 +91,12 @@ class Optimum:
         return Quantity(lambda at: product(linear(*above, at), power(linear(*below, at), -1)), 1.0, lower, upper)
 
 
-class Problem:
+class Prepared:
     """The data, ready for any structure."""
 
     def __init__(self, twins: Twins) -> None:
-        self.twins, self.data = twins, standardise(twins)
+        self.twins = twins
+        self.data = standardise(twins)
         self.groups = [] if twins.categories else split_groups(twins, self.data)
 
     def likelihood(self, structure: PairModel) -> "NormalLikelihood | LiabilityLikelihood":

@@ -1,55 +1,80 @@
-"""From one row per twin to pairs, and the rows that each approach to missing covariates keeps."""
+"""Twins' rows, arranged in pairs."""
 
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import NamedTuple
 
 import numpy as np
 
-from pyport.errors import DataError, FormulaError, ModelError
-from pyport.formula.design import (
-    Design,
-    assemble_design,
-    evaluate_variables,
-    non_finite,
-    numeric_vector,
-    refuse_infinite,
-    subset_rows,
-)
-from pyport.formula.evaluation import Evaluator
+from pyport.errors import DataError
+from pyport.formula.design import Design, numeric_vector
 from pyport.formula.grouping import Grouping
-from pyport.formula.specification import Specification
-from pyport.formula.units import one_per_unit
-from pyport.formula.values import Factor, Numeric, Value, as_factor
+from pyport.formula.values import Factor
 from pyport.numerics.arrays import Floats, Ints, Mask
-from pyport.twin.covariates import Covariate, describe, require_linear, shared_within
-from pyport.twin.zygosity import ZYGOSITIES, read_zygosity
+from pyport.twin.covariates import Covariate
 
-MISSING = ("fiml", "twinwise", "pairwise")
-MAX_CATEGORIES = 20
-MAX_MODELLED = 20
+
+class Reading(NamedTuple):
+    """The options that say how to read the data."""
+
+    codes: dict[str, str | None]
+    missing: str = "fiml"
+    liability: bool | None = None
+
+
+def phenotype_of(design: Design, categories: dict[str, float] | None) -> Floats:
+    """Return the response less any offset, or its place among the categories."""
+    name, response = design.specification.formula.response.text, design.response
+    if categories and isinstance(response, Factor):
+        phenotype = np.array([*(categories.get(level, np.nan) for level in response.levels), np.nan])[response.codes]
+    else:
+        phenotype = numeric_vector(response, f"The phenotype {name}")
+    if categories:
+        matches = phenotype[:, None] == list(categories.values())
+        if (~matches.any(axis=1) & ~np.isnan(phenotype)).any():
+            numbers = ", ".join(f"{number:g}" for number in categories.values())
+            raise DataError(f"The phenotype {name} is categorical, so its new values must be among {numbers}.")
+        phenotype = np.where(np.isnan(phenotype), np.nan, matches.argmax(axis=1))
+    elif design.offset is not None:
+        phenotype = phenotype - design.offset
+    if np.nanmin(phenotype) == np.nanmax(phenotype):
+        raise DataError(f"The phenotype {name} is the same for every twin.")
+    return phenotype
 
 
 @dataclass(frozen=True, slots=True, eq=False)
 class Twins:
     design: Design  # Its matrix has NaN where a modelled covariate is missing.
-    pairs: Grouping
     order: Ints  # 0 or 1: a twin's place among its pair's rows.
     dizygotic: Mask
     phenotype: Floats  # Less any offset; or the number of its category. NaN where it is missing.
-    categories: list[str] | None
+    categories: dict[str, float] | None  # Each label, with the number that stands for it in a numeric response.
     modelled: list[Covariate]
     pooled: bool
     filled: list[str]  # Covariates whose gaps were filled from the co-twin.
     kept: dict[str, int]  # How many phenotypes each approach would use.
+    reading: Reading
+
+    @property
+    def name(self) -> str:
+        return self.design.specification.formula.response.text
+
+    @property
+    def pairs(self) -> Grouping:
+        assert self.design.units is not None
+        return self.design.units
+
+    @property
+    def measured(self) -> int:
+        return int(np.count_nonzero(~np.isnan(self.phenotype)))
 
     @property
     def likelihood_of(self) -> str:
         """The variables whose density the likelihood is."""
-        return ", ".join([self.design.specification.formula.response.text, *(own.name for own in self.modelled)])
+        return ", ".join([self.name, *(own.name for own in self.modelled)])
 
-    def by_pair(self, values: Floats, blank: float = np.nan) -> Floats:
+    def by_pair(self, values: Floats) -> Floats:
         """Rearrange (rows, ...) as (pairs, 2, ...)."""
-        paired = np.full((2 * self.pairs.count, *values.shape[1:]), blank)
+        paired = np.full((2 * self.pairs.count, *values.shape[1:]), np.nan)
         paired[2 * self.pairs.codes + self.order] = values
         return paired.reshape(self.pairs.count, 2, *values.shape[1:])
 
@@ -64,140 +89,30 @@ class Twins:
         both = np.bincount(self.pairs.codes, ~np.isnan(self.phenotype)) == 2
         return [int(both[own].sum()) for own in self.zygosity_masks()]
 
-    def resampled(self, design: Design, rows: Ints, pair_numbers: Ints) -> "Twins":
-        pairs = Grouping.of(self.pairs.name, [Numeric(pair_numbers, "integer")])
-        return replace(
-            self,
-            design=design,
-            pairs=pairs,
-            order=self.order[rows],
-            dizygotic=self.dizygotic[rows],
-            phenotype=self.phenotype[rows],
-        )
+    def residuals(self, beta: Floats) -> Floats:
+        return self.phenotype - self.design.matrix @ beta
+
+    def as_given(self, phenotypes: Floats) -> Floats:
+        """Undo `phenotype_of`."""
+        if self.categories:
+            return np.interp(phenotypes, range(len(self.categories)), list(self.categories.values()))
+        return phenotypes if self.design.offset is None else phenotypes + self.design.offset
+
+    def on(self, design: Design) -> "Twins":
+        """Return the twins of a design that has some of these rows, and perhaps another response."""
+        places = np.empty(len(design.specification.table), dtype=np.int64)
+        places[self.design.positions] = np.arange(len(self.design))
+        rows = places[design.positions]
+        phenotype = phenotype_of(design, self.categories)
+        return replace(self, design=design, order=self.order[rows], dizygotic=self.dizygotic[rows], phenotype=phenotype)
 
 
-def _cotwins(pairs: Grouping) -> tuple[Ints, Ints]:
-    """Return each row's place in its pair, and its co-twin's row or else its own."""
-    sizes, rows = np.bincount(pairs.codes), np.arange(len(pairs.codes))
-    if sizes.max() > 2:
-        label = pairs.levels[int(np.argmax(sizes[pairs.order] > 2))]
+def require_pairs(twins: Twins, model: str) -> None:
+    counts = twins.complete_pairs()
+    if len(model) == 3 and min(counts) < 2:
         raise DataError(
-            f"A pair has at most two rows, but {pairs.name} {label} has "
-            f"{sizes[pairs.order][sizes[pairs.order] > 2][0]}. "
-            "Give each pair its own identifier, and one row per twin."
+            f"Telling {model[0]} from {model[1]} needs complete pairs of both kinds, "
+            f"but there are {counts[0]} MZ and {counts[1]} DZ. Check the zygosity, or fit AE or CE."
         )
-    if sizes.max() < 2:
-        raise DataError(f"No two rows share a {pairs.name}. For one row per pair, convert with twins_from_wide.")
-    cotwins = np.bincount(pairs.codes, rows).astype(np.int64)[pairs.codes] - rows * (sizes[pairs.codes] - 1)
-    return (cotwins < rows).astype(np.int64), cotwins
-
-
-def _read_phenotype(name: str, value: Value, liability: bool | None) -> tuple[Floats, list[str] | None]:
-    if liability is None and isinstance(value, Numeric):
-        known = numeric_vector(value, f"The phenotype {name}")[~value.missing()]
-        liability = bool(((known == known.min()) | (known == known.max())).all())
-    if liability is False:
-        return numeric_vector(value, f"The phenotype {name}"), None
-    factor = as_factor(value).without_unused_levels()
-    if len(factor.levels) > 2 and isinstance(value, Factor) and value.kind != "ordered":
-        raise DataError(
-            f"The phenotype {name} has the unordered levels {list(factor.levels[:6])}. Convert it to numbers, or "
-            f"order it: ordered({name}, levels = c(...))."
-        )
-    if len(factor.levels) > MAX_CATEGORIES:
-        raise DataError(
-            f"The phenotype {name} has {len(factor.levels)} categories; the limit is {MAX_CATEGORIES}. Merge some, "
-            "or treat it as continuous."
-        )
-    return np.where(factor.codes < 0, np.nan, factor.codes), list(factor.levels)
-
-
-def _require_model(specification: Specification) -> None:
-    formula = specification.formula
-    if formula.random or not formula.fixed.intercept:
-        raise FormulaError(f"A twin model needs an intercept and takes no random terms, unlike {formula.text}.")
-    if not specification.row_options.keys() >= {"pair", "zygosity"}:
-        raise ModelError("A twin model needs pair= and zygosity=.")
-
-
-def read_twins(
-    specification: Specification, missing: str, pooled: bool, codes: dict[str, Any], liability: bool | None
-) -> Twins:
-    _require_model(specification)
-    formula, options, table = specification.formula, specification.row_options, specification.table
-    evaluator = Evaluator(table)
-    everything, chosen = evaluate_variables(specification, evaluator), subset_rows(specification, evaluator)
-    refuse_infinite(non_finite(everything), chosen, table.index)
-    if not len(rows := np.flatnonzero(chosen & ~everything[options["pair"].text].missing())):
-        raise DataError(f"The pair identifier {options['pair'].text} is missing in every row.")
-    variables = {text: value.take(rows) for text, value in everything.items()} if len(rows) < len(table) else everything
-    pairs, name = Grouping.of(options["pair"].text, [variables[options["pair"].text]]), options["zygosity"].text
-    order, cotwins = _cotwins(pairs)
-    labels = Factor(np.nan_to_num(read_zygosity(name, variables[name], codes), nan=-1).astype(np.int64), ZYGOSITIES)
-    zygosity = one_per_unit(f"The zygosity {name}", labels, pairs).take(pairs.codes)
-    assert isinstance(zygosity, Factor)
-
-    measured = ~np.logical_or.reduce(
-        [zygosity.missing(), *(variables[node.text].missing() for node in (formula.response, *formula.fixed.offsets))]
-    )
-    gaps = {
-        node.text: variables[node.text].missing()
-        for term in formula.fixed.terms
-        for node in (formula.fixed.variables[i] for i in term)
-    }
-    complete = measured & ~np.logical_or.reduce([*gaps.values(), np.zeros(len(rows), dtype=bool)])
-    used_by = dict(
-        zip(
-            MISSING, (measured, complete, complete & complete[cotwins] & (cotwins != np.arange(len(rows)))), strict=True
-        )
-    )
-    for text, gap in {formula.response.text: ~measured, **gaps}.items():
-        if gap[~zygosity.missing()].all():
-            raise DataError(f"{text} is never observed in a twin of known zygosity.")
-    if not (used := used_by[missing]).any():
-        raise DataError(f"missing={missing!r} leaves no twins.")
-
-    groups = [zygosity.codes >= 0] * 2 if pooled else [zygosity.codes == 0, zygosity.codes == 1]
-    shared, filled, variables = {}, [], dict(variables)
-    for text in [text for text, gap in gaps.items() if (gap & used).any()]:
-        shared[text] = shared_within(variables[text], cotwins, groups)
-        borrows = gaps[text] & ~gaps[text][cotwins] & np.where(zygosity.codes == 1, shared[text][1], shared[text][0])
-        variables[text], gaps[text] = (
-            variables[text].take(np.where(borrows, cotwins, np.arange(len(rows)))),
-            gaps[text] & ~borrows,
-        )
-        filled += [text] * bool(borrows.any())
-    if incomplete := {text: variables[text] for text in shared if (gaps[text] & used).any()}:
-        require_linear(
-            formula.fixed, incomplete, {name for name, column in table.columns.items() if column.missing()[rows].any()}
-        )
-        # A twin without a phenotype still tells about the covariates, unless one that is conditioned on is missing.
-        usable = ~np.logical_or.reduce(
-            [zygosity.missing(), *(gap for text, gap in gaps.items() if text not in incomplete)]
-        )
-        used = used | (usable & ~np.logical_and.reduce([gaps[text] for text in incomplete]))
-    for text in incomplete:  # Any known value stands in while the terms are coded.
-        variables[text] = variables[text].take(
-            np.where(gaps[text], np.argmax(used & ~gaps[text]), np.arange(len(rows)))
-        )
-
-    own, chosen[rows[used]] = np.flatnonzero(used), False
-    if specification.na_action == "fail" and (chosen.any() or not complete.all()):
-        raise DataError("na_action='fail' allows no missing values, but some twins have them.")
-    if len(own) < len(rows):
-        variables = {text: value.take(own) for text, value in variables.items()}
-    design = assemble_design(specification, evaluator.memory, variables, rows[own], np.flatnonzero(chosen), rows[:0])
-    modelled = [describe(design, text, (shared[text][0], shared[text][1])) for text in incomplete]
-    for covariate in modelled:
-        design.matrix[np.flatnonzero(gaps[covariate.name][own])[:, None], covariate.columns] = np.nan
-    phenotype, categories = _read_phenotype(formula.response.text, design.response, liability)
-    if design.offset is not None and categories:
-        raise FormulaError("The liability model takes no offset.")
-    phenotype = phenotype if design.offset is None else phenotype - design.offset
-    if np.nanmin(phenotype) == np.nanmax(phenotype):
-        raise DataError(f"The phenotype {formula.response.text} is the same for every twin.")
-    pairs = pairs if len(own) == len(rows) else Grouping.of(pairs.name, [variables[pairs.name]])
-    counts = {approach: int(mask.sum()) for approach, mask in used_by.items()}
-    return Twins(
-        design, pairs, order[own], zygosity.codes[own] == 1, phenotype, categories, modelled, pooled, filled, counts
-    )
+    if len(model) == 2 and sum(counts) < 2:
+        raise DataError(f"The {model} model needs pairs with both phenotypes, but there are {sum(counts)}.")

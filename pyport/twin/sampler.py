@@ -43,6 +43,17 @@ class Latents(NamedTuple):
     shared: tuple[bool, bool]
 
 
+class Sample(NamedTuple):
+    """Arrays are (pairs, 2, ...), with the MZ pairs first."""
+
+    phenotype: Floats
+    conditioned: Floats
+    modelled: Floats
+    monozygotic: int
+    covariates: list[Latents]
+    pooled: bool
+
+
 def _normal(precision: Floats, linear: Floats, rng: np.random.Generator) -> Floats:
     upper = lapack.dpotrf(precision)[0]
     return lapack.dtrtrs(upper, lapack.dtrtrs(upper, linear, trans=1)[0] + rng.standard_normal(len(linear)))[0]
@@ -219,20 +230,11 @@ class _Block:
 
 
 class Chain:
-    """Takes (pairs, 2, ...) arrays in which the first `monozygotic` pairs are MZ."""
-
-    def __init__(
-        self,
-        phenotype: Floats,
-        conditioned: Floats,
-        modelled: Floats,
-        monozygotic: int,
-        covariates: list[Latents],
-        model: str,
-        pooled: bool,
-        prior: Prior,
-    ) -> None:
-        self.prior, self.width, count = prior, conditioned.shape[2], len(phenotype)
+    def __init__(self, sample: Sample, model: str, prior: Prior) -> None:
+        phenotype, conditioned, modelled, monozygotic, covariates, pooled = sample
+        count = len(phenotype)
+        self.prior = prior
+        self.width = conditioned.shape[2]
         self.columns = np.ascontiguousarray(np.concatenate([conditioned, modelled], axis=2).transpose(1, 2, 0))
         self.known, self.phenotype = ~np.isnan(phenotype.T), np.nan_to_num(phenotype.T)
         self.zygosity, both = (np.arange(count) >= monozygotic).astype(np.int64), self.known.all(axis=0)

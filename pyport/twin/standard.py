@@ -8,8 +8,10 @@ import numpy as np
 from pyport.errors import DataError, LimitError
 from pyport.numerics.arrays import Floats, Mask
 from pyport.numerics.rank import Basis
-from pyport.twin.pairs import MAX_MODELLED, Twins
+from pyport.twin.pairs import Twins
 from pyport.twin.zygosity import ZYGOSITIES
+
+MAX_MODELLED = 20
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -47,7 +49,8 @@ def _require_modellable(twins: Twins, columns: list[int]) -> None:
         if (twins.dizygotic == number).any() and counts.min() <= design.matrix.shape[1]:
             name = design.coding.names[columns[counts.argmin()]]
             raise DataError(f"{name} is known for only {counts.min()} {zygosity} twins. Remove it, or try pooled=True.")
-    if (whole := known.all(axis=1)).sum() > 10 * design.matrix.shape[1]:
+    whole = known.all(axis=1)
+    if whole.sum() > 10 * design.matrix.shape[1]:
         matrix = design.matrix[whole]
         rare = np.setdiff1d(np.arange(matrix.shape[1]), Basis.of(matrix, None).kept)
         if suspects := [i for i in rare.tolist() if matrix[:, i].any() and (i in columns or np.ptp(matrix[:, i]))]:
@@ -59,34 +62,33 @@ def _require_modellable(twins: Twins, columns: list[int]) -> None:
 def standardise(twins: Twins) -> Standardised:
     matrix, names, phenotype = twins.design.matrix, twins.design.coding.names, twins.phenotype
     modelled = [column for covariate in twins.modelled for column in covariate.columns]
-    conditioned, measured = [i for i in range(len(names)) if i not in modelled], ~np.isnan(phenotype)
+    conditioned = [i for i in range(len(names)) if i not in modelled]
+    measured = ~np.isnan(phenotype)
     if measured.sum() <= len(names) + 3:
         raise DataError(f"There are only {measured.sum()} twins with a phenotype, for {len(names)} coefficients.")
     basis = _require_independent([names[i] for i in conditioned], matrix.T[conditioned].T[measured])
     inverse = basis.inverse / basis.inverse[0, 0]
-    centre, unit = (
-        (0.0, 1.0) if twins.categories else (float(phenotype[measured].mean()), float(phenotype[measured].std()))
-    )
-    centres, units, to_beta = np.zeros(0), np.ones(0), np.zeros((len(names), len(names)))
+    known = phenotype[measured]
+    centre, unit = (0.0, 1.0) if twins.categories else (float(known.mean()), float(known.std()))
+    centres, units = np.zeros(0), np.ones(0)
+    to_beta = np.zeros((len(names), len(names)))
     to_beta[conditioned, : len(conditioned)] = inverse
     if modelled:
         _require_modellable(twins, modelled)
         centres, units = np.nanmean(matrix[:, modelled], axis=0), np.nanstd(matrix[:, modelled], axis=0)
         if not math.isfinite(units.sum()) or not units.all():
             raise DataError(f"{names[modelled[units.argmin()]]} is the same for every twin. Remove it.")
-        to_beta[modelled, np.arange(len(conditioned), len(names))], to_beta[0, len(conditioned) :] = (
-            1 / units,
-            -centres / units,
-        )
+        to_beta[modelled, np.arange(len(conditioned), len(names))] = 1 / units
+        to_beta[0, len(conditioned) :] = -centres / units
     columns = twins.by_pair(matrix[:, conditioned] @ inverse)
     return Standardised(
-        twins.by_pair((phenotype - centre) / unit),
-        np.where(np.isnan(columns), columns[:, ::-1], columns),
-        twins.by_pair((matrix[:, modelled] - centres) / units),
-        twins.zygosity_masks(),
-        centre,
-        unit,
-        centres,
-        units,
-        unit * to_beta,
+        phenotype=twins.by_pair((phenotype - centre) / unit),
+        conditioned=np.where(np.isnan(columns), columns[:, ::-1], columns),
+        modelled=twins.by_pair((matrix[:, modelled] - centres) / units),
+        masks=twins.zygosity_masks(),
+        centre=centre,
+        unit=unit,
+        column_centres=centres,
+        column_units=units,
+        to_beta=unit * to_beta,
     )

@@ -16,6 +16,10 @@ _CELLS = {
 }
 
 
+def full_model(model: str) -> str:
+    return "ADE" if "D" in model else "ACE"
+
+
 def shares_of(model: str) -> dict[str, str]:
     """Name each share of the variance, with the components that it sums. `h2` always has all the genetic ones."""
     if "D" in model:

@@ -8,15 +8,24 @@ import pandas as pd
 
 from pyport.errors import DataError
 from pyport.formula.table import as_frame
+from pyport.hints import with_hints
 
 _SUFFIXES = (("_T1", "_T2"), ("_t1", "_t2"), ("_1", "_2"), (".1", ".2"), ("1", "2"))
 
 
+@with_hints
 def twins_from_wide(data: Any, suffixes: Sequence[str] | None = None) -> pd.DataFrame:
-    """Return one row per twin, with the new columns `pair`, which numbers the rows of `data`, and `twin`, 1 or 2.
+    """Convert one row per pair to one row per twin.
 
-    Columns such as `bmi1` and `bmi2` become `bmi`, and the others are repeated. `suffixes` is by default the first of
-    `_T1`, `_t1`, `_1`, `.1` and `1` that pairs any columns. A column that already has a stem's name is replaced.
+    Args:
+        data: Columns such as `bmi1` and `bmi2` become `bmi`, replacing any of that name. The others are repeated.
+        suffixes: The two endings. By default the first of `_T1`, `_t1`, `_1`, `.1` and `1` that pairs any columns.
+
+    Returns:
+        A frame with the new columns `pair`, which numbers the rows of `data`, and `twin`, 1 or 2.
+
+    Example:
+        >>> twins = pp.twins_from_wide({"zygosity": ["MZ", "DZ"], "bmi1": [21.0, 24.2], "bmi2": [21.4, 22.0]})
     """
     frame = as_frame(data).rename(columns=str)
     if frame.columns.has_duplicates or {"pair", "twin"} & set(frame.columns):

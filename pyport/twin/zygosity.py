@@ -7,9 +7,8 @@ from typing import Any
 import numpy as np
 
 from pyport.errors import DataError, ModelError
-from pyport.formula.values import Value, as_factor
+from pyport.formula.values import Factor, Value, as_factor
 from pyport.number_text import number_label
-from pyport.numerics.arrays import Floats
 
 ZYGOSITIES = ("MZ", "DZ")
 _SEXES = r"(f|m|ff|mm|females?|males?|ss|samesex)?"
@@ -27,8 +26,8 @@ def _plain(label: str) -> str:
     return re.sub(r"[\s_.,/()-]", "", label.lower())
 
 
-def _recognised(label: str) -> float | None:
-    return next((float(number) for number, pattern in enumerate(_PATTERNS) if pattern.fullmatch(_plain(label))), None)
+def _recognised(label: str) -> int | None:
+    return next((number for number, pattern in enumerate(_PATTERNS) if pattern.fullmatch(_plain(label))), None)
 
 
 def _refuse_opposite_sex(name: str, labels: list[str]) -> None:
@@ -41,6 +40,12 @@ def _refuse_opposite_sex(name: str, labels: list[str]) -> None:
         )
 
 
+def _label(code: Any) -> str:
+    if isinstance(code, bool | np.bool_):
+        return str(code).upper()
+    return code if isinstance(code, str) else number_label(float(code))
+
+
 def read_codes(codes: Mapping[Any, str | None] | None) -> dict[str, str | None]:
     """Key the user's mapping by R's labels, so that 1, 1.0 and "1" are one code."""
     if not isinstance(codes, Mapping | None) or any(
@@ -49,29 +54,19 @@ def read_codes(codes: Mapping[Any, str | None] | None) -> dict[str, str | None]:
         raise ModelError(
             f"codes= must map each code to 'MZ', 'DZ' or None, such as {{1: 'MZ', 2: 'DZ'}}, not {codes!r}."
         )
-
-    def label(code: Any) -> str:
-        return (
-            code
-            if isinstance(code, str)
-            else str(code).upper()
-            if isinstance(code, bool | np.bool_)
-            else number_label(float(code))
-        )
-
-    return {label(code): value and ZYGOSITIES[int(_recognised(value) or 0)] for code, value in (codes or {}).items()}
+    return {_label(code): value and ZYGOSITIES[_recognised(value) or 0] for code, value in (codes or {}).items()}
 
 
-def read_zygosity(name: str, value: Value, codes: dict[str, str | None]) -> Floats:
-    """Return 0 for MZ, 1 for DZ and NaN for unknown."""
+def read_zygosity(name: str, value: Value, codes: dict[str, str | None]) -> Factor:
     factor, numbers = as_factor(value).without_unused_levels(), []
     _refuse_opposite_sex(name, [label for label in factor.levels if label not in codes])
     for label in factor.levels:
         meaning = codes.get(label, label)
-        if (number := _recognised(meaning) if meaning else np.nan) is None:
+        number = _recognised(meaning) if meaning else -1
+        if number is None:
             raise DataError(
                 f"The zygosity {name} holds {label!r}, which is not a label such as MZ, DZ, MZFF or DZM. Say what "
                 "each code means, with None to leave its pairs out: codes={1: 'MZ', 2: 'DZ', 9: None}."
             )
         numbers.append(number)
-    return np.array([*numbers, np.nan])[factor.codes]
+    return Factor(np.array([*numbers, -1])[factor.codes], ZYGOSITIES)

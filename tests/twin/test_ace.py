@@ -12,10 +12,11 @@ from hypothesis import strategies as st
 from scipy.stats import multivariate_normal
 
 import pyport as pp
+from pyport.fit.fit import solution_of
 from pyport.numerics.bivariate_normal import FAR, rectangle
 from pyport.studies.twin_covariates import draw_twins
 from tests.support import assert_close, quietly
-from tests.test_ace_parity import FREE, PAIRS, USUAL, simulated
+from tests.support.twin import FREE, PAIRS, USUAL, dominant_twins, simulated
 
 seeds = st.integers(0, 10_000)
 few = settings(max_examples=10)
@@ -37,12 +38,11 @@ def numbers(result):
 @given(seed=seeds, bounded=st.booleans())
 @few
 def test_derivatives_are_those_of_the_deviance(formula, seed, bounded):
-    optimum, rng = fit(simulated(seed, 150), formula, bounded=bounded).optimum, np.random.default_rng(seed)
-    at, direction = (
-        optimum.parameters + 0.01 * rng.random(len(optimum.parameters)),
-        rng.normal(size=len(optimum.parameters)),
-    )
-    centre, above, below = (optimum.deviance._point(at + step * direction, expected=False) for step in (0, 1e-6, -1e-6))
+    optimum = solution_of(fit(simulated(seed, 150), formula, bounded=bounded)).optimum
+    rng = np.random.default_rng(seed)
+    at = optimum.parameters + 0.01 * rng.random(len(optimum.parameters))
+    direction = rng.normal(size=len(at))
+    centre, above, below = (optimum.deviance.point(at + step * direction, expected=False) for step in (0, 1e-6, -1e-6))
     assert centre.gradient @ direction == pytest.approx((above.value - below.value) / 2e-6, rel=1e-5, abs=1e-4)
     assert_close(centre.curvature @ direction, (above.gradient - below.gradient) / 2e-6, 1e-5, 1e-3)
 
@@ -178,14 +178,6 @@ def test_codes_place_opposite_sex_pairs():
         fit(frame, codes={"DZOS": "OS"})
 
 
-def dominant_twins(pairs=3000):
-    """A, D and E are 0.3, 0.5 and 0.2."""
-    rng, pair = np.random.default_rng(3), np.arange(pairs).repeat(2)
-    shared = np.where(pair % 2, 0.3 / 2 + 0.5 / 4, 0.8)
-    y = shared**0.5 * rng.normal(size=pairs)[pair] + (1 - shared) ** 0.5 * rng.normal(size=len(pair))
-    return pd.DataFrame({"pair": pair, "zygosity": np.where(pair % 2, "DZ", "MZ"), "y": y})
-
-
 @pytest.mark.parametrize("formula", ["y ~ 1", "I(y > 0) ~ 1"])
 def test_heritability_under_ade_counts_dominance(formula):
     result = fit(dominant_twins(), formula, model="ADE")
@@ -259,6 +251,25 @@ def test_methods_of_the_fit():
     assert_close([bar.get_height() for bar in result.plot().axes[0].patches], result.components().share)
     assert len(result.plot("pairs").axes) == len(fit(frame, ORDINAL).plot("pairs").axes) == 2
     plt.close("all")
+
+
+@pytest.mark.parametrize("formula", ["y ~ sex + x1 + offset(pair / 100)", "z ~ sex"])
+def test_refit_uses_the_new_phenotype(formula):
+    frame = simulated().dropna(subset="y").assign(z=lambda own: 1 + (own.y > 1))
+    first = fit(frame, formula)
+    new = first.simulate(seed=1).sim_1
+    with quietly():
+        again = first.refit(new)
+    assert again.loglik() != pytest.approx(first.loglik())
+    assert_close(numbers(again), numbers(fit(frame.assign(**{formula[0]: new}), formula)), 1e-8)
+
+
+def test_a_liability_predicts_chances_and_keeps_its_categories():
+    frame = simulated().dropna(subset="y")
+    result = fit(frame, "I(y > 1) ~ 1")
+    assert_close(result.predict(type="response"), (frame.y > 1).mean(), atol=0.02)
+    with pytest.raises(pp.DataError, match="must be among 0, 1"):
+        result.refit(frame.y)
 
 
 @pytest.mark.parametrize("kind", ["parametric", "cluster"])

@@ -9,13 +9,11 @@ import pytest
 from scipy import stats
 
 import pyport as pp
-from pyport.twin import bayes
-from pyport.twin.sampler import Chain, Latents, Prior
+from pyport.twin import bayes_solution
+from pyport.twin.sampler import Chain, Latents, Prior, Sample
 from pyport.twin.tetrachoric import level_correlations
 from tests.support import assert_close, quietly
-from tests.test_ace import dominant_twins
-from tests.test_ace_bayes_parity import categorical
-from tests.test_ace_parity import PAIRS, simulated
+from tests.support.twin import PAIRS, categorical, dominant_twins, simulated
 
 PRIOR = Prior(coefficient_variance=0.5, largest_component=1.0, latent_mean_variance=0.3, extra_df=4)
 # Continuous; binary and shared by MZ twins; of three levels.
@@ -35,12 +33,8 @@ def fit(frame, formula="y ~ x1 + smoker + diet", **options):
 def from_the_prior(rng, pairs=16):
     """Return true values and the arguments of a chain, for this many pairs of each zygosity."""
     beta, components = rng.normal(0, PRIOR.coefficient_variance**0.5, 6), rng.uniform(0, 1, 3)
-    conditioned, blocks, errors, correlations = (
-        np.stack([np.ones((2 * pairs, 2)), rng.normal(size=(2 * pairs, 2))], axis=2),
-        [],
-        [],
-        [],
-    )
+    conditioned = np.stack([np.ones((2 * pairs, 2)), rng.normal(size=(2 * pairs, 2))], axis=2)
+    blocks, errors, correlations = [], [], []
     for zygosity in (0, 1):
         own, given = [0, 1, 2, 3] if zygosity else [0, 2, 3], conditioned[zygosity * pairs :][:pairs]
         between, within = stats.invwishart.rvs(4 + PRIOR.extra_df, np.eye(4), random_state=rng), np.zeros((4, 4))
@@ -65,16 +59,8 @@ def from_the_prior(rng, pairs=16):
     for place, *_ in COVARIATES:
         modelled[rng.random((2 * pairs, 2)) < 0.3, place] = np.nan
     phenotype[rng.random(phenotype.shape) < 0.15] = np.nan
-    return np.array([*beta, *components, *correlations]), (
-        phenotype,
-        conditioned,
-        modelled,
-        pairs,
-        COVARIATES,
-        "ACE",
-        False,
-        PRIOR,
-    )
+    sample = Sample(phenotype, conditioned, modelled, pairs, COVARIATES, pooled=False)
+    return np.array([*beta, *components, *correlations]), (sample, "ACE", PRIOR)
 
 
 @pytest.mark.parametrize("runs", [60, pytest.param(400, marks=pytest.mark.full)])
@@ -136,12 +122,12 @@ def test_a_levels_correlation_is_the_tetrachoric_one():
 
 
 def test_the_warning_names_the_worst_of_all_parameters(monkeypatch):
-    def stuck(*arguments, run=bayes._run_chain):
+    def stuck(*arguments, run=bayes_solution._run_chain):
         draws = run(*arguments)
         draws[:, -1] += arguments[-2]  # The chain's number.
         return draws
 
-    monkeypatch.setattr(bayes, "_run_chain", stuck)
+    monkeypatch.setattr(bayes_solution, "_run_chain", stuck)
     with pytest.warns(pp.ConvergenceWarning, match="for DZ: cor__smokerTRUE"):
         assert not fit(categorical(), "y ~ smoker", draws=2000).converged
 
@@ -166,6 +152,29 @@ def test_arviz_loads_the_draws_and_agrees():
     assert_close(table.r_hat, [arviz.rhat(draws)[name] for name in table.index], 1e-3)
     assert_close(table.ess, [arviz.ess(draws)[name] for name in table.index], 0.1)
     assert_close(table.loc["A", ["lower", "upper"]], arviz.hdi(draws, 0.9)["A"], 1e-12)
+
+
+@pytest.mark.parametrize("model", ["ACE", "CE"])
+@pytest.mark.parametrize("formula", ["y ~ 1", "y ~ x1"])
+def test_identical_cotwins_are_named_as_the_cause(formula, model):
+    frame = simulated(pairs=60).assign(y=lambda own: own.groupby("pair").y.transform("first"))
+    with pytest.warns(pp.ConvergenceWarning, match="twins are identical in y"):
+        assert not fit(frame, formula, model=model).converged
+
+
+def test_a_posterior_is_frozen_has_no_tests_and_refits():
+    frame = simulated(pairs=100).dropna(subset="y")
+    with quietly():
+        result = fit(frame, "y ~ sex")
+        doubled = result.refit(2 * frame.y)
+    before = result.posterior()
+    result.draws["A"][:] = 0
+    result.draws.clear()
+    pd.testing.assert_frame_equal(result.posterior(), before)
+    assert_close(doubled.components().variance, 4 * result.components().variance)
+    assert result.tidy().p_value.isna().all()
+    with pytest.raises(pp.MissingPartError, match="confint"):
+        result.anova()
 
 
 def test_seeds_workers_and_reports():

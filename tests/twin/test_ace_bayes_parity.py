@@ -1,22 +1,12 @@
 """`ace_bayes` against JAGS, within Monte Carlo error."""
 
-import numpy as np
-import pandas as pd
 import pytest
 
 import pyport as pp
 from tests.support import Case, recorded_and_live
-from tests.test_ace_parity import PAIRS, WIDE, WOMEN, simulated
+from tests.support.twin import PAIRS, WIDE, WOMEN, categorical
 
 OPTIONS = {"seed": 1, "progress": False, "chains": 2, "draws": 1500}
-
-
-def categorical(pairs=120):
-    frame = simulated(2, pairs)
-    frame["smoker"] = (frame.x2 > 0.3).astype("boolean").where(frame.x2.notna())
-    frame["school"] = pd.cut(frame.age, [0, 33, 48, 99], labels=["state", "church", "other"], ordered=False)
-    frame["diet"] = pd.cut(frame.x1, [-9, -0.5, 1, 9], labels=["mixed", "vegan", "meat"], ordered=False)
-    return frame.assign(y=frame.y + np.where(frame.diet == "vegan", 0.8, 0))
 
 
 CASES = [

@@ -1,35 +1,15 @@
 """`ace` against OpenMx and mets."""
 
-import numpy as np
 import pytest
 
 import pyport as pp
-from pyport.studies.twin_covariates import draw_twins
 from tests.support import Case, assert_close, load, quietly, r_numbers, recorded_and_live
+from tests.support.twin import FREE, PAIRS, USUAL, WIDE, WOMEN, simulated
 
 REQUIRED = {"nobs", "rows", "groups", "loglik", "aic", "bic", "estimate", "std_error"}
-PAIRS = {"pair": "pair", "zygosity": "zygosity"}
-WOMEN = {"pair": "pair", "zygosity": "zyg", "codes": dict.fromkeys(range(1, 11)) | {1: "MZ", 3: "DZ"}}
 DANES = {"pair": "tvparnr", "zygosity": "zyg", "subset": "tvparnr < 1500"}
-USUAL, FREE = {"missing": "twinwise"}, {"bounded": False}
 
 
-def simulated(seed=1, pairs=300):
-    """`x1` and `x2` are the twin's own, `age` the pair's, `score` is shared by MZ twins only, and `sex` is complete."""
-    rng = np.random.default_rng(seed)
-    frame = draw_twins(rng, "MAR", 2, 12, pairs)
-    dizygotic, count = frame.zygosity == "DZ", len(frame)
-    frame["sex"] = np.where(np.where(dizygotic, rng.random(count), rng.random(pairs)[frame.pair]) < 0.5, "f", "m")
-    frame["age"] = rng.uniform(20, 60, pairs)[frame.pair] + 4 * (frame.sex == "f").groupby(frame.pair).transform("mean")
-    frame["score"] = rng.normal(size=pairs)[frame.pair] + dizygotic * rng.normal(size=count)
-    frame["y"] += 0.02 * frame.age + 0.3 * frame.score + 0.4 * (frame.sex == "m")
-    frame["x1"] += 0.5 * (frame.sex == "m")
-    for name, rate in (("age", 0.3), ("score", 0.2), ("y", 0.08)):
-        frame.loc[rng.random(count) < rate, name] = np.nan
-    return frame.sample(frac=0.95, random_state=seed).round(6)
-
-
-WIDE = pp.twins_from_wide
 CASES = [
     *(
         Case(f"bmi-{model}", "OpenMx::twinData", "bmi ~ age", WOMEN | USUAL | {"model": model}, WIDE, model == "ACE")
