@@ -16,8 +16,7 @@ from pyport.formula.specification import Specification, predictor_variables, spe
 from pyport.formula.syntax import names_in
 from pyport.formula.table import RawTable, Source
 from pyport.formula.units import equation_nodes, find_units, read_equation, split_contrasts, unit_design
-from pyport.formula.values import Numeric
-from pyport.growth.cohort import require_trajectory
+from pyport.growth.cohort import numbered, require_trajectory, subjects_behind
 from pyport.numerics.arrays import Floats, Ints, Mask
 
 
@@ -33,10 +32,15 @@ class ChildEquation:
 
     @classmethod
     def of(cls, design: Design, count: int, has_response: bool) -> "ChildEquation":
-        values, offset, matrix = np.zeros(count), np.zeros(count), np.zeros((count, design.matrix.shape[1]))
-        known, rows = np.zeros(count, dtype=bool), design.positions
-        values[rows] = design.numeric_response() if has_response else 0.0
-        known[rows], matrix[rows], offset[rows] = True, design.matrix, 0.0 if design.offset is None else design.offset
+        values, offset = np.zeros(count), np.zeros(count)
+        matrix = np.zeros((count, design.matrix.shape[1]))
+        known = np.zeros(count, dtype=bool)
+        known[design.positions] = True
+        matrix[design.positions] = design.matrix
+        if has_response:
+            values[design.positions] = design.numeric_response()
+        if design.offset is not None:
+            offset[design.positions] = design.offset
         return cls(design, values, matrix, offset, known)
 
     @property
@@ -74,22 +78,25 @@ class Children:
                 "out, and if the sample is not the population give known inverse probabilities as weights='column'."
             )
 
+    def _of_children(self, chosen: Ints, growth: Design, measured: Ints) -> "Children":
+        everyone = numbered(self.everyone.name, np.arange(len(chosen)), len(chosen))
+        scores = [score.take(chosen) for score in self.scores]
+        weights = self.weights and self.weights.take(chosen)
+        return Children(growth, everyone, measured, scores, weights, self.estimates_weights)
+
+    def with_growth(self, design: Design) -> "Children":
+        """Return the sample with other measurements, whose children keep their scores and weights."""
+        if design.random is self.growth.random:
+            return replace(self, growth=design)
+        chosen = subjects_behind(design, self.growth, replace(self.everyone, codes=self.measured))
+        return self._of_children(chosen, design, design.random[0].grouping.codes)
+
     def sampler(self) -> Callable[[Ints], "Children"]:
         """Return a function from children's numbers, which may repeat, to those children."""
         growth = ClusterSampler(self.growth, replace(self.everyone, codes=self.measured))
-
-        def sample(chosen: Ints) -> Children:
-            codes = np.arange(len(chosen))
-            return Children(
-                growth(chosen),
-                Grouping(self.everyone.name, codes, len(codes), (Numeric(codes, "integer"),)),
-                codes.repeat(growth.sizes[chosen]),
-                [score.take(chosen) for score in self.scores],
-                self.weights and self.weights.take(chosen),
-                self.estimates_weights,
-            )
-
-        return sample
+        return lambda chosen: self._of_children(
+            chosen, growth(chosen), np.arange(len(chosen)).repeat(growth.sizes[chosen])
+        )
 
 
 def _measured_design(specification: Specification) -> Design:
@@ -101,7 +108,8 @@ def _measured_design(specification: Specification) -> Design:
     if not len(rows):
         raise DataError(f"No row is complete in {', '.join(used)}.")
     own = RawTable({name: column.take(rows) for name, column in used.items()}, table.index[rows])
-    design, left_out = build_design(replace(specification, table=own)), np.ones(len(table), dtype=bool)
+    design = build_design(replace(specification, table=own))
+    left_out = np.ones(len(table), dtype=bool)
     left_out[rows[design.positions]] = False
     return replace(design, specification=specification, rows=rows[design.positions], missing_rows=left_out.nonzero()[0])
 
@@ -117,7 +125,8 @@ def read_children(formula: str, data: Any, aux: Sequence[str], weights: str | No
     source = data if isinstance(data, Source) else Source(data)
     if not (random := read_formula(formula, source.names).random):
         raise FormulaError(f"{formula} needs a random term for the children, as in height ~ age + (age | id).")
-    equations, estimated = [_equation("aux", text, source) for text in aux], "~" in str(weights)
+    equations = [_equation("aux", text, source) for text in aux]
+    estimated = "~" in str(weights)
     if estimated and not str(weights).lstrip().startswith("~"):
         raise FormulaError(f"weights= takes a column, or a one-sided selection model such as '~ score', not {weights}.")
     if weights is not None:  # A selection model's response is never read, so the child stands in.
@@ -125,7 +134,8 @@ def read_children(formula: str, data: Any, aux: Sequence[str], weights: str | No
         equations.append(_equation("weights", f"{child} {weights}" if estimated else weights, source))
     nodes = [node for equation in equations for node in equation_nodes(equation)]
     specification, further = split_contrasts(specify(formula, source, contrasts=contrasts, also=nodes), *equations)
-    require_trajectory(growth := _measured_design(specification))
+    growth = _measured_design(specification)
+    require_trajectory(growth)
     rows, everyone = find_units(growth, growth.random[0].term)
     designs = [
         unit_design(own, specification.table, rows, everyone, given)
@@ -137,6 +147,5 @@ def read_children(formula: str, data: Any, aux: Sequence[str], weights: str | No
     if taken := {"level", "alpha", "variance"} & {name for own in scores for name in own.source.coding.names}:
         raise DataError(f"The name {taken.pop()!r} is that of a score's parameter. Rename the column, or use I().")
     weighting = None if weights is None else ChildEquation.of(designs[-1], everyone.count, not estimated)
-    return Children(
-        growth, everyone, everyone.codes[np.searchsorted(rows, growth.positions)], scores, weighting, estimated
-    )
+    measured = everyone.codes[np.searchsorted(rows, growth.positions)]
+    return Children(growth, everyone, measured, scores, weighting, estimated)

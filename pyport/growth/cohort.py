@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -16,7 +17,7 @@ from pyport.formula.values import Numeric
 from pyport.numerics.arrays import Floats, Ints
 
 
-@dataclass(frozen=True, slots=True, eq=False)
+@dataclass(frozen=True, eq=False)
 class Cohort:
     growth: Design
     outcome: Design  # A row for each subject whose outcome equation is complete.
@@ -40,21 +41,50 @@ class Cohort:
     def effect_names(self) -> list[str]:
         return ["level_total", "level", "slope", *self.trajectory.coding.names[2:]]
 
+    @property
+    def outcome_name(self) -> str:
+        return self.outcome.specification.formula.response.text
+
     def with_responses(self, stacked: Floats) -> "Cohort":
         growth, outcome = map(with_response, (self.growth, self.outcome), np.split(stacked, [len(self.growth)]))
         return replace(self, growth=growth, outcome=outcome)
 
+    @cached_property
+    def _outcome_sampler(self) -> ClusterSampler:
+        return ClusterSampler(self.outcome, replace(self.subjects, codes=self.assessed))
+
+    def _of_subjects(self, chosen: Ints, growth: Design, measured: Ints) -> "Cohort":
+        assessed = np.arange(len(chosen)).repeat(self._outcome_sampler.sizes[chosen])
+        subjects = numbered(self.subjects.name, np.concatenate([measured, assessed]), len(chosen))
+        return Cohort(growth, self._outcome_sampler(chosen), subjects)
+
+    def with_growth(self, design: Design) -> "Cohort":
+        """Return the cohort with other measurements, whose subjects keep their outcomes."""
+        if design.random is self.growth.random:
+            return replace(self, growth=design)
+        chosen = subjects_behind(design, self.growth, replace(self.subjects, codes=self.measured))
+        return self._of_subjects(chosen, design, design.random[0].grouping.codes)
+
     def sampler(self) -> Callable[[Ints], "Cohort"]:
         """Return a function from subjects' numbers, which may repeat, to their cohort."""
         growth = ClusterSampler(self.growth, replace(self.subjects, codes=self.measured))
-        outcome = ClusterSampler(self.outcome, replace(self.subjects, codes=self.assessed))
+        return lambda chosen: self._of_subjects(
+            chosen, growth(chosen), np.arange(len(chosen)).repeat(growth.sizes[chosen])
+        )
 
-        def sample(chosen: Ints) -> Cohort:
-            codes = np.concatenate([np.arange(len(chosen)).repeat(part.sizes[chosen]) for part in (growth, outcome)])
-            subjects = Grouping(self.subjects.name, codes, len(chosen), (Numeric(codes, "integer"),))
-            return Cohort(growth(chosen), outcome(chosen), subjects)
 
-        return sample
+def numbered(name: str, codes: Ints, count: int) -> Grouping:
+    return Grouping(name, codes, count, (Numeric(codes, "integer"),))
+
+
+def subjects_behind(design: Design, original: Design, subjects: Grouping) -> Ints:
+    """Return the `original` subject of each group of a design made from its rows, then those never measured."""
+    by_position = np.empty(len(original.specification.table), dtype=np.int64)
+    by_position[original.positions] = subjects.codes
+    groups = design.random[0].grouping
+    chosen = np.empty(groups.count, dtype=np.int64)
+    chosen[groups.codes] = by_position[design.positions]
+    return np.concatenate([chosen, np.setdiff1d(np.arange(subjects.count), subjects.codes)])
 
 
 def require_trajectory(design: Design) -> None:
@@ -92,12 +122,8 @@ def read_cohort(
         raise FormulaError(f"outcome= needs its intercept, which {equation.text} leaves out.")
     example = np.empty(units.count, dtype=np.int64)
     example[units.codes] = np.arange(len(rows))
-    stacked = np.concatenate(
-        [
-            np.searchsorted(rows, growth.positions) if len(rows) > len(growth) else np.arange(len(rows)),
-            example[design.positions],
-        ]
-    )
+    measured = np.searchsorted(rows, growth.positions) if len(rows) > len(growth) else np.arange(len(rows))
+    stacked = np.concatenate([measured, example[design.positions]])
     cohort = Cohort(growth, design, Grouping.of(units.name, [value.take(stacked) for value in units.variables]))
     if taken := set(cohort.effect_names[:3]) & {*growth.coding.names, *design.coding.names}:
         raise DataError(f"The name {taken.pop()!r} is that of a growth effect. Rename the column, or write it in I().")

@@ -32,7 +32,7 @@ class _JointDeviance(LinearDeviance):
 
 
 @dataclass(frozen=True, slots=True, eq=False)
-class JointSolution:
+class JointOptimum:
     kept: list[int]  # Among the columns of both model matrices, growth first.
     coefficients: Floats
     coefficient_covariance: Floats
@@ -67,13 +67,11 @@ def _slopes(covariance: Floats, changes: Floats, count: int) -> tuple[Floats, Fl
     return slopes, (changes[:, :count, -1] - changes[:, :count, :count] @ slopes) @ precision
 
 
-def fit_joint(cohort: Cohort, model: LinearModel) -> JointSolution:
+def fit_joint(cohort: Cohort, model: LinearModel) -> JointOptimum:
     """`model` is that of the cohort's `stacked_design`."""
     measurements, outcomes = cohort.growth.response_less_offset(), cohort.outcome.response_less_offset()
     if not np.ptp(outcomes):
-        raise DataError(
-            f"The outcome {cohort.outcome.specification.formula.response.text} is the same for every subject."
-        )
+        raise DataError(f"The outcome {cohort.outcome_name} is the same for every subject.")
     unit = float(outcomes.std() / (measurements.std() or 1.0))  # Brings the outcome to the measurements' scale.
     deviance = _JointDeviance(model, np.concatenate([measurements, outcomes / unit]))
     solution = deviance.estimate()
@@ -91,16 +89,17 @@ def fit_joint(cohort: Cohort, model: LinearModel) -> JointSolution:
         slopes, slope_changes = _slopes(*solution.chart.expand(solution.parameters), size - 1)
         effects[1:], gradients[:, 1:] = slopes @ back, slope_changes @ back
     units = np.where(np.array(model.fixed.kept) < cohort.growth.matrix.shape[1], 1.0, unit)
-    return JointSolution(
-        model.fixed.kept,
-        solution.beta * units,
-        (solution.beta_covariance + drift.T @ parameter_covariance @ drift) * units * units[:, None],
-        solution.sigma**2 * relative,
-        solution.sigma,
-        basis @ solution.modes,
-        effects,
-        np.sqrt((parameter_covariance @ gradients * gradients).sum(axis=0)),
-        -solution.deviance / 2 - len(outcomes) * math.log(unit),
-        solution.convergence,
-        solution.chart.singular_blocks(solution.covariance)[0],
+    beta_covariance = solution.beta_covariance + drift.T @ parameter_covariance @ drift
+    return JointOptimum(
+        kept=model.fixed.kept,
+        coefficients=solution.beta * units,
+        coefficient_covariance=beta_covariance * units * units[:, None],
+        covariance=solution.sigma**2 * relative,
+        sigma=solution.sigma,
+        modes=basis @ solution.modes,
+        effects=effects,
+        effect_errors=np.sqrt((parameter_covariance @ gradients * gradients).sum(axis=0)),
+        log_likelihood=-solution.deviance / 2 - len(outcomes) * math.log(unit),
+        convergence=solution.convergence,
+        singular=solution.chart.singular_blocks(solution.covariance)[0],
     )

@@ -7,30 +7,43 @@ from typing import TYPE_CHECKING, Any
 import pandas as pd
 
 from pyport.errors import ModelError
+from pyport.fit.fit import Fit, solution_of
 from pyport.growth.norms_fit import GrowthNormsFit
-from pyport.inference.centiles import CENTILES, Covariates, ReferenceFit
+from pyport.hints import methods_with_hints, with_hints
+from pyport.inference.centiles import CENTILES, Covariates, GrowthReference
+from pyport.results.table import Table
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 
+def _reference(fit: Fit) -> GrowthReference:
+    return GrowthReference(solution_of(fit, "compare_norms"), "compare_norms")
+
+
+@methods_with_hints
 @dataclass(frozen=True, eq=False)
 class NormComparison:
-    fits: dict[str, ReferenceFit]
+    """The result of `compare_norms`. `fits` holds each whole fit by its name."""
+
+    fits: dict[str, Fit]
 
     @property
     def _longitudinal(self) -> dict[str, GrowthNormsFit]:
         return {name: fit for name, fit in self.fits.items() if isinstance(fit, GrowthNormsFit)}
 
-    def centiles(self, ages: Any, cent: Sequence[float] = CENTILES, *, at: Covariates = None) -> pd.DataFrame:
-        """Return a row per age, and a column per method and centile."""
-        return pd.concat({name: fit.centiles(ages, cent, at=at) for name, fit in self.fits.items()}, axis=1)
+    def centiles(self, ages: Any, cent: Sequence[float] = CENTILES, *, at: Covariates = None) -> Table:
+        """Return a row per age, and a column per method and centile. The arguments are those of `Fit.centiles`."""
+        tables = {name: fit.centiles(ages, cent, at=at) for name, fit in self.fits.items()}
+        return Table(pd.concat(tables, axis=1), heading=next(iter(tables.values())).heading)
 
-    def centile_errors(self, ages: Any, cent: Sequence[float] = CENTILES, **options: Any) -> pd.DataFrame:
+    def centile_errors(self, ages: Any, cent: Sequence[float] = CENTILES, **options: Any) -> Table:
         """Stack each fit's `centile_errors`. LMS fits are resampled by the child of the `growth_norms` fits."""
-        options.setdefault("cluster", next((fit.sample.everyone.name for fit in self._longitudinal.values()), None))
+        children = (solution_of(fit).sample.everyone.name for fit in self._longitudinal.values())
+        options.setdefault("cluster", next(children, None))
         tables = {name: fit.centile_errors(ages, cent, **options) for name, fit in self.fits.items()}
-        return pd.concat(tables, names=["method"]).reset_index(level=0).reset_index(drop=True)
+        stacked = pd.concat(tables, names=["method"]).reset_index(level=0).reset_index(drop=True)
+        return Table(stacked, heading=[f"{name}: {line}" for name, own in tables.items() for line in own.heading])
 
     def error_plot(self, errors: pd.DataFrame) -> "Figure":
         """Draw the table of `centile_errors`."""
@@ -39,6 +52,7 @@ class NormComparison:
         return centile_lines(errors, errors.columns[1], "std_error", "Bootstrap standard error")
 
     def zscore_plot(self) -> "Figure":
+        """Overlay the densities of each method's z-scores on the normal one."""
         from pyport.plots.charts import overlaid_densities
 
         samples = {name: fit.zscores().dropna().to_numpy() for name, fit in self.fits.items()}
@@ -48,10 +62,12 @@ class NormComparison:
         """Overlay the measurements' distances from each method's median."""
         from pyport.plots.charts import overlaid_densities
 
-        samples = {name: fit.design.numeric_response() - fit._medians() for name, fit in self.fits.items()}
+        references = {name: _reference(fit) for name, fit in self.fits.items()}
+        samples = {name: own.design.numeric_response() - own.norms.medians() for name, own in references.items()}
         return overlaid_densities(samples, "Measurement less the median", normal=False)
 
     def level_velocity_plot(self, age: float = 0.0, *, at: Covariates = None) -> "Figure":
+        """Draw `children(age, at=at)` of each `growth_norms` fit."""
         from pyport.plots.charts import level_velocity_panels
 
         if not self._longitudinal:
@@ -59,11 +75,23 @@ class NormComparison:
         return level_velocity_panels({name: fit.children(age, at=at) for name, fit in self._longitudinal.items()})
 
 
-def compare_norms(fits: Mapping[str, ReferenceFit]) -> NormComparison:
-    """Compare named fits of `growth_norms`, `gamlss` or `lms` to the same measurement and age."""
-    if not isinstance(fits, Mapping) or not fits or not all(isinstance(fit, ReferenceFit) for fit in fits.values()):
+@with_hints
+def compare_norms(fits: Mapping[str, Fit]) -> NormComparison:
+    """Compare growth references for the same measurement and age.
+
+    Args:
+        fits: Those of `growth_norms`, `gamlss` or `lms`, by the names to show.
+
+    Returns:
+        The comparison, which has `centiles`, `centile_errors` and plots.
+
+    Example:
+        >>> over_time = pp.growth_norms("Reaction ~ Days + (Days | Subject)", sleep)
+        >>> table = pp.compare_norms({"plain": over_time, "log": over_time.update(boxcox=0)}).centiles([0, 9])
+    """
+    if not isinstance(fits, Mapping) or not fits:
         raise ModelError("compare_norms takes named fits of growth_norms, gamlss or lms: {'weighted': fit, ...}.")
-    scales = {f"{fit.design.specification.formula.response.text} by {fit.age}" for fit in fits.values()}
+    scales = {f"{own.response.text} by {own.age}" for own in map(_reference, fits.values())}
     if len(scales) > 1:
         raise ModelError(f"The fits must share their measurement and age, but have {' and '.join(sorted(scales))}.")
     return NormComparison(dict(fits))

@@ -1,6 +1,9 @@
 """Estimate a growth model for norms: plain, weighted or joined to scores, on a given or chosen Box-Cox scale."""
 
+import math
 from dataclasses import dataclass, replace
+from functools import cached_property
+from itertools import accumulate, pairwise
 
 import numpy as np
 from scipy.optimize import minimize_scalar
@@ -35,8 +38,8 @@ class Choices:
     boxcox: float | str | None
 
 
-@dataclass(frozen=True, slots=True, eq=False)
-class Estimates:
+@dataclass(frozen=True, eq=False)
+class Optimum:
     kept: list[int]
     values: Floats  # As `JointDeviance.reported`.
     covariance: Floats
@@ -48,17 +51,37 @@ class Estimates:
     weights: Floats | None  # Of each child; zero for the unsampled.
     power: float | None
 
+    @property
+    def variance_place(self) -> slice:
+        """Of the effects' variances and covariances, and then the residual variance."""
+        return slice(len(self.kept), len(self.kept) + math.comb(len(self.effects) + 1, 2) + 1)
+
+    @property
+    def score_places(self) -> list[slice]:
+        ends = accumulate([self.variance_place.stop, *(len(score.start) for score in self.scores)])
+        return [slice(*pair) for pair in pairwise(ends)]
+
+    @cached_property
+    def errors(self) -> Floats:
+        """NaN where a boundary leaves them without meaning."""
+        variances = self.covariance.diagonal().copy()
+        if self.singular:
+            variances[self.variance_place][:-1] = 0.0
+        return np.sqrt(np.where(variances > 0, variances, np.nan))
+
 
 def _scores(children: Children, choices: Choices) -> list[Score]:
     scores = [
-        Score.of(own.name, own.source.coding.names, own, family, choices.zero_skew)
+        Score.of(own.name, own.source.coding.names, own, GlmFamily.named(family), choices.zero_skew)
         for own, family in zip(children.scores, choices.families, strict=True)
     ]
     if choices.missingness:
         children.require_unmeasured("missingness=True")
+        if "sampled" in (children.growth.specification.formula.response.text, *(own.name for own in scores)):
+            raise DataError("The name 'sampled' is that of the missingness equation. Rename the column.")
         ones = np.ones(children.everyone.count)
         own = ChildEquation(children.growth, children.sampled * ones, ones[:, None], 0 * ones, ones > 0)
-        scores.append(Score.of("sampled", ("(Intercept)",), own, "binomial", False))
+        scores.append(Score.of("sampled", ("(Intercept)",), own, GlmFamily.named("binomial"), unskew=False))
     return scores
 
 
@@ -68,7 +91,8 @@ def _weights(children: Children) -> tuple[Floats | None, Floats | None]:
     if own is None:
         return None, None
     if not children.estimates_weights:
-        if (bad := children.sampled & (own.values <= 0)).any():
+        bad = children.sampled & (own.values <= 0)
+        if bad.any():
             raise DataError(f"{children.label(int(bad.argmax()))} was measured, so it needs a positive {own.name}.")
         return own.values * sampled, None
     children.require_unmeasured("A selection model")
@@ -77,7 +101,8 @@ def _weights(children: Children) -> tuple[Floats | None, Floats | None]:
     response = Response(sampled, np.ones(len(sampled)))
     found = irls(GlmFamily.named("binomial"), Basis.of(own.matrix, None), response, own.offset)
     # A stratum that was taken whole has the weight 1, but nobody stands for one that was left out.
-    if found.escape is not None and (unseen := found.terms[MEAN] < 1e-7).any():
+    unseen = found.terms[MEAN] < 1e-7
+    if found.escape is not None and unseen.any():
         raise DataError(f"The selection model gives {children.label(int(unseen.argmax()))} no chance of being sampled.")
     # One more Newton step, because the log-likelihood magnifies an error in the weights.
     whitened = found.root().T @ found.basis.columns
@@ -88,14 +113,18 @@ def _weights(children: Children) -> tuple[Floats | None, Floats | None]:
 class _Problem:
     def __init__(self, children: Children, choices: Choices) -> None:
         design = children.growth
-        self.children, self.choices, self.scores = children, choices, _scores(children, choices)
+        self.children, self.choices = children, choices
+        self.scores = _scores(children, choices)
         self.weights, self.selection_scores = _weights(children)
-        self.mean_weight, self.by_row, random = 1.0, np.ones(len(design)), None
-        if self.weights is not None:
+        if self.weights is None:
+            self.mean_weight = 1.0
+            self.by_row = np.ones(len(design))
+            self.model = LinearModel.of(design, restricted=False)
+        else:
             self.mean_weight = float(self.weights[children.sampled].mean())
             self.by_row = self.weights[children.measured] / self.mean_weight
-            design, random = replace(design, weights=self.by_row), arrange(design, self.by_row, [self.by_row])
-        self.model = LinearModel.of(design, False, random)
+            random = arrange(design, self.by_row, [self.by_row])
+            self.model = LinearModel.of(replace(design, weights=self.by_row), False, random)
 
     def solve(self, response: Floats) -> float:
         """Minimise and return the deviance, keeping the optimum."""
@@ -132,9 +161,10 @@ class _Problem:
 
     def covariance(self) -> Floats:
         hessian = self.joint.hessian(self.parameters, self.point.curvature)
-        inverse, sampled = pseudo_inverse(hessian, 1e-10), self.joint.measured
+        inverse = pseudo_inverse(hessian, 1e-10)
         if self.weights is None:
             return 2 * inverse
+        sampled = self.joint.measured
         slopes = np.zeros((len(hessian), len(self.weights)))
         slopes[:, sampled] = self.slopes
         if self.choices.corrected and (selection := self.selection_scores) is not None:
@@ -142,38 +172,38 @@ class _Problem:
         return sandwich(inverse, slopes) * len(sampled) / (len(sampled) - 1)
 
 
-def estimate(children: Children, choices: Choices) -> Estimates:
-    problem, design, power, jacobian = _Problem(children, choices), children.growth, None, 0.0
+def estimate(children: Children, choices: Choices) -> Optimum:
+    problem = _Problem(children, choices)
+    design = children.growth
     y, name = design.response_less_offset(), design.specification.formula.response.text
+    power, jacobian = None, 0.0
     if choices.boxcox is not None:
         if design.offset is not None or not design.coding.terms.intercept:
             raise FormulaError("With boxcox= the formula needs its intercept, and can have no offset.")
         require_positive(name, y, design.index)
         power = problem.best_power(y) if choices.boxcox == "ml" else float(choices.boxcox)
-        y, jacobian = boxcox(y, power), (power - 1) * float(problem.by_row @ np.log(y))
+        jacobian = (power - 1) * float(problem.by_row @ np.log(y))
+        y = boxcox(y, power)
         if not np.ptp(y) > 1e-8 * np.abs(y).max():
             raise DataError(f"At λ = {power:.3g}, {name} loses its digits. Divide it by a typical value.")
     deviance = problem.mean_weight * (problem.solve(y) - 2 * jacobian)
-    joint, parameters, covariance = problem.joint, problem.parameters, problem.covariance()
-    slopes = np.array(
-        [
-            joint.reported(parameters + step) - joint.reported(parameters - step)
-            for step in 1e-5 * np.eye(len(parameters))
-        ]
-    )
+    joint, parameters = problem.joint, problem.parameters
+    covariance = problem.covariance()
+    steps = 1e-5 * np.eye(len(parameters))
+    slopes = np.array([joint.reported(parameters + step) - joint.reported(parameters - step) for step in steps])
     for place in joint.roots if problem.scores else ():
         if parameters[place] ** 2 < 1e-6 * covariance[place, place]:
             parameters[place] = slopes[place] = 0.0
     joint(parameters)
-    return Estimates(
-        problem.model.fixed.kept,
-        joint.reported(parameters),
-        slopes.T @ covariance @ slopes / 2e-5**2,
-        deviance,
-        problem.convergence,
-        any(joint.growth.chart.singular_blocks(joint.growth.covariance)),
-        joint.effects(),
-        problem.scores,
-        problem.weights,
-        power,
+    return Optimum(
+        kept=problem.model.fixed.kept,
+        values=joint.reported(parameters),
+        covariance=slopes.T @ covariance @ slopes / 2e-5**2,
+        deviance=deviance,
+        convergence=problem.convergence,
+        singular=any(joint.growth.chart.singular_blocks(joint.growth.covariance)),
+        effects=joint.effects(),
+        scores=problem.scores,
+        weights=problem.weights,
+        power=power,
     )

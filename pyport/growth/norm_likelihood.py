@@ -14,7 +14,7 @@ from pyport.growth.children import Children
 from pyport.growth.screening import Score, integrate
 from pyport.mixed.linear import LinearDeviance, LinearSolution
 from pyport.mixed.profiles import Unprofiled
-from pyport.numerics.arrays import Floats
+from pyport.numerics.arrays import Floats, Ints
 from pyport.numerics.families import ShapedFamily
 from pyport.numerics.optimiser import REJECTED, Point
 
@@ -26,11 +26,15 @@ class JointDeviance:
     """The parameters are those of `Unprofiled`, then each score's. `deviance` must be solved at `plain`."""
 
     def __init__(self, deviance: LinearDeviance, plain: LinearSolution, children: Children, scores: list[Score]):
-        self.deviance, self.growth, self.scores, self.fineness = deviance, Unprofiled(deviance), scores, 1
-        random, own = deviance.random, np.pad(plain.parameters, (0, len(deviance.dense)))
+        self.deviance, self.scores = deviance, scores
+        self.growth = Unprofiled(deviance)
+        self.fineness = 1  # Multiplies the number of nodes.
+        random = deviance.random
+        own = np.pad(plain.parameters, (0, len(deviance.dense)))
         self.start = np.concatenate([own, *(score.start for score in scores)])
         ends = accumulate([len(own), *(len(score.start) for score in scores)])
-        self.own, self.places = slice(len(own)), [slice(*pair) for pair in pairwise(ends)]
+        self.own = slice(len(own))
+        self.places = [slice(*pair) for pair in pairwise(ends)]
         self.constant = plain.deviance - self.growth(own).value + sum(score.constant for score in scores)
         leaves = random.pattern.levels[0]
         self.measured = np.empty(random.pattern.counts[0], dtype=np.int64)  # The child of each of the solver's levels.
@@ -40,7 +44,7 @@ class JointDeviance:
         if scores:
             self._arrange_scores(np.flatnonzero(~children.sampled), plain.covariance)
 
-    def _arrange_scores(self, others: np.ndarray, covariance: Floats) -> None:
+    def _arrange_scores(self, others: Ints, covariance: Floats) -> None:
         random, level = self.deviance.random, self.deviance.random.terms[0].basis[0]
         if level @ covariance @ level < 1e-8 * (level @ level):
             raise ModelError("The children's levels at age zero do not vary, so no score can depend on them.")
@@ -52,7 +56,9 @@ class JointDeviance:
         self.level = level / self.level_unit
         self.products = np.array([random.collect(column) for column in self.deviance.dense[:-1]])
         cells = np.vstack([row for own in self.scores for row in (own.columns, own.offset, own.values, own.known)])
-        _, first, pattern, counts = np.unique(cells[:, others], True, True, True, axis=1)
+        _, first, pattern, counts = np.unique(
+            cells[:, others], return_index=True, return_inverse=True, return_counts=True, axis=1
+        )
         self.entries[others] += pattern.ravel()
         self.counts = np.concatenate([np.ones(len(self.measured)), counts])
         self.batches = [[score.take(part) for score in self.scores] for part in (self.measured, others[first])]
@@ -70,20 +76,23 @@ class JointDeviance:
         """Where levels hardly vary, a score's slope can run off towards infinity with the wrong sign."""
         start = self.start.copy()
         for score, place in zip(self.scores, self.places, strict=True):
-            start[place.start + len(score.terms)] *= -1
+            start[place.start + len(score.kept)] *= -1
         return start
 
     def _conditional(self) -> tuple[Floats, Floats]:
         """Return s and h for the measured children, then for each pattern of the others."""
-        padding, reach = ((0, 0), (0, len(self.counts) - len(self.measured))), self.growth.covariance @ self.level
+        padding = (0, 0), (0, len(self.counts) - len(self.measured))
+        reach = self.growth.covariance @ self.level
         known = np.pad(np.tensordot(reach, self.growth.traces[0], 1), padding)
         return np.pad(self.growth.scores, padding), self.level[:, None] - known
 
     def __call__(self, parameters: Floats) -> Point:
         growth, count = self.growth, len(self.measured)
-        if not math.isfinite((point := growth(parameters[self.own])).value) or not self.scores:
+        point = growth(parameters[self.own])
+        if not math.isfinite(point.value) or not self.scores:
             return point._replace(value=point.value + self.constant)
-        (s, h), reach = self._conditional(), growth.covariance @ self.level
+        s, h = self._conditional()
+        reach = growth.covariance @ self.level
         mean, variance = reach @ s, np.maximum(growth.variance * (reach @ h), 0.0)
         with np.errstate(all="ignore"):
             parts = [
@@ -107,7 +116,8 @@ class JointDeviance:
         gradient[self.own] += point.gradient
         curvature[self.own, self.own] += point.curvature
         curvature[self.roots, self.roots] += 2 * by_shape
-        slope, chart = by_covariance @ self.counts, slice(growth.chart.count)
+        slope = by_covariance @ self.counts
+        chart = slice(growth.chart.count)
         curvature[chart, chart] += growth.chart.bend(parameters[self.own], (slope + slope.T) / 2)
         return Point(point.value + self.constant + values @ self.counts, gradient, curvature)
 
@@ -119,7 +129,8 @@ class JointDeviance:
 
     def reported(self, parameters: Floats) -> Floats:
         """Return β, the variances in the order of `varcorr`, and each score's parameters, in the user's units."""
-        deviance, growth, own = self.deviance, self.growth, parameters[self.own]
+        deviance, growth = self.deviance, self.growth
+        own = parameters[self.own]
         coefficients = deviance.projection + deviance.scale * (growth.origin + own[growth.chart.count : -1])
         relative = np.append(deviance.random.listed(growth.chart.expand(own)[0]), 1.0)
         scores = [

@@ -1,16 +1,20 @@
 """Growth norms from a two-stage sample."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from numbers import Real
-from typing import Any
+from typing import Annotated, Any
 
 import numpy as np
 
-from pyport.errors import ModelError, require_choice
+from pyport.errors import ModelError
+from pyport.fit.model import model
+from pyport.fit.options import About, Contrasts
 from pyport.growth.children import read_children
 from pyport.growth.norm_estimation import Choices
+from pyport.growth.norms_audit import declare
 from pyport.growth.norms_fit import GrowthNormsFit
+from pyport.growth.norms_solution import NormsSolution
 from pyport.growth.screening import FAMILIES
 
 
@@ -18,20 +22,23 @@ def _listed(given: Any) -> list[Any]:
     return [] if given is None else list(given) if isinstance(given, list | tuple) else [given]
 
 
+@model(GrowthNormsFit, script="growth_norms", declare=declare)
 def growth_norms(
     formula: str,
     data: Any,
     *,
     aux: str | Sequence[str] | None = None,
-    aux_family: str | Sequence[str] = "negbin",
+    aux_family: Annotated[str | Sequence[str], About(FAMILIES)] = "negbin",
     zero_skew: bool = True,
     missingness: bool = False,
     weights: str | None = None,
     corrected: bool = False,
-    boxcox: float | str | None = None,
-    contrasts: Mapping[str, Any] | Sequence[str] | None = None,
-) -> GrowthNormsFit:
-    """Fit the growth of a population from children who were sampled on a screening score (Vamvakas et al., 2021).
+    boxcox: Annotated[float | str | None, About(metavar="POWER|ml")] = None,
+    contrasts: Contrasts = None,
+) -> NormsSolution:
+    """Fit the growth of a population from children who were sampled on a screening score.
+
+    The models are those of Vamvakas et al. (2021).
 
     Args:
         formula: Such as `"y ~ age + (age | id)"`. Scores depend on the level at age zero, so centre the age.
@@ -43,13 +50,19 @@ def growth_norms(
         weights: Instead of `aux`, a column of inverse probabilities, or their logistic model, such as `"~ score"`.
         corrected: Allow in the sandwich errors for the estimation of the weights.
         boxcox: The power λ of the measurements, or `"ml"` to choose it by likelihood.
+
+    Returns:
+        The fit, which has `centiles`, `zscores` and `chart`.
+
+    Example:
+        >>> from pyport.studies.auxiliary_growth import draw_children
+        >>> children = draw_children(np.random.default_rng(1), 300, alpha=0.5)
+        >>> table = pp.growth_norms("y ~ age + (age | id)", children, aux="score").centiles([-24, 0, 24])
     """
     scores = _listed(aux)
     families = (aux_family,) * len(scores) if isinstance(aux_family, str) else tuple(_listed(aux_family))
     if len(families) != len(scores):
         raise ModelError(f"aux_family= has {len(families)} families for {len(scores)} scores.")
-    for family in _listed(aux_family):
-        require_choice("aux_family", family, FAMILIES)
     if weights is not None and (scores or missingness):
         raise ModelError("weights= and aux= or missingness= each correct for the sampling. Fit them separately.")
     if corrected and "~" not in str(weights):
@@ -60,6 +73,4 @@ def growth_norms(
     children = read_children(formula, data, scores, weights, contrasts)
     if scores:
         children.require_unmeasured("aux=", among=np.any([score.known for score in children.scores], axis=0))
-    fit = GrowthNormsFit.of(children, choices)
-    fit._warn_of_problems()
-    return fit
+    return NormsSolution.of(children, choices)

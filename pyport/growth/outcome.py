@@ -1,27 +1,36 @@
 """How early growth relates to a later outcome."""
 
-from collections.abc import Mapping, Sequence
-from typing import Any
+from copy import deepcopy
+from typing import Annotated, Any
 
-from pyport.errors import ModelError, require_choice
+from pyport.errors import ModelError
 from pyport.fit.fit import Fit
+from pyport.fit.model import model
+from pyport.fit.options import About, Contrasts, NaAction, Subset
 from pyport.fit.side_by_side import SideBySide
 from pyport.growth.cohort import read_cohort
 from pyport.growth.methods import METHODS, Analysis
+from pyport.growth.outcome_audit import declare
 from pyport.growth.outcome_fit import GrowthOutcomeFit
+from pyport.growth.outcome_solution import OutcomeSolution
+from pyport.hints import require_known_options, with_hints
+from pyport.results.call import Call
 
 
+@model(GrowthOutcomeFit, script="growth_outcome", declare=declare)
 def growth_outcome(
     formula: str,
     data: Any,
     *,
-    outcome: str,
-    method: str = "sem",
-    contrasts: Mapping[str, Any] | Sequence[str] | None = None,
-    subset: Any = None,
-    na_action: str = "omit",
-) -> GrowthOutcomeFit:
-    """Estimate the effects of a subject's starting level and slope on a later outcome (Sayers et al., 2017).
+    outcome: Annotated[str, About(metavar="FORMULA")],
+    method: Annotated[str, About(METHODS)] = "sem",
+    contrasts: Contrasts = None,
+    subset: Subset = None,
+    na_action: NaAction = "omit",
+) -> OutcomeSolution:
+    """Estimate the effects of a subject's starting level and slope on a later outcome.
+
+    The methods are those of Sayers et al. (2017).
 
     Args:
         formula: The growth model, such as `"height ~ age + (age | id)"`. The level is that at age zero.
@@ -29,24 +38,41 @@ def growth_outcome(
         outcome: The outcome and its covariates, such as `"bp ~ 1"` or `"bp ~ sex"`.
         method: The joint `"sem"` or `"bivariate"`, or the two-stage `"mlm_inflated"`, `"mlm"`, `"ols"` or `"simple"`.
 
-    The other arguments are those of `lmer`.
+    Returns:
+        The fit, whose `effects()` are those of the level and the slope.
+
+    Example:
+        >>> early = sleep.assign(final=sleep.groupby("Subject").Reaction.transform("last")).query("Days <= 6")
+        >>> effects = pp.growth_outcome("Reaction ~ Days + (Days | Subject)", early, outcome="final ~ 1").effects()
     """
-    require_choice("method", method, METHODS)
-    fit = Analysis(read_cohort(formula, data, outcome, contrasts, subset=subset, na_action=na_action)).fit(method)
-    fit._warn_of_problems()
-    return fit
+    cohort = read_cohort(formula, data, outcome, contrasts, subset=subset, na_action=na_action)
+    return OutcomeSolution.of(Analysis(cohort), method)
 
 
+@with_hints
 def compare_growth_methods(formula: str, data: Any, *, outcome: str, **options: Any) -> SideBySide:
-    """Fit all six methods of `growth_outcome`, which takes the same arguments, and show their effects together."""
-    if foreign := set(options) - {"contrasts", "subset", "na_action"}:
-        raise ModelError(f"compare_growth_methods has no option {foreign.pop()}=.")
+    """Fit all six methods of `growth_outcome`, and show their effects together.
+
+    Args:
+        formula: As in `growth_outcome`, like `data` and `outcome`.
+        **options: Its `contrasts`, `subset` and `na_action`.
+
+    Returns:
+        The comparison, which prints as a table and has `tidy`, `plot` and each method's fit in `fits`.
+
+    Example:
+        >>> early = sleep.assign(final=sleep.groupby("Subject").Reaction.transform("last")).query("Days <= 6")
+        >>> six = pp.compare_growth_methods("Reaction ~ Days + (Days | Subject)", early, outcome="final ~ 1")
+    """
+    require_known_options("compare_growth_methods", options, ["outcome", "contrasts", "subset", "na_action"])
     analysis = Analysis(read_cohort(formula, data, outcome, **options))
+    options = deepcopy(options)
     fits: dict[str, Fit] = {}
     refusals = []
     for method in METHODS:
+        call = Call(growth_outcome, formula, {"outcome": outcome, "method": method, **options})
         try:
-            fits[method] = analysis.fit(method)
+            fits[method] = GrowthOutcomeFit(call, OutcomeSolution.of(analysis, method))
         except ModelError as error:
             refusals.append(f"{method}: {error}")
     if not fits:

@@ -1,38 +1,42 @@
-"""What growth models hand to R."""
+"""What `growth_outcome` hands to R."""
 
 from typing import Any
 
 import numpy as np
 
-from pyport.fit.declaration import Declaration, Quantity, common_quantities, declare, joined
+from pyport.fit.declaration import Declaration, Quantity, common_quantities, describe_contrasts, joined
+from pyport.fit.fit import solution_of
 from pyport.growth.outcome_fit import GrowthOutcomeFit
-from pyport.parity.transfer import describe_call
-from pyport.results.fit import parameter_label
+from pyport.growth.outcome_solution import OutcomeSolution
+from pyport.results.estimates import parameter_label
 
 
-@declare.register
-def _growth_outcome(fit: GrowthOutcomeFit) -> Declaration:
-    table, variances, counts = fit.tidy().query("effect != 'ran_pars'"), fit.varcorr(), fit.glance().iloc[0]
-    terms, [effects] = list(map(parameter_label, table.group, table.term)), fit.ranef().values()
-    quantities = common_quantities(fit, fit.fixef()) | {
-        name: Quantity.of(table[name], terms) for name in ("estimate", "std_error", "p_value")
-    }
-    quantities |= {
-        "groups": Quantity.of([counts.subjects, counts.outcomes], ["subjects", "outcomes"]),
+def _hints(solution: OutcomeSolution) -> dict[str, Any]:
+    if solution.is_joint:
+        joint = solution.analysis.joint
+        return {"claimed": {"phi": joint.covariance, "beta": joint.coefficients, "error": joint.sigma**2}}
+    if solution.growth.covariance is None:
+        return {}
+    [term] = solution.variances.terms
+    return {"estimates": term.structure.lme4_parameters(term.covariance, solution.growth.residual_sd)}
+
+
+def declare(fit: GrowthOutcomeFit) -> Declaration:
+    solution, variances = solution_of(fit), fit.varcorr()
+    table = fit.tidy().query("effect != 'ran_pars'")
+    terms = list(map(parameter_label, table.group, table.term))
+    [effects] = fit.ranef().values()
+    effect_labels = [f"{subject}, {name}" for subject in effects.index for name in effects]
+    quantities = common_quantities(fit) | {
+        **{name: Quantity.of(table[name], terms) for name in ("estimate", "std_error", "p_value")},
+        "groups": Quantity.of(fit.glance()[["subjects", "outcomes"]].iloc[0], ["subjects", "outcomes"]),
         "variance": Quantity.of(variances.vcov, joined(variances[["grp", "var1", "var2"]])),
-        "ranef": Quantity.of(
-            np.ravel(effects), [f"{subject}, {name}" for subject in effects.index for name in effects]
-        ),
+        "ranef": Quantity.of(np.ravel(effects), effect_labels),
     }
-    hints: dict[str, Any] = {}
-    if fit.is_joint:
-        joint = fit.analysis.joint
-        hints["claimed"] = {"phi": joint.covariance, "beta": joint.coefficients, "error": joint.sigma**2}
-    else:
-        quantities = {name: value for name, value in quantities.items() if name not in ("loglik", "aic", "bic")}
-        if fit.residual_sd:
-            term = fit._term_covariances()[0]
-            hints["estimates"] = term.structure.lme4_parameters(term.covariance, fit.residual_sd)
-    outcome = describe_call(fit.cohort.outcome)
-    options = {"method": fit.method, "outcome": outcome["formula"], "outcome_contrasts": outcome["contrasts"]}
-    return Declaration("growth_outcome", options, quantities, hints, [fit.cohort.outcome])
+    outcome = solution.cohort.outcome
+    options = {
+        "method": solution.method,
+        "outcome": outcome.specification.formula.source,
+        "outcome_contrasts": describe_contrasts(outcome),
+    }
+    return Declaration(options, quantities, _hints(solution), [outcome])

@@ -56,7 +56,8 @@ class Score:
 
     name: str
     family: GlmFamily
-    terms: list[str]
+    labels: tuple[str, ...]  # Of its model matrix.
+    kept: list[int]
     columns: Floats  # (coefficients, children)
     offset: Floats
     values: Floats
@@ -69,9 +70,9 @@ class Score:
     transform: tuple[int, float] | None
 
     @classmethod
-    def of(cls, name: str, terms: tuple[str, ...], own: ChildEquation, family_name: str, unskew: bool) -> "Score":
-        values, known, transform = own.values.copy(), own.known.astype(np.float64), None
-        family = GlmFamily.named(family_name)
+    def of(cls, name: str, labels: tuple[str, ...], own: ChildEquation, family: GlmFamily, unskew: bool) -> "Score":
+        values, known = own.values.copy(), own.known.astype(np.float64)
+        transform = None
         _require_range(name, family, values[own.known])
         if unskew and family.is_normal:
             transform = zero_skew(name, values[own.known])
@@ -81,27 +82,34 @@ class Score:
         alone = irls(family, basis, response, own.offset)
         if alone.escape is not None:
             raise DataError(f"The covariates of {name} predict it perfectly for some children. Simplify its formula.")
-        count, offset, unit, spread = known.sum(), alone.predictor, 1.0, []
+        count = known.sum()
+        unit = math.sqrt(alone.loss / count) if family.is_normal else 1.0
+        spread = []
         if family.is_normal:
-            unit, spread = math.sqrt(alone.loss / count), [0.0]
-            values, offset = (values - offset) / unit, np.zeros(len(values))
+            values = (values - alone.predictor) / unit
+            spread = [0.0]
         elif isinstance(family, ShapedFamily):
             spread = [math.sqrt(family.starting_shape(response, alone.terms[MEAN]))]
         return cls(
-            name,
-            family,
-            [terms[i] for i in basis.kept],
-            basis.columns * math.sqrt(count),
-            offset,
-            values,
-            known,
-            basis.inverse * math.sqrt(count),
-            alone.beta,
-            unit,
-            count * math.log(2 * math.pi * unit**2) if family.is_normal else family.constant(response),
-            np.concatenate([np.zeros(len(basis.kept) + 1), spread]),
-            transform,
+            name=name,
+            family=family,
+            labels=labels,
+            kept=basis.kept,
+            columns=basis.columns * math.sqrt(count),
+            offset=np.zeros(len(values)) if family.is_normal else alone.predictor,
+            values=values,
+            known=known,
+            to_terms=basis.inverse * math.sqrt(count),
+            origin=alone.beta,
+            unit=unit,
+            constant=count * math.log(2 * math.pi * unit**2) if family.is_normal else family.constant(response),
+            start=np.concatenate([np.zeros(len(basis.kept) + 1), spread]),
+            transform=transform,
         )
+
+    @property
+    def terms(self) -> list[str]:
+        return [self.labels[i] for i in self.kept]
 
     @property
     def spread_names(self) -> list[str]:
@@ -116,7 +124,8 @@ class Score:
 
     def start_given(self, levels: Floats) -> Floats:
         """Regress on predicted levels. From a slope of zero, a score that follows them closely is not found."""
-        start, basis = self.start.copy(), Basis.of(np.vstack([self.columns, levels]).T, self.known)
+        start = self.start.copy()
+        basis = Basis.of(np.vstack([self.columns, levels]).T, self.known)
         found = irls(self.family, basis, Response(self.values, self.known), self.offset)
         if found.convergence.converged and found.escape is None:
             start[basis.kept] = found.beta
@@ -124,7 +133,7 @@ class Score:
 
     def reported(self, parameters: Floats, level_unit: float) -> Floats:
         """Return the coefficients, the slope on a level of which u counts `level_unit`, and any α or variance."""
-        coefficients, slope, spread = np.split(parameters, [len(self.terms), len(self.terms) + 1])
+        coefficients, slope, spread = np.split(parameters, [len(self.kept), len(self.kept) + 1])
         spread = self.unit**2 * np.exp(spread) if self.family.is_normal else spread**2
         return np.concatenate(
             [self.origin + self.unit * self.to_terms @ coefficients, self.unit * slope / level_unit, spread]
@@ -137,8 +146,8 @@ class _Factor:
     def __init__(self, score: Score, parameters: Floats) -> None:
         self.score = score
         self.spread = float(parameters[-1])
-        self.predictor = score.offset + parameters[: len(score.terms)] @ score.columns
-        self.slope = float(parameters[len(score.terms)])
+        self.predictor = score.offset + parameters[: len(score.kept)] @ score.columns
+        self.slope = float(parameters[len(score.kept)])
         self.family = score.family
         if isinstance(self.family, ShapedFamily):
             self.family = self.family.with_shape(self.spread**2)
@@ -167,7 +176,8 @@ def integrate(
 ) -> tuple[Floats, Floats]:
     """Return each child's -2 log ∫ Π p(score | u) N(u; mean, variance) du, less constants, by adaptive quadrature,
     and its derivatives in the mean, the variance and the scores' parameters."""
-    factors, sd = [_Factor(*pair) for pair in zip(scores, parameters, strict=True)], np.sqrt(variance)
+    factors = [_Factor(*pair) for pair in zip(scores, parameters, strict=True)]
+    sd = np.sqrt(variance)
 
     def derivatives(terms: list[Floats]) -> tuple[Floats, Floats]:
         slopes = np.array([factor.slope for factor in factors])
@@ -190,11 +200,15 @@ def integrate(
     points = mode + standard[:, None] / np.sqrt(curvature)
     terms = [factor.at(mean + sd * points) for factor in factors]
     heights = log_weights[:, None] - (points * points + sum(own[LOSS] for own in terms)) / 2
-    shares = np.exp(heights - (peak := heights.max(axis=0)))
-    shares /= (total := shares.sum(axis=0))
-    (pull, bend), value = derivatives(terms), np.log(curvature[0]) - 2 * (peak + np.log(total))
+    peak = heights.max(axis=0)
+    shares = np.exp(heights - peak)
+    total = shares.sum(axis=0)
+    shares /= total
+    value = np.log(curvature[0]) - 2 * (peak + np.log(total))
+    pull, bend = derivatives(terms)
     rows = [-2 * (shares * pull).sum(axis=0), (shares * (bend - pull * pull)).sum(axis=0)]
     for factor, own in zip(factors, terms, strict=True):
         free, gradient = factor.finish(own, mean + sd * points, shares)
-        value, rows = value + free, rows + gradient
+        value = value + free
+        rows += gradient
     return value, np.array(rows)

@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 from scipy.special import expit
 
+from pyport.fit.fit import solution_of
 from pyport.growth.norms import growth_norms
 from pyport.simulation.study import Study, study
 
@@ -34,7 +35,8 @@ def draw_children(rng: np.random.Generator, children: int = 2000, alpha: float =
     covariance = [[TRUTH["var_level"], TRUTH["covariance"]], [TRUTH["covariance"], TRUTH["var_slope"]]]
     level, slope = np.linalg.cholesky(covariance) @ rng.standard_normal((2, children))
     score = rng.poisson(np.exp(level / 14) * (rng.gamma(1 / alpha, alpha, children) if alpha else 1))
-    chance, child = expit(-0.5 + 0.3 * score), np.arange(children).repeat(3)
+    chance = expit(-0.5 + 0.3 * score)
+    child = np.arange(children).repeat(3)
     age = (rng.normal(72, 4.5, (children, 1)) + np.array([0, 24, 60]) - 100).ravel()
     y = TRUTH["intercept"] + level[child] + (TRUTH["slope"] + slope[child]) * age + rng.normal(0, 7, len(age))
     seen = np.where((rng.random(children) < chance)[child], y, np.nan)
@@ -45,7 +47,8 @@ def draw_children(rng: np.random.Generator, children: int = 2000, alpha: float =
 
 def _fit(model: str, data: pd.DataFrame) -> pd.DataFrame:
     fit = growth_norms(f"{'complete' if model == 'complete' else 'y'} ~ age + (age | id)", data, **MODELS[model])
-    numbers = {"estimate": fit.found.values[:5], "std_error": fit._errors()[:5]}
+    found = solution_of(fit).found
+    numbers = {"estimate": found.values[: len(TRUTH)], "std_error": found.errors[: len(TRUTH)]}
     return pd.DataFrame({"term": list(TRUTH), **numbers, "converged": fit.converged})
 
 

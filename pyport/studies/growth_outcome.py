@@ -9,12 +9,14 @@ import numpy as np
 import pandas as pd
 
 from pyport.errors import require_choice, require_count
-from pyport.fit.functions import bootstrap
 from pyport.growth.cohort import read_cohort
 from pyport.growth.methods import METHODS, Analysis
+from pyport.growth.outcome import growth_outcome
 from pyport.growth.outcome_fit import GrowthOutcomeFit
-from pyport.inference.bootstrap import Bootstrap
+from pyport.growth.outcome_solution import OutcomeSolution
+from pyport.inference.bootstrap import Bootstrap, bootstrap
 from pyport.numerics.arrays import Floats
+from pyport.results.call import Call
 from pyport.simulation.study import Study, study
 
 if TYPE_CHECKING:
@@ -53,7 +55,8 @@ def _draw_responses(
 
 
 def draw_cohort(rng: np.random.Generator, ages: Floats, **scenario: float) -> pd.DataFrame:
-    (heights, pressures), subject = _draw_responses(rng, ages, **scenario), np.arange(len(ages)).repeat(ages.shape[1])
+    heights, pressures = _draw_responses(rng, ages, **scenario)
+    subject = np.arange(len(ages)).repeat(ages.shape[1])
     return pd.DataFrame({"id": subject, "age": ages.ravel(), "height": heights, "bp": pressures[subject]})
 
 
@@ -71,11 +74,12 @@ class _Replicate:
 
     @cached_property
     def resampled(self) -> Bootstrap:
-        return bootstrap(self.analysis.fit("bivariate"), _targets, n=self.resamples, seed=self.seed, progress=False)
+        solution = OutcomeSolution.of(self.analysis, "bivariate")
+        return bootstrap(solution, _targets, n=self.resamples, seed=self.seed, progress=False)
 
 
-def _targets(fit: GrowthOutcomeFit) -> Floats:
-    return fit.equation.estimates[[0, 2]]
+def _targets(solution: Any) -> Floats:
+    return solution.equation.estimates[[0, 2]]
 
 
 @cache
@@ -91,7 +95,8 @@ def _generate(resamples: int, rng: np.random.Generator, **scenario: float) -> _R
 
 
 def _fit(method: str, replicate: _Replicate) -> GrowthOutcomeFit:
-    return replicate.analysis.fit(method)
+    call = Call(growth_outcome, FORMULA, {"outcome": OUTCOME, "method": method})
+    return GrowthOutcomeFit(call, OutcomeSolution.of(replicate.analysis, method))
 
 
 def _bootstrap_interval(interval: str, replicate: _Replicate) -> pd.DataFrame:

@@ -10,6 +10,7 @@ from hypothesis import strategies as st
 from scipy.stats import multivariate_normal
 
 import pyport as pp
+from pyport.fit.fit import solution_of
 from pyport.growth.methods import METHODS
 from pyport.studies.growth_outcome import BASELINE, FORMULA, draw_ages, draw_cohort
 from tests.support import assert_close, quietly
@@ -42,7 +43,7 @@ def test_the_likelihood_is_the_normal_density_of_each_subject(seed):
     frame.loc[frame.id % 7 == 0, "bp"], frame.loc[frame.id == 3, "height"] = np.nan, np.nan
     with quietly():
         result = fit(frame)
-    joint, total = result.analysis.joint, 0.0
+    joint, total = solution_of(result).analysis.joint, 0.0
     for _, own in frame.groupby("id"):
         rows, outcome = own.dropna(subset="height"), own.bp.dropna()[:1]
         design = np.array([[1, age, 0] for age in rows.age] + [[0, 0, 1]] * len(outcome)).reshape(-1, 3)
@@ -60,7 +61,7 @@ def test_methods_that_share_estimates_or_tests(seed):
         statistics.loc["mlm", ["level_total", "slope"]], statistics.loc["mlm_inflated", ["level_total", "slope"]], 1e-8
     )
     inflated = fit(frame, "mlm_inflated")
-    assert_close(np.cov(inflated.ranef()["id"].T, ddof=0), inflated.covariance, 1e-9)
+    assert_close(np.cov(inflated.ranef()["id"].T, ddof=0), solution_of(inflated).growth.covariance, 1e-9)
 
 
 @given(seeds)
@@ -116,7 +117,7 @@ def test_tidy_and_summary():
         assert ("5 of 120 subjects had too few measurements" in text) == (method in ("simple", "ols"))
         assert ("errors are too small" in text) == (method == "bivariate")
     pd.testing.assert_frame_equal(frame, before)
-    assert result.update(method="mlm").outcome_formula == "bp ~ sex"
+    assert "Outcome: bp ~ sex" in str(result.update(method="mlm").summary())
     assert_close(result.fitted() + result.residuals(), frame.height)
 
 
@@ -135,8 +136,8 @@ def test_deleting_a_subject_equals_leaving_it_out():
     frame.loc[frame.id == 2, "height"], frame.loc[frame.id == 3, "bp"] = np.nan, np.nan
     whole = fit(frame)
     for subject in (2, 3):
-        without = whole._cluster_refitter(whole._clusters(None))(np.delete(np.arange(40), subject))
-        assert_close(without.effects(), fit(frame[frame.id != subject]).effects(), 1e-5)
+        without = solution_of(whole).resampling.refitter()(np.delete(np.arange(40), subject))
+        assert_close(without.effects(0.95), fit(frame[frame.id != subject]).effects(), 1e-5)
 
 
 def test_slopes_that_do_not_vary_have_no_effect_of_their_own():

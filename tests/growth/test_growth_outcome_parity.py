@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 import pyport as pp
+from pyport.fit.fit import solution_of
 from pyport.growth.methods import METHODS
 from pyport.studies.growth_outcome import BASELINE, FORMULA, draw_ages, draw_cohort
 from tests.support import Case, assert_close, load, quietly, recorded_and_live
@@ -127,6 +128,6 @@ def test_a_covariance_that_openmx_makes_indefinite_stays_on_its_boundary():
     frame = CHICKS(load("datasets::ChickWeight"))
     with pytest.warns(pp.SingularFitWarning, match="Boundary"):
         fit = pp.growth_outcome(CHICK_GROWTH, frame, outcome="final ~ 1")
-    assert np.linalg.eigvalsh(fit.covariance).min() > -1e-10
+    assert np.linalg.eigvalsh(solution_of(fit).growth.covariance).min() > -1e-10
     with quietly():
         assert "Boundary" in str(fit.summary())

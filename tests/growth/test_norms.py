@@ -8,9 +8,10 @@ from hypothesis import strategies as st
 from scipy.stats import multivariate_normal, norm, poisson, skew
 
 import pyport as pp
+from pyport.fit.fit import solution_of
 from pyport.studies import auxiliary_growth
 from tests.support import assert_close, quietly
-from tests.test_norms_parity import LINEAR, screened
+from tests.support.growth import LINEAR, screened
 
 SEEDS = st.integers(0, 10_000)
 FAMILIES = st.sampled_from(["negbin", "poisson", "gaussian"])
@@ -84,9 +85,9 @@ def test_a_score_that_says_nothing_leaves_lmer_and_a_poisson_sample():
 def test_both_corrections_recover_the_population():
     frame = auxiliary_growth.draw_children(np.random.default_rng(4), 30_000, 0.5)
     for options in ({"aux": "score"}, {"weights": "~ score"}):
-        found = fit(frame, **options)
-        gaps = found.found.values[:5] - list(auxiliary_growth.TRUTH.values())
-        assert (np.abs(gaps) < 3.5 * found._errors()[:5]).all()
+        found = solution_of(fit(frame, **options)).found
+        gaps = found.values[:5] - list(auxiliary_growth.TRUTH.values())
+        assert (np.abs(gaps) < 3.5 * found.errors[:5]).all()
     assert fit(frame).fixef().iloc[0] > 99.5
 
 
@@ -126,13 +127,13 @@ def test_degree_tests_find_a_curve(options):
 def test_unsampled_children_need_one_row_and_no_age():
     frame, formula = screened(), "y ~ poly(age, 2) + (age | id)"
     short = frame[frame.y.notna() | ~frame.id.duplicated()].assign(age=lambda own: own.age.where(own.y.notna()))
-    assert_close(fit(short, formula, aux="score").found.values, fit(frame, formula, aux="score").found.values, 1e-7)
+    assert_close(*(solution_of(fit(own, formula, aux="score")).found.values for own in (short, frame)), 1e-7)
 
 
 @pytest.mark.parametrize("sign", [1, -1])
 def test_the_transform_removes_skewness(sign):
     frame = screened().assign(score=lambda own: sign * own.score)
-    direction, shift = fit(frame, aux="score", aux_family="gaussian").found.scores[0].transform
+    direction, shift = solution_of(fit(frame, aux="score", aux_family="gaussian")).found.scores[0].transform
     assert skew(np.log(direction * frame.score - shift)) == pytest.approx(0, abs=1e-9)
 
 
@@ -140,7 +141,8 @@ def test_a_resample_estimates_the_weights_and_the_power_again():
     frame, options = screened(), {"weights": "~ score", "boxcox": "ml"}
     found, chosen = fit(frame, **options), np.random.default_rng(0).integers(300, size=300)
     copy = frame.iloc[(3 * chosen[:, None] + np.arange(3)).ravel()].assign(id=np.arange(300).repeat(3))
-    resampled = found._cluster_refitter(found._clusters(None))(found.sample.everyone.order[chosen])
+    units, refitter = solution_of(found).resampling
+    resampled = type(found)(found.call, refitter()(units.order[chosen]))
     assert_close(resampled.centiles([0]), fit(copy, **options).centiles([0]), 1e-7)
     assert abs(resampled.boxcox - found.boxcox) > 1e-3
 
