@@ -326,9 +326,9 @@ class Fit(ABC, Generic[_Solution]):
         request = prediction.Request(type, re_form, allow_new_levels, offset, se_fit, interval, level)
         return prediction.predict(self._solution, newdata, request)
 
-    def fitted(self) -> pd.Series:
-        """Return the fitted means, random effects included."""
-        return self._solution.design.by_row(require(self._solution.fitted, "fitted"))
+    def fitted(self, equation: str | None = None) -> pd.Series:
+        """Return the fitted means, random effects included; or the fitted values of another equation's parameter."""
+        return prediction.fitted(self._solution, equation)
 
     def residuals(self, type: str | None = None, scaled: bool = False) -> pd.Series:
         """Return the residuals.

@@ -24,13 +24,13 @@ _SMOOTH = NO_PREDICTION_ERRORS.because("Its errors hold the smooth curves fixed.
 class Request(NamedTuple):
     """The options of `Fit.predict`."""
 
-    type: str | None
-    re_form: Any
-    allow_new_levels: bool
-    offset: Any
-    se_fit: bool
-    interval: str | None
-    level: float
+    type: str | None = None
+    re_form: Any = None
+    allow_new_levels: bool = False
+    offset: Any = None
+    se_fit: bool = False
+    interval: str | None = None
+    level: float = 0.95
 
 
 def estimable(design: Design, kept: list[int], matrix: Floats) -> Mask:
@@ -154,3 +154,10 @@ def predict(solution: Solution, newdata: Any, request: Request) -> pd.Series | p
     if not equations:
         return _predict_equation(solution, solution.estimates.main, newdata, request)
     return pd.concat({name: _predict_equation(solution, name, newdata, request) for name in equations}, axis=1)
+
+
+def fitted(solution: Solution, equation: str | None) -> pd.Series:
+    if equation is None or equation == solution.estimates.main:
+        return solution.design.by_row(require(solution.fitted, "fitted"))
+    require_choice("equation", equation, require(solution.predictor, "fitted").equations or [solution.estimates.main])
+    return _predict_equation(solution, equation, None, Request(type="response"))

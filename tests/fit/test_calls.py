@@ -34,6 +34,7 @@ def test_update_keeps_the_contrasts_of_every_equation_that_remains(sleep):
     smaller = fit.update(". ~ . - odd")
     assert smaller.call.options["contrasts"] == {"half": "contr.sum"}
     assert smaller.coef("sigma").index[1] == "half1"
+    assert_close(smaller.fitted("sigma"), smaller.predict().sigma, 0)
 
 
 def test_tables_say_what_they_test(fit, sleep):
