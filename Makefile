@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test test-bounds test-full lint record pictures benchmark differential r
+.PHONY: demo test test-bounds test-full lint record docs examples benchmark differential r
 
 demo: .venv/installed
 	$(BIN)/pyport fit lmer "Reaction ~ Days + (Days | Subject)" sleepstudy
@@ -30,8 +30,12 @@ benchmark: r .venv/installed-benchmark
 differential: r
 	$(BIN)/python -m benchmarks.differential
 
-pictures: r
-	$(BIN)/pytest tests/test_docs.py --keep-pictures
+docs: .venv/installed-docs
+	$(BIN)/sphinx-build --quiet --fail-on-warning --fresh-env docs build/docs
+	@echo "Open build/docs/index.html"
+
+examples: r
+	$(BIN)/python -m tests.support.manual
 
 r: .venv/installed-test
 	$(BIN)/pyport r install

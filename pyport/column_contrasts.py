@@ -42,6 +42,12 @@ def with_contrasts(categorical: Any, contrasts: Any) -> Any:
     Args:
         categorical: A `pd.Categorical`, or a series of one.
         contrasts: R's name, such as `"contr.sum"`; a frame or matrix with a row per level; or None to remove them.
+
+    Returns:
+        The column, to assign back to its frame.
+
+    Example:
+        >>> sleep["Subject"] = pp.with_contrasts(sleep["Subject"], "contr.sum")
     """
     if not isinstance(getattr(categorical, "dtype", None), pd.CategoricalDtype):
         raise DataError("Only a categorical column can carry contrasts. Convert it with .astype('category').")

@@ -7,11 +7,13 @@ import pandas as pd
 
 from pyport.data.files import read
 from pyport.errors import DataError, suggest
+from pyport.hints import with_hints
 
 # The columns of each that are factors.
 EXAMPLES = {"sleepstudy": ("Subject",), "cbpp": ("herd", "period")}
 
 
+@with_hints
 def dataset(name: str) -> pd.DataFrame:
     """Return a new copy of an example data set.
 
@@ -19,6 +21,16 @@ def dataset(name: str) -> pd.DataFrame:
 
     `cbpp`: contagious bovine pleuropneumonia in Ethiopian herds. Lesnoff et al. (2004), Preventive Veterinary
     Medicine 64, 27-40.
+
+    Args:
+        name: `"sleepstudy"` or `"cbpp"`.
+
+    Returns:
+        A pandas frame, in which R's factors are categorical.
+
+    Example:
+        >>> list(pp.dataset("sleepstudy").columns)
+        ['Reaction', 'Days', 'Subject']
     """
     if name not in EXAMPLES:
         raise DataError(f"There is no example data set {name!r}. {suggest(str(name), EXAMPLES)}")

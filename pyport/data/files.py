@@ -15,6 +15,7 @@ from pyport.data.identifiers import LONG, with_exact_identifiers
 from pyport.data.r_frames import read_r_frame
 from pyport.data.value_labels import labelled_frame
 from pyport.errors import DataError, DataWarning, PyportError, suggest, warn
+from pyport.hints import with_hints
 from pyport.spelling import stray_cell, warn_of_lookalikes
 
 
@@ -132,6 +133,7 @@ def _point_out_slips(frame: pd.DataFrame) -> None:
                 )
 
 
+@with_hints
 def read(
     path: str | os.PathLike[str],
     *,
@@ -146,10 +148,19 @@ def read(
     names are recognised. As in R's `read.csv`, only `NA` and an empty numeric cell are missing.
 
     Args:
+        path: The file. Its ending, such as `.csv` or `.dta`, gives the format.
         encoding: By default UTF-8, or that which a binary file declares.
         table: The sheet of a workbook, or the data frame of an RData file, if there are several.
         day_first: Whether a date such as 01/02/2024 starts with the day, if the column leaves that open.
         header: The line of a text, or row of a sheet, that names the columns, from 1. By default it is found.
+
+    Returns:
+        A pandas frame. R's factors, and columns whose values all have labels, are categorical.
+
+    Example:
+        >>> sleep.to_csv("sleep.csv", index=False)
+        >>> pp.read("sleep.csv").shape
+        (180, 3)
     """
     file = Path(path)
     if (reader := _READERS.get(file.suffix.lower())) is None:

@@ -18,6 +18,7 @@ from pyport.formula.design import subset_rows
 from pyport.formula.evaluation import Evaluator
 from pyport.formula.specification import specify
 from pyport.formula.syntax import FunctionCall, Literal, Name, Node
+from pyport.hints import with_hints
 from pyport.migration.contrasts import contrasts_option, with_carried_contrasts
 from pyport.migration.objects import READERS, SavedFit, read_fit
 from pyport.migration.python_code import code
@@ -173,14 +174,26 @@ def translate(path: str | os.PathLike[str], data: Any = None, name: str | None =
     return translation
 
 
+@with_hints
 def from_r(path: str | os.PathLike[str], data: Any = None, *, name: str | None = None) -> Fit:
-    """Refit a saved `lm`, `glm`, `lmer`, `glmer`, `geeglm` or `gamlss` fit, and print its Python call and both
-    sides' numbers.
+    """Refit a model that R saved, and print its Python call and both sides' numbers.
+
+    It takes `lm`, `glm`, `lmer`, `glmer`, `geeglm` and `gamlss` fits, and needs no R.
 
     Args:
         path: A file from `saveRDS` or `save`.
         data: The data that R had. Only gamlss fits, and those saved without their model frame, need them.
         name: The fit to take from a workspace that holds several.
+
+    Returns:
+        pyport's fit of the same model.
+
+    Example:
+        After `saveRDS(lm(Reaction ~ Days, sleepstudy), "fit.rds")` in R:
+
+        >>> fit = pp.from_r("fit.rds")
+        fit = pp.lm("Reaction ~ Days", data)
+        ...
     """
     translation = translate(path, data, name)
     print(translation)

@@ -39,6 +39,13 @@ def audit(
         recording: A file of R's answers to compare with instead, which needs no R.
         record: Run R, and save its answers as `recording`.
         timeout: Seconds after which R is stopped.
+
+    Returns:
+        The report. It prints as a table, and `passed` says whether everything agrees.
+
+    Example:
+        >>> pp.audit(fit).passed
+        True
     """
     if record and recording is None:
         raise ModelError("record=True needs recording=, the file to write.")

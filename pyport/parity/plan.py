@@ -12,6 +12,7 @@ import pandas as pd
 from pyport.data.examples import open_data
 from pyport.errors import DataError, ModelError, PyportError, RecordingError, RNotFoundError, require_choice, suggest
 from pyport.fit.model import model_of
+from pyport.hints import with_hints
 from pyport.parity.audit import audit
 from pyport.parity.privacy import PrivateData, reading_error
 from pyport.parity.report import Entry, Report, Reports
@@ -77,12 +78,28 @@ def _read_plan(file: Path) -> dict[str, Any]:
     return plan
 
 
+@with_hints
 def audit_plan(path: str | os.PathLike[str], *, record: bool = False, timeout: float = DEFAULT_TIMEOUT) -> Reports:
     """Audit each `[[audit]]` of a plan. The whole plan is checked before anything is fitted.
 
     Args:
+        path: A TOML file. Each `[[audit]]` has a `model`, a `formula`, its `data` and any of the model's options.
         record: Run R, and save its answers wherever the plan names a `recording`.
         timeout: Seconds after which R is stopped, for each model.
+
+    Returns:
+        The reports, by name. A model that could not be audited is in `errors`.
+
+    Example:
+        >>> from pathlib import Path
+        >>> size = Path("plan.toml").write_text('''
+        ... [[audit]]
+        ... model = "lm"
+        ... formula = "Reaction ~ Days"
+        ... data = "sleepstudy"
+        ... ''')
+        >>> pp.audit_plan("plan.toml").passed
+        True
     """
     file = Path(path)
     plan = _read_plan(file)

@@ -13,6 +13,7 @@ from typing import Any, NamedTuple, TypeAlias
 import pandas as pd
 
 from pyport.errors import ModelError
+from pyport.hints import methods_with_hints
 from pyport.parity.comparison import HEADINGS, VERDICTS, Row
 from pyport.parity.export.script import Request
 from pyport.results.text import align
@@ -32,6 +33,7 @@ class Entry(NamedTuple):
         return "ERROR" if self.report is None else "PASSED" if self.report.passed else "FAILED"
 
 
+@methods_with_hints
 class Exportable(ABC):
     """Each export returns its text, and also writes it if given a path. None holds a row of the data."""
 
@@ -67,9 +69,13 @@ class Exportable(ABC):
         return f"<pre>{html.escape(repr(self))}</pre>"
 
 
+@methods_with_hints
 @dataclass(frozen=True, eq=False, repr=False)
 class Report(Exportable):
-    """A fit beside R's answers, number by number. It prints as a readable table."""
+    """A fit beside R's answers, number by number. It prints as a readable table.
+
+    Each export returns its text, and also writes it if given a path.
+    """
 
     model: str
     formula: str
@@ -97,6 +103,7 @@ class Report(Exportable):
 
     @property
     def tally(self) -> str:
+        """How many rows got each verdict, in words."""
         counts = Counter(row.verdict for row in self.rows)
         return ", ".join(f"{counts[verdict]} {verdict}" for verdict in (*VERDICTS[1:], VERDICTS[0]) if counts[verdict])
 
@@ -131,6 +138,7 @@ class Report(Exportable):
         )
 
 
+@methods_with_hints
 @dataclass(frozen=True, eq=False, repr=False)
 class Reports(Exportable):
     """Several audits. `reports["name"]` is one of them."""
@@ -150,6 +158,7 @@ class Reports(Exportable):
 
     @property
     def tally(self) -> str:
+        """How many audits passed, failed or could not be made, in words."""
         counts = Counter(entry.outcome for entry in self.entries)
         words = {"PASSED": "passed", "FAILED": "failed", "ERROR": "could not be audited"}
         return ", ".join(f"{counts[outcome]} {word}" for outcome, word in words.items() if counts[outcome])

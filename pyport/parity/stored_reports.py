@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from pyport.errors import RecordingError
+from pyport.hints import with_hints
 from pyport.parity.comparison import Row
 from pyport.parity.report import FORMAT, STORED_FIELDS, VERSION, Entry, Report, Reports
 from pyport.storage import read_versioned
@@ -21,8 +22,21 @@ def _report(content: dict[str, Any]) -> Report:
     return Report(**{name: content[name] for name in STORED_FIELDS if name != "rows"}, rows=rows)
 
 
+@with_hints
 def read_report(path: str | os.PathLike[str]) -> Report | Reports:
-    """Open a report that `to_json` wrote."""
+    """Open a report that `to_json` wrote.
+
+    Args:
+        path: The JSON file.
+
+    Returns:
+        The report of one audit, or those of a plan. It holds no data, so `save_r` is refused.
+
+    Example:
+        >>> text = pp.audit(fit).to_json("audit.json")
+        >>> pp.read_report("audit.json").passed
+        True
+    """
     content = read_versioned(
         Path(path), FORMAT, VERSION, (), "an audit report", RecordingError, "to_json() writes one."
     )

@@ -9,6 +9,7 @@ import pandas as pd
 
 from pyport.errors import DataError, ModelError, suggest
 from pyport.formula.table import as_frame
+from pyport.hints import with_hints
 from pyport.numerics.arrays import Floats
 from pyport.results.wald import wald_limits
 
@@ -116,6 +117,7 @@ def prepared(replicates: Any, truth: float | Mapping[str, float] | None, by: lis
     )
 
 
+@with_hints
 def simsum(
     replicates: Any,
     truth: float | Mapping[str, float] | None = None,
@@ -124,7 +126,7 @@ def simsum(
     reference: str | None = None,
     level: float = 0.95,
 ) -> pd.DataFrame:
-    """Return each measure's `estimate` and `mcse`, by scenario, method and term. Rates are proportions.
+    """Summarise a simulation's replicates by bias, coverage and other measures, with their Monte Carlo errors.
 
     Args:
         replicates: A frame with `estimate`, and any of `std_error`, `df`, `lower`, `upper`, `converged`, `truth`,
@@ -133,6 +135,12 @@ def simsum(
         by: The columns that tell scenarios apart.
         reference: The method against which precision is measured; by default the first.
         level: Of the Wald intervals that stand in where `lower` and `upper` are missing.
+
+    Returns:
+        Each measure's `estimate` and `mcse`, by scenario, method and term. Rates are proportions.
+
+    Example:
+        >>> table = pp.simsum({"estimate": [0.4, 0.7, 0.5], "std_error": [0.1, 0.1, 0.2]}, truth=0.5)
     """
     by = [by] if isinstance(by, str) else list(by)
     table = prepared(replicates, truth, by, level).set_index("replicate")

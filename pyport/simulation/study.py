@@ -13,6 +13,7 @@ import numpy as np
 import pandas as pd
 
 from pyport.errors import ConvergenceWarning, DataWarning, LimitError, ModelError, require_choice, require_count, warn
+from pyport.hints import methods_with_hints, with_hints
 from pyport.inference.replicates import read_seed, run_batches, run_quietly
 from pyport.results.text import align
 from pyport.simulation.checkpoint import Checkpoint
@@ -25,13 +26,21 @@ if TYPE_CHECKING:
 _SHOWN = ("bias", "relative_bias", "empirical_se", "relative_se_error", "coverage", "relative_precision", "converged")
 
 
+@methods_with_hints
 @dataclass(frozen=True, eq=False, repr=False)
 class Study:
+    """The result of `study`. It prints as a table of each method's performance.
+
+    Attributes:
+        replicates: A row per scenario, replicate, method and term.
+    """
+
     design: StudyDesign
-    replicates: pd.DataFrame  # A row per scenario, replicate, method and term.
+    replicates: pd.DataFrame
 
     @property
     def seed(self) -> int:
+        """Passing it again repeats the study."""
         return self.design.seed
 
     @property
@@ -113,6 +122,7 @@ def _report_failures(result: Study) -> None:
         warn(f"No method estimates {', '.join(sorted(unused))}. Check the names in truth.", DataWarning)
 
 
+@with_hints
 def study(
     generate: Callable[..., Any],
     methods: Mapping[str, Callable[..., Any]],
@@ -134,10 +144,21 @@ def study(
             `{term: (estimate, std_error)}`. It may also take `rng`, or any of the scenario's parameters.
         truth: The true value of each term to study, or a function of the scenario's parameters that returns them.
         scenarios: A grid such as `{"n": [50, 200], "rho": [0, 0.5]}`, or a list, dict or frame of scenarios.
+        replicates: The number of data sets in each scenario.
         seed: The same seed gives the same numbers with any workers.
         n_jobs: Local workers, as in joblib; -1 uses every core.
         client: A `distributed.Client`, to run on its cluster instead.
         checkpoint: A folder in which finished replicates are kept, and from which the same call resumes.
+        progress: Show a progress bar.
+
+    Returns:
+        The study, which prints each method's bias and coverage.
+
+    Example:
+        >>> def generate(rng, n):
+        ...     return {"y": rng.normal(size=n)}
+        >>> methods = {"mean": lambda data: pp.lm("y ~ 1", data)}
+        >>> result = pp.study(generate, methods, {"(Intercept)": 0}, {"n": [10, 50]}, replicates=20, seed=1)
     """
     require_count("replicates", replicates)
     with nullcontext() if checkpoint is None else Checkpoint(Path(checkpoint)).opened() as store:

@@ -5,6 +5,7 @@ from pathlib import Path
 
 from pyport._version import __version__
 from pyport.errors import silenced
+from pyport.hints import with_hints
 from pyport.parity.audit import audit
 from pyport.parity.plan import audit_each
 from pyport.parity.report import Report, Reports
@@ -20,7 +21,19 @@ def audit_check(check: Check, live: bool = False, record: bool = False) -> Repor
     return audit(fit, recording=None if live else RECORDINGS / f"{check.name}.json", record=record)
 
 
+@with_hints
 def validate(*, live: bool = False) -> Reports:
-    """Compare every model with R's answers as they were shipped, or if `live` with the R on this machine."""
+    """Check this installation, by fitting every model and comparing it with R's answers as they were shipped.
+
+    Args:
+        live: Compare with the R on this machine instead.
+
+    Returns:
+        A report for each check.
+
+    Example:
+        >>> pp.validate().passed
+        True
+    """
     title = f"Validation of pyport {__version__} against {'R on this machine' if live else 'recorded R'}"
     return audit_each(title, ((check.name, partial(audit_check, check, live)) for check in SUITE))
