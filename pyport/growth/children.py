@@ -142,8 +142,8 @@ def read_children(formula: str, data: Any, aux: Sequence[str], weights: str | No
         for own, given in zip(equations, further, strict=True)
     ]
     scores = [ChildEquation.of(design, everyone.count, True) for design in designs[: len(aux)]]
-    if len({score.name for score in scores}) < len(scores):
-        raise FormulaError("aux= names one score twice, which would count it twice.")
+    if len({specification.formula.response.text, *(score.name for score in scores)}) <= len(scores):
+        raise FormulaError("aux= names the measurement, or one score twice, which would count it twice.")
     if taken := {"level", "alpha", "variance"} & {name for own in scores for name in own.source.coding.names}:
         raise DataError(f"The name {taken.pop()!r} is that of a score's parameter. Rename the column, or use I().")
     weighting = None if weights is None else ChildEquation.of(designs[-1], everyone.count, not estimated)

@@ -133,7 +133,8 @@ class _Problem:
         if self.weights is not None:
             self.slopes = unit_scores(deviance, plain.parameters, deviance.system.traces(restricted=False))
         self.joint = joint = JointDeviance(deviance, plain, self.children, self.scores)
-        self.parameters, self.point, self.convergence = joint.start, joint(joint.start), plain.convergence
+        self.parameters, self.point = joint.start, joint(joint.start)
+        self.convergence = plain.convergence
         while self.scores:
             found = minimise(joint, self.parameters)
             if not found[2].converged and joint.fineness == 1:

@@ -30,12 +30,15 @@ def _estimates(design: Design, found: Optimum) -> Estimates:
     layouts = {design.specification.formula.response.text: (design.coding.names, found.kept, 0)}
     for score, place in zip(found.scores, found.score_places, strict=True):
         layouts[score.name] = (*score.labels, "level"), [*score.kept, len(score.labels)], place.start
+    found.values.flags.writeable = found.covariance.flags.writeable = False
     equations, used = {}, []
     for name, (columns, kept, start) in layouts.items():
         own = slice(start, start + len(kept))
         equations[name] = Coefficients(columns, kept, found.values[own], found.covariance[own, own])
         used += list(range(start, own.stop))
-    return Estimates(equations, found.covariance[used][:, used], found.convergence, -found.deviance / 2, ())
+    covariance = found.covariance[used][:, used]
+    covariance.flags.writeable = False
+    return Estimates(equations, covariance, found.convergence, -found.deviance / 2, ())
 
 
 @dataclass(frozen=True, eq=False, repr=False)

@@ -11,6 +11,7 @@ from scipy.stats import multivariate_normal
 
 import pyport as pp
 from pyport.fit.fit import solution_of
+from pyport.formula.resample import ClusterSampler
 from pyport.growth.methods import METHODS
 from pyport.studies.growth_outcome import BASELINE, FORMULA, draw_ages, draw_cohort
 from tests.support import assert_close, quietly
@@ -138,6 +139,40 @@ def test_deleting_a_subject_equals_leaving_it_out():
     for subject in (2, 3):
         without = solution_of(whole).resampling.refitter()(np.delete(np.arange(40), subject))
         assert_close(without.effects(0.95), fit(frame[frame.id != subject]).effects(), 1e-5)
+
+
+def test_other_measurements_keep_their_subjects_outcomes():
+    frame = cohort(subjects=60).sample(frac=1, random_state=1)
+    frame.loc[frame.id == 20, "height"], frame.loc[frame.id == 30, "bp"] = np.nan, np.nan
+    whole = fit(frame)
+    assert_close(whole.refit(2 * frame.height.dropna()).effects().estimate, whole.effects().estimate / 2, 1e-5)
+    solution = solution_of(whole)
+    subjects = solution.design.random[0].grouping
+    fewer = solution.again(ClusterSampler(solution.design, subjects)(subjects.order[:4:-1]))
+    assert_close(fewer.effects(0.95), fit(frame.query("id > 4")).effects(), 1e-4)
+
+
+def test_compared_fits_remember_their_calls():
+    six = pp.compare_growth_methods(FORMULA, cohort(), outcome="bp ~ 1", subset="id > 9")
+    for own in six.fits.values():
+        assert_close(own.update().effects(), own.effects(), 1e-9)
+    with pytest.raises(pp.OptionError, match="Did you mean 'subset'"):
+        pp.compare_growth_methods(FORMULA, cohort(), outcome="bp ~ 1", subsets="id > 9")
+
+
+@pytest.mark.parametrize(
+    ("method", "ask", "advice"),
+    [
+        ("sem", lambda own: own.predict(), "Use fitted"),
+        ("sem", lambda own: own.ranef(condvar=True), "with lmer"),
+        ("sem", lambda own: own.simulate(use_u=True), "with lmer"),
+        ("mlm", lambda own: own.loglik(), "Only the joint methods"),
+        ("ols", lambda own: own.residuals(), "method='mlm'"),
+    ],
+)
+def test_what_a_method_lacks_is_refused(method, ask, advice):
+    with pytest.raises(pp.MissingPartError, match=advice):
+        ask(fit(cohort(), method))
 
 
 def test_slopes_that_do_not_vary_have_no_effect_of_their_own():

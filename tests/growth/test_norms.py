@@ -9,6 +9,7 @@ from scipy.stats import multivariate_normal, norm, poisson, skew
 
 import pyport as pp
 from pyport.fit.fit import solution_of
+from pyport.formula.resample import ClusterSampler
 from pyport.studies import auxiliary_growth
 from tests.support import assert_close, quietly
 from tests.support.growth import LINEAR, screened
@@ -147,6 +148,36 @@ def test_a_resample_estimates_the_weights_and_the_power_again():
     assert abs(resampled.boxcox - found.boxcox) > 1e-3
 
 
+def test_other_measurements_keep_their_childrens_scores():
+    frame = screened()
+    found = fit(frame, aux="score")
+    assert_close(found.refit(2 * frame.y.dropna()).fixef(), 2 * found.fixef(), 1e-6)
+    solution = solution_of(found)
+    children = solution.design.random[0].grouping
+    fewer = solution.again(ClusterSampler(solution.design, children)(children.order[:4:-1]))
+    left = frame[~frame.id.isin(frame.dropna(subset="y").id.unique()[:5])]
+    assert_close(fewer.found.values, solution_of(fit(left, aux="score")).found.values, 1e-5)
+
+
+def test_each_score_is_an_equation():
+    frame = screened().assign(twin=lambda own: own.sex)
+    with pytest.warns(pp.RankWarning, match="of score is rank deficient.*twinm"):
+        found = pp.growth_norms(
+            LINEAR, frame, aux=["score ~ sex + twin", "referred"], aux_family=["negbin", "binomial"]
+        )
+    for score in ("score", "referred"):
+        rows = found.tidy().query("group == @score and term != 'alpha'")
+        assert found.fixef(score).to_dict() == dict(zip(rows.term, rows.estimate, strict=True))
+        assert_close(np.diag(found.vcov(score)), rows.std_error**2, 1e-12)
+
+
+def test_a_weighted_fit_has_no_criteria_and_no_fit_predicts():
+    found = fit(screened(), weights="weight")
+    assert np.isnan([found.aic(), found.bic(), found.glance().aic[0]]).all()
+    with pytest.raises(pp.MissingPartError, match=r"Use centiles\(\)"):
+        found.predict()
+
+
 def test_comparison():
     frame = screened()
     with quietly():
@@ -176,6 +207,8 @@ def test_the_study_shows_the_naive_bias():
         ({"score": 1}, {"aux": "score"}, "same for every child"),
         ({}, {"aux": "score", "aux_family": "binomial"}, "0 or 1"),
         ({}, {"aux": ["score", "score ~ sex"]}, "twice"),
+        ({"y": lambda own: own.score}, {"aux": "y"}, "names the measurement"),
+        ({"sampled": lambda own: own.score}, {"aux": "sampled", "missingness": True}, "missingness equation"),
         ({"level": lambda own: own.id % 3}, {"aux": "score ~ level"}, "Rename the column"),
         ({}, {"aux": "scor"}, "score"),
         ({}, {"aux": "score", "weights": "weight"}, "separately"),
