@@ -117,7 +117,7 @@ def _fit(method: str, data: pd.DataFrame, family: str, model: str) -> SvymixFit:
 def run(design: str = "both", replicates: int = 100, **options: Any) -> Study:
     """Run the "children" design, the "informative" one, or "both"."""
     require_choice("design", design, DESIGNS)
-    cells = {}
+    cells: dict[str, dict[str, Any]] = {}
     if design != "informative":
         cells |= {model: {"model": model, "size": _CHILDREN} for model in MODELS}
     if design != "children":

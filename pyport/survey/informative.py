@@ -69,10 +69,6 @@ def _draw(
     return solution.response.as_given(responses)
 
 
-def _refit(fit: Fit, responses: Floats) -> Fit:
-    return fit.refit(responses)
-
-
 @methods_with_hints
 @dataclass(frozen=True, eq=False, repr=False)
 class ScalingSimulation:
@@ -113,6 +109,6 @@ def simulate_scalings(
     source = solution_of(fits["A"])
     if not isinstance(source, SvymixSolution) or not source.effects or not source.converged:
         raise ModelError("The simulation needs a converged fit A with random terms.")
-    methods = {method: partial(_refit, fit) for method, fit in fits.items()}
+    methods = {method: fit.refit for method, fit in fits.items()}
     truth = all_estimates(source).dropna().to_dict()
     return ScalingSimulation(study(partial(_draw, source), methods, truth, [scenario], **options))

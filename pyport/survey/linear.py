@@ -16,7 +16,6 @@ def fit_linear(design: Design, random: RandomStructure, weights: Floats) -> Opti
     deviance = LinearDeviance(model, design.response_less_offset())
     found = deviance.estimate()
     traces = deviance.system.traces(restricted=False)
-    scores = unit_scores(deviance, found.parameters, traces)
     modes = random.unweighted(found.modes)
     return Optimum(
         kept=model.fixed.kept,
@@ -24,8 +23,8 @@ def fit_linear(design: Design, random: RandomStructure, weights: Floats) -> Opti
         to_beta=deviance.scale * model.fixed.inverse,
         deviance=found.deviance,
         convergence=found.convergence,
+        scores=unit_scores(deviance, found.parameters, traces),
         hessian=observed_hessian(deviance, found.parameters),
-        scores=scores,
         residual_sd=found.sigma,
         effects=FittedEffects(random, found.chart, found.parameters, found.covariance, modes, found.sigma),
         traces=traces,

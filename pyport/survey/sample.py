@@ -21,7 +21,7 @@ from pyport.formula.syntax import Name, Node
 from pyport.formula.table import RawTable
 from pyport.formula.units import one_per_unit
 from pyport.formula.values import Numeric, Value
-from pyport.numerics.arrays import Floats, Ints
+from pyport.numerics.arrays import Floats, Ints, dense_codes
 from pyport.survey.cluster_weights import LEVEL_OPTION, scaling_discards
 from pyport.survey.weights import read_weight, scaled
 
@@ -150,7 +150,7 @@ def _weighted_design(specification: Specification, rows: Ints, weights: Floats, 
     table, options = specification.table, specification.row_options
     total = np.full(len(table), np.nan)
     total[rows] = weights.prod(axis=0)
-    chosen = {option: options[option] for option in ("subset", "offset") if option in options}
+    chosen: dict[str, Node] = {option: options[option] for option in ("subset", "offset") if option in options}
     chosen["weights"] = Name(_TOTAL)
     extended = RawTable(table.columns | {_TOTAL: Numeric(total)}, table.index)
     design = build_design(replace(specification, table=extended, row_options=chosen), counts_trials)
@@ -215,8 +215,8 @@ def read_sample(
     drawn = design.groupings.get(unit_name)
     if drawn is None:
         unit_labels = [value for _, value in above.values()] if "psu" in above else top.variables
-        numbered = Grouping.of(unit_name if groupings or "psu" in above else "row", [Numeric(units[used], "integer")])
-        drawn = replace(numbered, variables=tuple(value.take(kept) for value in unit_labels))
+        name = unit_name if groupings or "psu" in above else "row"
+        drawn = Grouping(name, *dense_codes(units[used]), tuple(value.take(kept) for value in unit_labels))
     return Sample(
         design=replace(design, specification=specification, weights=None, units=drawn),
         weights=weights[:, used],

@@ -118,9 +118,8 @@ class SvymixSolution(Solution):
         """The largest change, in standard errors, since the rule with fewer nodes; NaN if none was tried."""
         if not self.optimum.cruder:
             return math.nan
-        changes = self.optimum.cruder.changes
         errors = np.append(self._variance_errors(), self.fixed.errors)
-        return float(np.max(np.abs(changes[errors > 0] / errors[errors > 0]), initial=0.0))
+        return float(np.max(np.abs(self.optimum.cruder.changes[errors > 0] / errors[errors > 0]), initial=0.0))
 
     def interval_parameters(self) -> list[Parameter]:
         return self.effects.interval_parameters() if self.effects else []

@@ -12,9 +12,8 @@ from pyport.formula.specification import Specification, specify
 from pyport.formula.table import Source
 from pyport.numerics.families import GlmFamily
 from pyport.numerics.quadrature import MAX_NODES
-from pyport.survey.audit import declare
 from pyport.survey.cluster_weights import from_command_line, read_cluster_weights
-from pyport.survey.fit import SvymixFit
+from pyport.survey.fit import SvymixFit, declare
 from pyport.survey.generalised import QUASI_METHODS
 from pyport.survey.optimum import ERRORS
 from pyport.survey.sample import read_sample

@@ -152,3 +152,39 @@ def test_nhanes_matches_the_survey_package(domain, family, in_r):
     tests = [fit.anova(ddf=ddf).loc["agecat", ["statistic", "den_df", "p_value"]] for ddf in (None, "design")]
     ours = [*table.to_numpy().ravel("F"), *fit.confint().to_numpy().ravel("F"), *tests[0], *tests[1]]
     assert_close(ours, r_numbers(code, frame), 1e-5)
+
+
+def test_cluster_weights_stay_with_their_level_in_an_update():
+    fit = pp.svymix("y ~ x + (1 | g0)", three(), cluster_weights="w0")
+    assert_close(fit.update(NESTED).fixef(), pp.svymix(NESTED, three(), cluster_weights={"g0": "w0"}).fixef(), 1e-10)
+    assert fit.update(". ~ . + z").call.options == fit.call.options
+    with pytest.raises(pp.ModelError, match="names 'g0'"):
+        fit.update("y ~ x + (1 | g1)")
+
+
+@pytest.mark.parametrize("formula", ["y ~ x", "y ~ x + (1 | g0)"])
+def test_influence_deletes_sampling_units_with_their_weights(formula):
+    frame = survey().assign(district=lambda own: "d" + (own.g0 % 7).astype(str))
+    fit = pp.svymix(formula, frame, psu="district", **({"weights": "w"} if formula == "y ~ x" else BOTH))
+    without = fit.update(data=frame.query("district != 'd3'"))
+    assert_close(fit.influence().dfbeta.loc["d3"], without.fixef() - fit.fixef(), atol=1e-6)
+    with pytest.raises(pp.MissingPartError, match="would ignore the strata"):
+        pp.bootstrap(fit.update(psu="g0", strata="stratum"), n=2)
+
+
+def test_predictions_have_errors_without_the_random_effects():
+    fit = pp.svymix("y ~ x + (1 | g0)", survey(), **BOTH)
+    predicted = fit.predict({"x": [0]}, re_form="NA", se_fit=True, interval="confidence").iloc[0]
+    assert_close(predicted[["se_fit", "lwr", "upr"]], [fit.tidy().std_error[0], *fit.confint().loc["(Intercept)"]])
+    with pytest.raises(pp.MissingPartError, match='re_form="NA"'):
+        fit.predict(se_fit=True)
+
+
+def test_each_compared_fit_repeats_its_own_call():
+    compared = pp.compare_scalings("y ~ x + (1 | g0)", survey(), **BOTH)
+    for fit in compared.fits.values():
+        assert_close(fit.update().fixef(), fit.fixef(), 1e-10)
+    with pytest.raises(pp.PyportError, match="nagq"):
+        pp.compare_scalings("y ~ x + (1 | g0)", survey(), nAGQ=3, **BOTH)
+    with pytest.raises(pp.PyportError, match="Did you mean 'seed'"):
+        compared.simulate(seeds=1)
