@@ -22,36 +22,33 @@ from pyport.twin.reading import MISSING, read_twins
 from pyport.twin.zygosity import read_codes
 
 
-def _summarise(solution: AceSolution) -> text.Summary:
-    twins, table = solution.twins, summary_table(solution)
-    kind = "liability-threshold model" if twins.categories else "model"
-    method = "full-information maximum likelihood" if twins.modelled else "maximum likelihood"
-    title = f"{solution.model} {kind} by {method}, components {'bounded at zero' if solution.bounded else 'free'}"
-    measures = [f"{value:.2f}" for value in (*criteria(solution).values(), solution.deviance)]
-    shown = solution.components.table().loc[list(solution.model)].to_numpy()
-    rows = zip(solution.model, *map(text.format_numbers, shown.T), strict=True)
-    components = text.align([["", "Variance", "Std. Error", "Share", "Std. Error"], *rows])
-    cuts = [
-        [own.term, text.format_number(own.estimate), f"({text.format_number(own.std_error)})"]
-        for own in solution.thresholds()
-    ]
-    sections = [
-        [title, *solution.call_lines(), *pair_lines(twins)],
-        text.named_values(["AIC", "BIC", "-2*log(L)", "df"], [*measures, str(solution.df_residual)]),
-        ["Components:", *components, *solution.components.heritability_lines()],
-        ["Thresholds:", *text.align(cuts)] if cuts else [],
-        ["Coefficients:", *text.coefficient_lines(table)],
-        solution.notes(),
-    ]
-    return text.Summary.of(sections, table)
-
-
 class AceFit(Fit[AceSolution]):
     """The result of `ace`. For a binary or ordinal phenotype, coefficients and fitted values are of its liability."""
 
     def summary(self) -> text.Summary:
         """Return the pairs used, the components and the coefficients."""
-        return _summarise(self._solution)
+        solution = self._solution
+        twins, table = solution.twins, summary_table(solution)
+        kind = "liability-threshold model" if twins.categories else "model"
+        method = "full-information maximum likelihood" if twins.modelled else "maximum likelihood"
+        title = f"{solution.model} {kind} by {method}, components {'bounded at zero' if solution.bounded else 'free'}"
+        measures = [f"{value:.2f}" for value in (*criteria(solution).values(), solution.deviance)]
+        shown = solution.components.table().loc[list(solution.model)].to_numpy()
+        rows = zip(solution.model, *map(text.format_numbers, shown.T), strict=True)
+        components = text.align([["", "Variance", "Std. Error", "Share", "Std. Error"], *rows])
+        cuts = [
+            [own.term, text.format_number(own.estimate), f"({text.format_number(own.std_error)})"]
+            for own in solution.thresholds()
+        ]
+        sections = [
+            [title, *solution.call_lines(), *pair_lines(twins)],
+            text.named_values(["AIC", "BIC", "-2*log(L)", "df"], [*measures, str(solution.df_residual)]),
+            ["Components:", *components, *solution.components.heritability_lines()],
+            ["Thresholds:", *text.align(cuts)] if cuts else [],
+            ["Coefficients:", *text.coefficient_lines(table)],
+            solution.notes(),
+        ]
+        return text.Summary.of(sections, table)
 
     def components(self) -> Table:
         """Return each variance, and its share of what the covariates leave. One on its bound has no standard error."""

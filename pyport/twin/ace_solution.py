@@ -42,6 +42,7 @@ class AceSolution(Solution):
     prepared: Prepared
     optimum: Optimum
     default_plot: ClassVar[str] = "components"
+    comparison = parts.NO_COMPARISON.because("Test components with fit.compare(), and covariates with fit.anova().")
 
     @classmethod
     def of(cls, twins: Twins, model: str, bounded: bool) -> Self:
@@ -192,10 +193,6 @@ class AceSolution(Solution):
             "To test a covariate, use anova() or confint()."
         )
         return parts.Likelihood(self.twins.pairs.count, caution if names else "")
-
-    @property
-    def comparison(self) -> parts.Lacking:
-        return parts.NO_COMPARISON.because("Test components with fit.compare(), and covariates with fit.anova().")
 
     def _profiler(self) -> tuple[Profiler, list[Quantity]]:
         origins = self.prepared.data.beta(np.zeros(len(self.fixed))).tolist()

@@ -25,17 +25,6 @@ from pyport.twin.zygosity import read_codes
 MAX_SWEEPS = 10_000_000
 
 
-def _summarise(solution: BayesSolution, level: float) -> text.Summary:
-    table, sampling = solution.posterior(level), solution.sampling
-    title = f"{solution.model} model by Gibbs sampling: {sampling.chains} chains of {sampling.draws} draws"
-    rows = [["", "Mean", "SD", f"{100 * level:g}% HPD", "", "R-hat", "ESS"]]
-    for name, *numbers, r_hat, size in table.itertuples():
-        checks = [cell.replace("nan", "NA") for cell in (f"{r_hat:.3f}", f"{size:.0f}")]
-        rows.append([name, *text.format_numbers(numbers, 3), *checks])
-    head = [f"{title}, seed {sampling.seed}", *solution.call_lines(), *pair_lines(solution.twins)]
-    return text.Summary.of([head, text.align(rows), solution.components.heritability_lines(), solution.notes()], table)
-
-
 class BayesFit(Fit[BayesSolution]):
     """The result of `ace_bayes`. Estimates are posterior means, and standard errors posterior standard deviations."""
 
@@ -51,7 +40,17 @@ class BayesFit(Fit[BayesSolution]):
 
     def summary(self, level: float = 0.95) -> text.Summary:
         """Return the pairs used, and `posterior(level)`."""
-        return _summarise(self._solution, level)
+        solution = self._solution
+        table, sampling = solution.posterior(level), solution.sampling
+        title = f"{solution.model} model by Gibbs sampling: {sampling.chains} chains of {sampling.draws} draws"
+        rows = [["", "Mean", "SD", f"{100 * level:g}% HPD", "", "R-hat", "ESS"]]
+        for name, *numbers, r_hat, size in table.itertuples():
+            checks = [cell.replace("nan", "NA") for cell in (f"{r_hat:.3f}", f"{size:.0f}")]
+            rows.append([name, *text.format_numbers(numbers, 3), *checks])
+        head = [f"{title}, seed {sampling.seed}", *solution.call_lines(), *pair_lines(solution.twins)]
+        return text.Summary.of(
+            [head, text.align(rows), solution.components.heritability_lines(), solution.notes()], table
+        )
 
     def posterior(self, level: float = 0.95) -> Table:
         """Return each parameter's mean, standard deviation, HPD interval at this `level`, R-hat and effective size."""

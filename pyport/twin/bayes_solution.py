@@ -97,6 +97,11 @@ class BayesSolution(Solution):
     sampling: Sampling
     draws: dict[str, Floats]  # Each (chains, draws).
     default_plot: ClassVar[str] = "trace"
+    references = parts.NO_TESTS.because(_USE_DRAWS)
+    term_tests = parts.NO_TERM_TESTS.because(_USE_DRAWS)
+    comparison = parts.NO_COMPARISON.because(_USE_DRAWS)
+    profiles = parts.NO_PROFILES.because(_USE_DRAWS)
+    simulation = parts.NO_SIMULATION.because(_USE_DRAWS)
 
     @classmethod
     def of(cls, twins: Twins, model: str, sampling: Sampling, progress: bool = False) -> Self:
@@ -203,26 +208,6 @@ class BayesSolution(Solution):
             f"for {(r_hats > _LARGEST_R_HAT).sum()} of {len(r_hats)} parameters. Raise draws= and warmup=."
         )
         return [Problem(message, ConvergenceWarning)]
-
-    @property
-    def references(self) -> parts.Lacking:
-        return parts.NO_TESTS.because(_USE_DRAWS)
-
-    @property
-    def term_tests(self) -> parts.Lacking:
-        return parts.NO_TERM_TESTS.because(_USE_DRAWS)
-
-    @property
-    def comparison(self) -> parts.Lacking:
-        return parts.NO_COMPARISON.because(_USE_DRAWS)
-
-    @property
-    def profiles(self) -> parts.Lacking:
-        return parts.NO_PROFILES.because(_USE_DRAWS)
-
-    @property
-    def simulation(self) -> parts.Lacking:
-        return parts.NO_SIMULATION.because(_USE_DRAWS)
 
     @property
     def fitted(self) -> Floats:

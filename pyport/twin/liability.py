@@ -19,15 +19,18 @@ class LiabilityLikelihood:
     """The parameters are the structure's, the coefficients, the later thresholds, and any shifts of all thresholds."""
 
     def __init__(self, data: Standardised, structure: PairModel, categories: int) -> None:
-        self.data, self.structure, self.categories = data, structure, categories
+        self.data, self.categories = data, categories
         variances, width, cuts = len(structure.covariances), data.conditioned.shape[2], categories - 1
-        zygosity, first_cut = data.masks[1].astype(np.int64), variances + width
+        zygosity = data.masks[1].astype(np.int64)
+        self.variances = variances
+        self.first_cut = first_cut = variances + width
         self.count = first_cut + cuts * (int(structure.means.max()) + 1) - 1
         # Each pair's four limits and its correlation are linear in the parameters.
         self.slopes, self.origin = np.zeros((5, len(zygosity), self.count)), np.zeros((5, len(zygosity)))
         self.slopes[4, :, :variances] = structure.covariances[:, zygosity, 0, 1].T
         for place, (twin, side) in enumerate(((0, 0), (0, 1), (1, 0), (1, 1))):
-            cut, cell = data.phenotype[:, twin] + side - 1, structure.means[zygosity, twin]
+            cut = data.phenotype[:, twin] + side - 1
+            cell = structure.means[zygosity, twin]
             finite = (cut >= 0) & (cut < cuts)
             self.origin[place] = np.where(finite, 0.0, FAR if side else -FAR)
             self.slopes[place, finite, variances:first_cut] = -data.conditioned[finite, twin]
@@ -50,18 +53,19 @@ class LiabilityLikelihood:
         return Point(-2 * float(np.log(probabilities).sum()), -2 * scores.sum(axis=0), 2 * curvature)
 
     def start(self) -> Floats:
-        known, variances = self.data.phenotype[~np.isnan(self.data.phenotype)], len(self.structure.covariances)
+        known = self.data.phenotype[~np.isnan(self.data.phenotype)]
         counts = np.bincount(known.astype(np.int64), minlength=self.categories) + 0.5
-        thresholds, first_cut = ndtri(counts.cumsum()[:-1] / counts.sum()), variances + self.data.conditioned.shape[2]
+        thresholds = ndtri(counts.cumsum()[:-1] / counts.sum())
         start = np.zeros(self.count)
-        start[:variances], start[variances] = 0.25, -thresholds[0]
-        start[first_cut : first_cut + len(thresholds) - 1] = thresholds[1:] - thresholds[0]
+        start[: self.variances] = 0.25
+        start[self.variances] = -thresholds[0]
+        start[self.first_cut : self.first_cut + len(thresholds) - 1] = thresholds[1:] - thresholds[0]
         return start
 
     def draw(self, parameters: Floats, generator: np.random.Generator) -> Floats:
         """Draw (pairs, 2) categories."""
-        variances, rho = len(self.structure.covariances), self.slopes[4] @ parameters
-        first_cut, noise = variances + self.data.conditioned.shape[2], generator.standard_normal((2, len(rho)))
+        rho = self.slopes[4] @ parameters
+        noise = generator.standard_normal((2, len(rho)))
         errors = np.column_stack([noise[0], rho * noise[0] + np.sqrt(1 - rho**2) * noise[1]])
-        liabilities = self.data.conditioned @ parameters[variances:first_cut] + errors
-        return np.digitize(liabilities, [0, *parameters[first_cut:], math.inf]).astype(np.float64)
+        liabilities = self.data.conditioned @ parameters[self.variances : self.first_cut] + errors
+        return np.digitize(liabilities, [0, *parameters[self.first_cut :], math.inf]).astype(np.float64)

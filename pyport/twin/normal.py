@@ -33,17 +33,16 @@ class Group:
 
     @classmethod
     def of(cls, data: Standardised, zygosity: int, shared: list[bool]) -> "Group":
-        mask, own = data.masks[zygosity], ~np.array(shared, dtype=bool)
-        first, conditioned, modelled = 2 + np.arange(len(own)), data.conditioned[mask], data.modelled[mask]
+        mask = data.masks[zygosity]
+        conditioned, modelled = data.conditioned[mask], data.modelled[mask]
+        own = ~np.array(shared, dtype=bool)
+        first = 2 + np.arange(len(own))
         places = np.array([first, np.where(own, 1 + len(own) + own.cumsum(), first)])
-        values = np.hstack(
-            [
-                data.phenotype[mask],
-                np.where(own, modelled[:, 0], np.fmax(modelled[:, 0], modelled[:, 1])),
-                modelled[:, 1, own],
-            ]
-        )
-        given = np.hstack([conditioned[:, 0], conditioned[:, 1], *([conditioned.mean(axis=1)] if any(shared) else [])])
+        of_first = np.where(own, modelled[:, 0], np.fmax(modelled[:, 0], modelled[:, 1]))
+        values = np.hstack([data.phenotype[mask], of_first, modelled[:, 1, own]])
+        given = np.hstack([conditioned[:, 0], conditioned[:, 1]])
+        if any(shared):
+            given = np.hstack([given, conditioned.mean(axis=1)])
         return cls(zygosity, places, given, values, IncompleteNormal(given, values))
 
 
@@ -68,38 +67,30 @@ class _Paths:
 
     def moments(self, parameters: Floats) -> tuple[Floats, Floats, Floats]:
         own, size = parameters[self.places], self.covariances.shape[1]
-        omega, gamma = (
-            own.dot(part.reshape(len(own), -1)).reshape(-1, size) for part in (self.covariances, self.means)
-        )
-        return (
-            omega,
-            gamma,
-            identity(size) + own[self.slopes].dot(self.paths.reshape(-1, size * size)).reshape(size, size),
-        )
+        omega = own.dot(self.covariances.reshape(len(own), -1)).reshape(-1, size)
+        gamma = own.dot(self.means.reshape(len(own), -1)).reshape(-1, size)
+        paths = own[self.slopes].dot(self.paths.reshape(-1, size * size)).reshape(size, size)
+        return omega, gamma, identity(size) + paths
 
     def __call__(self, parameters: Floats, expected: bool) -> Point:
         omega, gamma, paths = self.moments(parameters)
-        if (point := self.group.sample(gamma @ paths.T, paths @ omega @ paths.T, expected)) is REJECTED:
+        point = self.group.sample(gamma @ paths.T, paths @ omega @ paths.T, expected)
+        if point is REJECTED:
             return REJECTED
-        count, by_mean, by_covariance = len(self.places), self.means, self.covariances
+        count = len(self.places)
+        by_mean, by_covariance = self.means, self.covariances
         if len(self.paths):
-            by_mean, by_covariance, half = (
-                self.means @ paths.T,
-                paths @ self.covariances @ paths.T,
-                self.paths @ (omega @ paths.T),
-            )
-            by_mean[self.slopes], by_covariance[self.slopes] = (
-                gamma @ self.paths.swapaxes(1, 2),
-                half + half.swapaxes(1, 2),
-            )
+            by_mean = self.means @ paths.T
+            by_mean[self.slopes] = gamma @ self.paths.swapaxes(1, 2)
+            half = self.paths @ (omega @ paths.T)
+            by_covariance = paths @ self.covariances @ paths.T
+            by_covariance[self.slopes] = half + half.swapaxes(1, 2)
         jacobian = np.concatenate([by_mean.reshape(count, -1), by_covariance.reshape(count, -1)], axis=1)
         curvature = jacobian @ point.curvature @ jacobian.T
         if len(self.paths) and not expected:  # The moments are products of T with Γ and Ω, so they bend.
-            mean_slope, slope = (
-                point.gradient[: gamma.size].reshape(gamma.shape),
-                point.gradient[gamma.size :].reshape(omega.shape),
-            )
-            rows, pulled = len(self.paths), slope @ self.paths
+            mean_slope = point.gradient[: gamma.size].reshape(gamma.shape)
+            pulled = point.gradient[gamma.size :].reshape(omega.shape) @ self.paths
+            rows = len(self.paths)
             bend = (mean_slope @ self.paths).reshape(rows, -1) @ self.means.reshape(count, -1).T
             bend += 2 * (paths.T @ pulled).reshape(rows, -1) @ self.covariances.reshape(count, -1).T
             bend[:, self.slopes] = (pulled @ omega).reshape(rows, -1) @ self.paths.reshape(rows, -1).T
@@ -110,9 +101,13 @@ class _Paths:
 
 def _covariate_model(group: Group, regressors: list[list[int]], width: int) -> tuple[Floats, Floats]:
     """Return derivatives of Ω and Γ in the covariates' regressions, then their covariances between and within pairs."""
-    size, (first, second) = group.values.shape[1], group.places
-    own, units = np.flatnonzero(first != second), np.eye(size)[group.places]
-    both, (a, b), (c, d) = units.max(axis=0), np.triu_indices(len(first)), own[np.array(np.triu_indices(len(own)))]
+    size = group.values.shape[1]
+    first, second = group.places
+    units = np.eye(size)[group.places]
+    both = units.max(axis=0)
+    own = np.flatnonzero(first != second)
+    a, b = np.triu_indices(len(first))
+    c, d = own[np.array(np.triu_indices(len(own)))]
     halves = np.concatenate([both[a, :, None] * both[b, None], (units[:, c, :, None] * units[:, d, None]).sum(axis=0)])
     means = np.zeros((sum(map(len, regressors)) + len(halves), group.given.shape[1], size))
     entries = ((covariate, column) for covariate, columns in enumerate(regressors) for column in columns)
@@ -126,7 +121,8 @@ def _covariate_model(group: Group, regressors: list[list[int]], width: int) -> t
 
 def _regressors(groups: list[Group], width: int) -> list[list[int]]:
     """For each covariate, the conditioned columns that are not aliased in these pairs."""
-    given, (first, second) = np.vstack([group.given for group in groups]), groups[0].places
+    given = np.vstack([group.given for group in groups])
+    first, second = groups[0].places
     own = Basis.of(given[:, : 2 * width].reshape(-1, width), None).kept if width > 1 else [0]
     shared = Basis.of(given[:, 2 * width :], None).kept if width > 1 and (first == second).any() else [0]
     return [shared if a == b else own for a, b in zip(first, second, strict=True)]
@@ -138,19 +134,17 @@ class NormalLikelihood:
     def __init__(self, groups: list[Group], data: Standardised, structure: PairModel, pooled: bool) -> None:
         self.data, self.structure, self.parts = data, structure, list[_Paths]()
         variances, width, modelled = len(structure.covariances), data.conditioned.shape[2], data.modelled.shape[2]
-        slopes, numbers = slice(variances + width, variances + width + modelled), np.arange(width)
+        slopes = slice(variances + width, variances + width + modelled)
+        numbers, twin = np.arange(width), np.arange(2)[:, None]
         self.count = leading = slopes.stop + int(structure.means.max())
         for group in groups:
-            size, twin = group.values.shape[1], np.arange(2)[:, None]
-            covariances, means, paths = (
-                np.zeros((leading, size, size)),
-                np.zeros((leading, group.given.shape[1], size)),
-                np.zeros((modelled, size, size)),
-            )
+            size = group.values.shape[1]
+            covariances = np.zeros((leading, size, size))
             covariances[:variances, :2, :2] = structure.covariances[:, group.zygosity]
-            means[variances + numbers, twin * width + numbers, twin] = paths[
-                np.arange(modelled), twin, group.places
-            ] = 1.0
+            paths = np.zeros((modelled, size, size))
+            paths[np.arange(modelled), twin, group.places] = 1.0
+            means = np.zeros((leading, group.given.shape[1], size))
+            means[variances + numbers, twin * width + numbers, twin] = 1.0
             for place, number in enumerate(structure.means[group.zygosity].tolist()):
                 if number:
                     means[slopes.stop + number - 1, 0, place] = 1.0
@@ -161,16 +155,10 @@ class NormalLikelihood:
             places = np.concatenate([np.arange(leading), np.arange(self.count + leading - len(means), self.count)])
             self.parts.append(_Paths(group, places, covariances, means, slopes, paths))
         self.leading = leading
-        counts = (
-            np.count_nonzero(~np.isnan(data.phenotype)),
-            *(
-                sum(group.sample.observed[np.unique(group.places[:, i])].sum() for group in groups)
-                for i in range(modelled)
-            ),
-        )
-        self.constant = float(
-            np.dot(np.array(counts), np.log(2 * math.pi * np.append(data.unit, data.column_units) ** 2))
-        )
+        counts = [int(np.count_nonzero(~np.isnan(data.phenotype)))]
+        for i in range(modelled):
+            counts.append(sum(group.sample.observed[np.unique(group.places[:, i])].sum() for group in groups))
+        self.constant = float(np.dot(counts, np.log(2 * math.pi * np.append(data.unit, data.column_units) ** 2)))
 
     def __call__(self, parameters: Floats, expected: bool = False) -> Point:
         value, gradient, curvature = self.constant, np.zeros(self.count), np.zeros((self.count, self.count))
@@ -191,10 +179,8 @@ class NormalLikelihood:
         coefficients = solve_positive(known.T @ known + 1e-9 * identity(known.shape[1]), phenotype @ known)
         assert coefficients is not None
         residuals = data.phenotype - (columns @ coefficients).reshape(-1, 2)
-        variance, halved = (
-            float(np.mean((phenotype - known @ coefficients) ** 2)),
-            0.5 * (residuals[:, 0] - residuals[:, 1]) ** 2,
-        )
+        variance = float(np.mean((phenotype - known @ coefficients) ** 2))
+        halved = 0.5 * (residuals[:, 0] - residuals[:, 1]) ** 2
         gaps = [halved[mask & ~np.isnan(halved)] for mask in data.masks]
         alike = [
             min(max(variance - own.mean(), -0.3 * variance), 0.999 * variance) if len(own) else 0.3 * variance
@@ -208,16 +194,16 @@ class NormalLikelihood:
             scaled = np.nan_to_num(values) / np.sqrt(np.maximum(part.group.sample.observed, 1))
             flat = part.covariances[self.leading :].reshape(len(part.places) - self.leading, -1)
             moments = scaled.T @ scaled + 1e-3 * identity(values.shape[1])
-            start[part.places[self.leading :]] = np.linalg.solve(
-                flat @ flat.T + np.diag(~flat.any(axis=1)), flat @ moments.ravel()
-            )
+            products = flat @ flat.T + np.diag(~flat.any(axis=1))
+            start[part.places[self.leading :]] = np.linalg.solve(products, flat @ moments.ravel())
         return start
 
     def draw(self, parameters: Floats, generator: np.random.Generator) -> Floats:
         """Draw (pairs, 2) standardised phenotypes, given the covariates that were observed."""
         phenotypes = np.empty(self.data.phenotype.shape)
         for part in self.parts:
-            (omega, gamma, paths), group = part.moments(parameters), part.group
+            group = part.group
+            omega, gamma, paths = part.moments(parameters)
             try:
                 root = np.linalg.cholesky(omega)
             except np.linalg.LinAlgError:

@@ -8,7 +8,7 @@ ones' distributions mix through the steps of `collapsed`.
 
 import math
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from scipy.linalg import lapack
@@ -94,23 +94,25 @@ class _Block:
         self.gaps = [np.isnan(self.columns[:, own.columns.start]) for own in covariates]
         self.missing = [[np.flatnonzero(twin) for twin in gaps] for gaps in self.gaps]
         np.nan_to_num(self.columns, copy=False)
-        self.latents, self.categories = self.columns.copy(), {}
+        self.latents = self.columns.copy()
+        self.categories = {}
         for number, (place, levels, _) in enumerate(covariates):
             if levels is not None:
-                self.categories[number] = chosen = (
-                    np.abs(self.columns[:, None, place] - levels[:, :, None]).sum(axis=2).argmin(axis=1)
-                )
+                distances = np.abs(self.columns[:, None, place] - levels[:, :, None]).sum(axis=2)
+                self.categories[number] = chosen = distances.argmin(axis=1)
                 self.columns[:, place] = levels[chosen].transpose(0, 2, 1)
                 self.latents[:, place] = np.where(chosen[:, None] == np.arange(1, len(levels))[:, None], 0.5, -0.5)
         self.coefficients = np.zeros((self.latents.shape[1], width))
         self.both_missing = [np.flatnonzero(gaps.all(axis=0)) for gaps in self.gaps]
         self.remembered: list[tuple[Floats, ...]] = []  # The coefficients and the two precisions.
         size, count = self.latents.shape[1:]
-        self.differs, self.strides = np.isin(np.arange(size), self.own), np.full(size, 0.3)
+        self.differs = np.isin(np.arange(size), self.own)
+        self.strides = np.full(size, 0.3)
         self.work = Workspace.of(count, width + 2 * size)
 
     def _draw_distribution(self, rng: np.random.Generator) -> None:
-        prior, own, (size, width) = self.chain.prior, self.own, self.coefficients.shape
+        prior, own = self.chain.prior, self.own
+        size, width = self.coefficients.shape
         parts = _halves(self.latents)
         means, differences = parts - self.coefficients @ self.given
         self.precisions = np.zeros((2, size, size))
@@ -125,13 +127,12 @@ class _Block:
 
     def _law(self, latent: int, twin: int | None, rows: Ints) -> tuple[Floats, float]:
         """The mean and precision of one twin's latent, or of both shifted together, given all the pair's others."""
-        (between, within), (means, differences) = self.precisions, self.deviations
+        between, within = self.precisions
+        means, differences = self.deviations
         pull, precision = between[latent] @ means[:, rows], between[latent, latent]
         if twin is not None:
-            pull, precision = (
-                (pull + (1 - 2 * twin) * within[latent] @ differences[:, rows]) / 2,
-                (precision + within[latent, latent]) / 4,
-            )
+            pull = (pull + (1 - 2 * twin) * within[latent] @ differences[:, rows]) / 2
+            precision = (precision + within[latent, latent]) / 4
         return self.latents[twin or 0, latent, rows] - pull / precision, precision
 
     def _move(self, latent: int, twin: int | None, rows: Ints, values: Floats) -> None:
@@ -144,21 +145,21 @@ class _Block:
             self.deviations[1][latent, rows] += (0.5 - twin) * change
 
     def _draw_continuous(self, latent: int, twin: int | None, rows: Ints, rng: np.random.Generator) -> None:
-        chain, (mean, precision) = self.chain, self._law(latent, twin, rows)
-        slope, current = chain.coefficients[chain.width + latent], self.latents[twin or 0, latent, rows]
-        pull, stiffness = chain.evidence(twin, pairs := self.pairs.start + rows)
+        chain, pairs = self.chain, self.pairs.start + rows
+        mean, precision = self._law(latent, twin, rows)
+        slope = chain.coefficients[chain.width + latent]
+        current = self.latents[twin or 0, latent, rows]
+        pull, stiffness = chain.evidence(twin, pairs)
         total = precision + slope**2 * stiffness
-        values = (
-            current
-            + (precision * (mean - current) + slope * pull) / total
-            + rng.standard_normal(len(rows)) / np.sqrt(total)
-        )
+        centre = current + (precision * (mean - current) + slope * pull) / total
+        values = centre + rng.standard_normal(len(rows)) / np.sqrt(total)
         chain.shift(twin, pairs, slope * (values - current))
         self._move(latent, twin, rows, values)
         self.columns[:, latent, rows] = self.latents[:, latent, rows]
 
     def _draw_categorical(self, number: int, tuning: float, rng: np.random.Generator) -> None:
-        chain, (place, levels, _), chosen = self.chain, self.covariates[number], self.categories[number]
+        chain, chosen = self.chain, self.categories[number]
+        place, levels, _ = self.covariates[number]
         assert levels is not None
         state = State(
             self.given, self.latents, self.deviations, self.precisions, self.coefficients, self.differs, self.strides
@@ -180,18 +181,19 @@ class _Block:
 
     def _rescale(self, place: slice, rng: np.random.Generator) -> None:
         """Stretch all of a covariate's liabilities with their distribution. That changes only the prior."""
-        prior, (size, width) = self.chain.prior, self.coefficients.shape
-        df = size + prior.extra_df + (len(self.own) + prior.extra_df) * (place.start in self.own)
-        count, trace = place.stop - place.start, sum(float(own[place, place].trace()) for own in self.precisions)
+        prior = self.chain.prior
+        size, width = self.coefficients.shape
+        df = size + prior.extra_df + (len(self.own) + prior.extra_df if place.start in self.own else 0)
+        count = place.stop - place.start
+        trace = sum(float(own[place, place].trace()) for own in self.precisions)
         spread = float((self.coefficients[place] ** 2).sum()) / prior.latent_mean_variance
 
         def height(at: float) -> float:
             return count * (width - df) * at - 0.5 * (trace * math.exp(-2 * at) + spread * math.exp(2 * at))
 
         position = 0.0
-        for step, slack in zip(
-            rng.normal(0, 1.5 / math.sqrt(count * (df + width)), 4), rng.standard_exponential(4), strict=True
-        ):
+        steps = rng.normal(0, 1.5 / math.sqrt(count * (df + width)), 4)
+        for step, slack in zip(steps, rng.standard_exponential(4), strict=True):
             if height(position + step) > height(position) - slack:
                 position += step
         factor = math.exp(position)
@@ -237,18 +239,17 @@ class Chain:
         self.width = conditioned.shape[2]
         self.columns = np.ascontiguousarray(np.concatenate([conditioned, modelled], axis=2).transpose(1, 2, 0))
         self.known, self.phenotype = ~np.isnan(phenotype.T), np.nan_to_num(phenotype.T)
-        self.zygosity, both = (np.arange(count) >= monozygotic).astype(np.int64), self.known.all(axis=0)
+        zygosity = (np.arange(count) >= monozygotic).astype(np.int64)
+        both = self.known.all(axis=0)
         # The five independent groups: sums and differences of MZ pairs, those of DZ pairs, and single twins.
-        self.groups = np.where(both, 2 * self.zygosity + [[0], [1]], [[4], [5]]).ravel()
+        self.groups = np.where(both, 2 * zygosity + [[0], [1]], [[4], [5]]).ravel()
         self.rotation = np.where(
             both, np.array([[1, 1], [1, -1]])[..., None] / math.sqrt(2), np.array([[1], [0]])[..., None] * self.known
         )
         self.groups[:count][~self.known.any(axis=0)] = 5
         self.sizes = np.bincount(self.groups, minlength=6)[:5]
-        self.resemblance = np.array([RESEMBLANCE[letter] for letter in model]).T
-        self.loadings = np.vstack(
-            [1 + np.repeat(self.resemblance, 2, axis=0) * [[1], [-1], [1], [-1]], np.ones(len(model))]
-        )
+        resemblance = np.array([RESEMBLANCE[letter] for letter in model]).T.repeat(2, axis=0)
+        self.loadings = np.vstack([1 + resemblance * [[1], [-1], [1], [-1]], np.ones(len(model))])
         spans = [(np.s_[0:count], 0)] if pooled else [(np.s_[0:monozygotic], 0), (np.s_[monozygotic:count], 1)]
         self.components: Floats = np.ones(len(model))
         self.blocks = [
@@ -271,16 +272,14 @@ class Chain:
         variances = self.loadings.dot(np.where(inside, components, 1.0))
         return np.where(inside, -0.5 * (self.sizes.dot(np.log(variances)) + squares.dot(1 / variances)), -np.inf)
 
-    def _draw_components(self, squares: Any, rng: np.random.Generator) -> None:
+    def _draw_components(self, squares: Floats, rng: np.random.Generator) -> None:
         """Metropolis-Hastings steps from a t distribution about the estimates that these residuals imply.
 
         Those draws are nearly independent. A random-walk step comes first, for when the estimates are out of bounds.
         """
-        observed, size, flatness = (
-            (squares + 1) / (self.sizes + 1),
-            len(self.components),
-            12 / self.prior.largest_component**2,
-        )
+        observed = (squares + 1) / (self.sizes + 1)
+        size = len(self.components)
+        flatness = 12 / self.prior.largest_component**2
         weighted = self.loadings.T * (self.sizes / (2 * observed**2))
         upper = lapack.dpotrf(weighted @ self.loadings + flatness * identity(size))[0]
         centre = np.maximum(lapack.dpotrs(upper, weighted @ observed)[0], 0.0)[:, None]
@@ -289,7 +288,8 @@ class Chain:
         points = lapack.dtrtrs(upper, noise)[0] + centre
         points[:, 1] += self.components - centre[:, 0]
         points[:, 0] = self.components
-        heights, slack = self._heights(points, squares), rng.standard_exponential(_PROPOSALS + 2).tolist()
+        heights = self._heights(points, squares)
+        slack = rng.standard_exponential(_PROPOSALS + 2).tolist()
         distances = ((upper @ (points - centre)) ** 2).sum(axis=0)
         ratios = (heights + (_PROPOSAL_DF + size) / 2 * np.log1p(distances / _PROPOSAL_DF)).tolist()
         current = int(heights[1] > heights[0] - slack[1])
@@ -298,18 +298,13 @@ class Chain:
         self.components = points[:, current]
 
     def _sweep(self, tuning: float, rng: np.random.Generator) -> None:
-        rotated = (
-            (self.rotation[:, 0, None] * self.columns[0] + self.rotation[:, 1, None] * self.columns[1])
-            .transpose(1, 0, 2)
-            .reshape(self.columns.shape[1], -1)
-        )
+        rotated = self.rotation[:, 0, None] * self.columns[0] + self.rotation[:, 1, None] * self.columns[1]
+        rotated = rotated.transpose(1, 0, 2).reshape(self.columns.shape[1], -1)
         weighted = rotated * np.append(1 / (self.loadings @ self.components), 0.0)[self.groups]
-        self.coefficients = _normal(
-            weighted @ rotated.T + identity(len(rotated)) / self.prior.coefficient_variance,
-            weighted @ self.response,
-            rng,
-        )
-        self._draw_components(np.bincount(self.groups, (self.response - self.coefficients @ rotated) ** 2, 6)[:5], rng)
+        precision = weighted @ rotated.T + identity(len(rotated)) / self.prior.coefficient_variance
+        self.coefficients = _normal(precision, weighted @ self.response, rng)
+        squares = np.bincount(self.groups, (self.response - self.coefficients @ rotated) ** 2, 6)
+        self._draw_components(np.asarray(squares[:5], dtype=np.float64), rng)
         if self.blocks:
             precisions = np.append(1 / (self.loadings @ self.components), 0.0)[self.groups].reshape(2, 1, 1, -1)
             self.weights = (self.outer * precisions).sum(axis=0)
@@ -319,10 +314,8 @@ class Chain:
 
     def run(self, warmup: int, draws: int, rng: np.random.Generator) -> Floats:
         """Return a row per draw: the coefficients, the components, and each block's correlations."""
-        self.response, self.outer = (
-            (self.rotation * self.phenotype).sum(axis=1).ravel(),
-            self.rotation[:, :, None] * self.rotation[:, None],
-        )
+        self.response = (self.rotation * self.phenotype).sum(axis=1).ravel()
+        self.outer = self.rotation[:, :, None] * self.rotation[:, None]
         self.components = rng.uniform(0.05, 1.0, self.loadings.shape[1]) * min(self.prior.largest_component, 1.0)
         for _ in range(warmup):
             self._sweep(_TUNING, rng)
