@@ -26,7 +26,8 @@ class Distribution(ABC):
         self.mu, self.sigma = mu, sigma
 
     @abstractmethod
-    def logpdf(self, y: Any) -> Floats: ...
+    def logpdf(self, y: Any) -> Floats:
+        """Return the log of the density at `y`."""
 
     @abstractmethod
     def _tails(self, y: Floats) -> tuple[Floats, Floats]:
@@ -41,9 +42,11 @@ class Distribution(ABC):
         """Return the score and the working weight in μ, log σ, ν or log τ; for a Box-Cox family in log μ."""
 
     def pdf(self, y: Any) -> Floats:
+        """Return the density at `y`."""
         return np.exp(self.logpdf(y))
 
     def cdf(self, y: Any) -> Floats:
+        """Return the probability of a value up to `y`."""
         return self._tails(np.asarray(y, dtype=np.float64))[0]
 
     def zscore(self, y: Any) -> Floats:

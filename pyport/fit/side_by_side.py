@@ -58,6 +58,7 @@ class SideBySide:
         return []
 
     def summary(self) -> text.Summary:
+        """Return the printed table, with `tidy()` as its `coefficients`."""
         table = self.tidy()
         rows, marked = [["", *self.fits, ""]], self._marked()
         for term, own in table.groupby("term", sort=False):

@@ -54,7 +54,9 @@ def compare_growth_methods(formula: str, data: Any, *, outcome: str, **options: 
     """Fit all six methods of `growth_outcome`, and show their effects together.
 
     Args:
-        formula: As in `growth_outcome`, like `data` and `outcome`.
+        formula: The growth model, as in `growth_outcome`.
+        data: One row per measurement.
+        outcome: The outcome's formula, such as `"bp ~ sex"`.
         **options: Its `contrasts`, `subset` and `na_action`.
 
     Returns:

@@ -48,7 +48,8 @@ def simulate(solution: Solution, nsim: int, seed: Any, re_form: Any, use_u: bool
 def refit(solution: _Solution, response: Any) -> _Solution:
     design = solution.design
     if isinstance(response, pd.Series) and len(response) > len(design):  # Padded by na_action="exclude".
-        response = response.dropna()
+        is_used = design.by_row(np.zeros(len(design))).notna().to_numpy()  # A twin may be used without a response.
+        response = response[is_used] if len(is_used) == len(response) else response.dropna()
     values = numeric_vector(read_vector(response, "response", design.index), "The response")
     if (is_lost := ~np.isfinite(values) & ~design.response.missing()).any():
         raise DataError(f"The response is missing or infinite in row {design.index[is_lost.argmax()]}.")

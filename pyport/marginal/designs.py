@@ -52,6 +52,7 @@ class DesignComparison:
         return Table(relative_variances(self.study).drop(columns="scenario"))
 
     def plot(self) -> "Figure":
+        """Draw each design's relative variance."""
         return variance_plot(self.tidy())
 
     def __repr__(self) -> str:
@@ -84,9 +85,10 @@ def compare_designs(
     """Analyse many samples of each design by SOR and by weighting, beside random samples of the same size.
 
     Args:
-        formula: As in `sor`, like `family`.
+        formula: As in `sor`.
         designs: One from `sampling_design`, or several by name, on one cohort and of one size.
         aux: The first stage's formula, or one for each design.
+        family: As in `sor`.
         replicates: The number of samples of each design.
         **options: Those of `pyport.study`, such as `seed` and `n_jobs`.
 

@@ -91,7 +91,8 @@ def compare_sor(formula: str, data: Any, **options: Any) -> SideBySide:
     """Show the naive, weighted and SOR estimates together.
 
     Args:
-        formula: As in `sor`, like `data`.
+        formula: As in `sor`.
+        data: The sampled subjects' rows.
         **options: Those of `sor`, except `method`. The weighted fit always assumes independence.
 
     Returns:

@@ -106,7 +106,8 @@ def compare_scalings(
     """Fit `svymix` unweighted and with scalings A and B, on the same rows and all with sandwich errors.
 
     Args:
-        formula: As in `svymix`, like `data`.
+        formula: As in `svymix`.
+        data: The survey's rows.
         weights: Each row's design weight.
         level: Of the intervals that decide each conclusion.
         interest: `"coefficients"` or `"variances"`, which decides the rule for small clusters.

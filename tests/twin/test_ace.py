@@ -264,6 +264,14 @@ def test_refit_uses_the_new_phenotype(formula):
     assert_close(numbers(again), numbers(fit(frame.assign(**{formula[0]: new}), formula)), 1e-8)
 
 
+def test_refit_takes_padded_draws_with_missing_phenotypes():
+    padded, plain = (fit(simulated(), "y ~ x1", na_action=action) for action in ("exclude", "omit"))
+    with quietly():
+        assert (
+            padded.refit(padded.simulate(seed=1).sim_1).loglik() == plain.refit(plain.simulate(seed=1).sim_1).loglik()
+        )
+
+
 def test_a_liability_predicts_chances_and_keeps_its_categories():
     frame = simulated().dropna(subset="y")
     result = fit(frame, "I(y > 1) ~ 1")
