@@ -6,10 +6,10 @@ BIN := .venv/bin
 demo: .venv/installed
 	$(BIN)/pyport fit lmer "Reaction ~ Days + (Days | Subject)" sleepstudy
 
-test: lint r test-bounds
+test: lint r test-bounds docs
 	$(BIN)/pytest -n 2
 
-test-full: lint r test-bounds
+test-full: lint r test-bounds docs
 	$(BIN)/pytest -n 2 --full
 
 test-bounds: .venv/installed-test

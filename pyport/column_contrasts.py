@@ -11,6 +11,7 @@ import numpy as np
 import pandas as pd
 
 from pyport.errors import DataError
+from pyport.hints import with_hints
 
 _MARK = "R contrasts: "
 
@@ -36,6 +37,7 @@ def _described(contrasts: Any, levels: list[str]) -> dict[str, Any]:
     return {"matrix": table.to_numpy().tolist(), "columns": columns}
 
 
+@with_hints
 def with_contrasts(categorical: Any, contrasts: Any) -> Any:
     """Return a copy of a categorical column that carries contrasts into every model, fixed and random terms alike.
 

@@ -26,6 +26,7 @@ droplevels <- function(x, ...) {
 serve <- function(script, name, arguments) {
   tryCatch({
     if (is.null(scripts[[script]])) {
+      if (is.null(getwd())) setwd(tempdir()) # The folder in which R started has been deleted.
       loaded <- new.env(parent = globalenv())
       suppressPackageStartupMessages(source(script, local = loaded, chdir = TRUE, encoding = "UTF-8"))
       scripts[[script]] <- loaded

@@ -13,7 +13,6 @@ settings.load_profile("seeded")
 
 def pytest_addoption(parser):
     parser.addoption("--full", action="store_true", help="Also run the slow tests, and refit every case in R.")
-    parser.addoption("--keep-pictures", action="store_true", help="Save what the examples draw in docs/pictures.")
 
 
 def pytest_collection_modifyitems(config, items):

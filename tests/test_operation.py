@@ -171,6 +171,7 @@ def test_a_read_only_installation_works(tmp_path):
     (blocked := tmp_path / "home").touch()
     environment = {name: value for name, value in os.environ.items() if name != "NUMBA_CACHE_DIR"}
     environment |= dict.fromkeys(("HOME", "XDG_CACHE_HOME"), str(blocked))
-    code = "import pyport as pp; print(pp.__file__, pp.lm('Reaction ~ Days', pp.dataset('sleepstudy')).coef().round().Days)"
+    slope = "pp.lm('Reaction ~ Days', pp.dataset('sleepstudy')).coef().round().Days"
+    code = f"import pyport as pp; print(pp.__file__, {slope})"
     result = subprocess.run([sys.executable, "-c", code], cwd=tmp_path, env=environment, capture_output=True, text=True)
     assert result.stdout.split() == [str(site / "__init__.py"), "10.0"], result.stderr

@@ -148,6 +148,10 @@ class LinearDeviance(MixedObjective):
         """Factor at this covariance and return the deviance, or NaN."""
         return self._evaluate(covariance, solving=False)
 
+    def solve(self, covariance: Floats) -> float:
+        """As `value`, but also find the coefficients and the modes."""
+        return self._evaluate(covariance, solving=True)
+
     def __call__(self, parameters: Floats) -> Point:
         covariance, directions = self.chart.expand(parameters)
         gradient, curvature = np.empty(len(directions)), np.empty((len(directions), len(directions)))
@@ -192,7 +196,7 @@ class LinearDeviance(MixedObjective):
     def start(self) -> Floats:
         covariance = identity(self.chart.size).copy()
         for _ in range(8):  # Repeated only while the variances turn out far larger.
-            if math.isnan(self._evaluate(covariance, solving=True)):
+            if math.isnan(self.solve(covariance)):
                 raise _no_residual_error()
             expected, observed = self.moments[0], self.moments[1]
             squares = self.system.pivots[-1] - np.vdot(covariance, observed)
@@ -216,7 +220,7 @@ class LinearDeviance(MixedObjective):
         """If y'Py is tiny, recompute it from the rows: loading subtracted nearly equal sums, leaving an error."""
         if self.system.pivots[-1] >= _RECOMPUTE_BELOW:
             return False
-        self._evaluate(self.covariance, solving=True)
+        self.solve(self.covariance)
         modes = self.covariance @ self.scores
         residual = self.residual()
         exact = self._weighted(residual) @ residual + np.vdot(modes, self.scores)
@@ -266,7 +270,7 @@ def _least_squares_residual(model: LinearModel, response: Floats) -> tuple[float
         np.fill_diagonal(own, _FREE_VARIANCE * term.design.grouping.count / len(response))
     left, residual_df = 1.0, 0.0
     for _ in range(_REFITS):
-        if math.isnan(deviance._evaluate(covariance, solving=True)):
+        if math.isnan(deviance.solve(covariance)):
             break
         residual_df = model.degrees - float(np.vdot(covariance, deviance.moments[0]))
         residual = deviance.residual()

@@ -163,23 +163,23 @@ class Profiler:
                     outside = last
             yield side * found
 
-    def _crossings(self, quantity: Quantity, side: int, zetas: Sequence[float]) -> list[float]:
+    def crossings(self, quantity: Quantity, side: int, zetas: Sequence[float]) -> list[float]:
         """Where the profile reaches each zeta on one side: a bound if it never does, NaN if it was lost."""
         key = (quantity, side, tuple(zetas))
         if key not in self._known:
-            informed = min((sum(map(bool, self._crossings(need, -1, zetas))) for need in quantity.needs), default=None)
+            informed = min((sum(map(bool, self.crossings(need, -1, zetas))) for need in quantity.needs), default=None)
             found = list(self._follow(quantity, side, zetas[:informed])) if informed != 0 else []
             self._known[key] = found + [quantity.upper if side > 0 else quantity.lower] * (len(zetas) - len(found))
         return self._known[key]
 
     def _outermost(self, quantity: Quantity, side: int, zetas: Sequence[float]) -> Floats:
         """The furthest crossings around any peak that is high enough to have them."""
-        found = np.array(self._crossings(quantity, side, zetas))
+        found = np.array(self.crossings(quantity, side, zetas))
         for rival in self._rivals:
             rise = max(rival.best.value - self.best.value, 0.0)
             if left := [math.sqrt(zeta**2 - rise) for zeta in zetas if zeta**2 > rise]:
                 own = found[-len(left) :]
-                other = np.array(rival._crossings(quantity, side, left))
+                other = np.array(rival.crossings(quantity, side, left))
                 np.copyto(own, other, where=side * other > side * own)
         return found
 

@@ -55,6 +55,7 @@ def _draw_responses(
 
 
 def draw_cohort(rng: np.random.Generator, ages: Floats, **scenario: float) -> pd.DataFrame:
+    """Return a row for each of the `ages`, with the subject's height then and later blood pressure."""
     heights, pressures = _draw_responses(rng, ages, **scenario)
     subject = np.arange(len(ages)).repeat(ages.shape[1])
     return pd.DataFrame({"id": subject, "age": ages.ravel(), "height": heights, "bp": pressures[subject]})

@@ -30,10 +30,11 @@ def true_values(covariates: int, **_others: Any) -> dict[str, float]:
 def draw_twins(
     rng: np.random.Generator, mechanism: str, covariates: int, percent: float, pairs: int = 1000
 ) -> pd.DataFrame:
+    """Return a row per twin, with `percent` of the covariates' values missing by `"MCAR"`, `"MAR"` or `"MNAR"`."""
+
     def correlated(count: int, correlation: float) -> Any:
-        return correlation**0.5 * rng.standard_normal((count, 1)) + (1 - correlation) ** 0.5 * rng.standard_normal(
-            (count, covariates)
-        )
+        common = rng.standard_normal((count, 1))
+        return correlation**0.5 * common + (1 - correlation) ** 0.5 * rng.standard_normal((count, covariates))
 
     pair = np.arange(pairs).repeat(2)
     values, dizygotic = correlated(pairs, 0.5)[pair] + correlated(2 * pairs, 0.1), pair >= round(0.28 * pairs)

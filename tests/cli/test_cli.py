@@ -39,7 +39,7 @@ def test_fit_prints_a_summary_or_records(run, sleep, tmp_path):
         "fit", "lmer", SLOPES, tmp_path / "sleep.csv", "--ml", "--subset", "Days > 0", "--format", "json"
     )
     expected = pp.lmer(SLOPES, sleep, reml=False, subset="Days > 0").tidy()
-    pd.testing.assert_frame_equal(pd.DataFrame(json.loads(output)), expected)
+    pd.testing.assert_frame_equal(expected, pd.DataFrame(json.loads(output)))
 
 
 @pytest.mark.parametrize(

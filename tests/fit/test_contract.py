@@ -112,6 +112,8 @@ def test_every_shared_method_is_called():
 )
 def test_a_method_works_or_names_the_missing_part(check, method):
     fit = shared_fit(check)
+    if (check.model, method) == ("ace_bayes", "cluster bootstrap"):  # Replicates count only if their chains mix.
+        fit = fit.update(draws=2000, warmup=500)
     try:
         result = CALLS[method](fit)
     except pp.MissingPartError as error:

@@ -1,6 +1,7 @@
 """Every model gives the plain frame's result for each way of holding the same data."""
 
 import re
+from contextlib import suppress
 
 import numpy as np
 import pandas as pd
@@ -42,7 +43,7 @@ FORMS = {
 def by_row(fit, data):
     """Whatever this kind of fit returns for each row."""
     for name, arguments in (("fitted", ()), ("residuals", ()), ("predict", (data,)), ("zscores", (data,))):
-        if hasattr(fit, name):
+        with suppress(pp.MissingPartError):
             yield getattr(fit, name)(*arguments)
 
 

@@ -271,8 +271,8 @@ def test_summary_reads_as_lmertest_prints_it(data, formula, reml):
 
 def test_fitting_needs_no_r_and_an_audit_says_how_to_get_it(tmp_path, monkeypatch):
     monkeypatch.setenv("PYPORT_CACHE", str(tmp_path))
-    code = f"import pyport as pp; fit = pp.lmer('{SLOPES}', pp.dataset('sleepstudy')); print(fit); pp.audit(fit)"
+    code = f"from pyport import *; fit = lmer('{SLOPES}', dataset('sleepstudy')); print(fit.summary()); audit(fit)"
     result = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True)
-    assert "-871.8141" in result.stdout
+    assert "1743.6" in result.stdout
     assert "RNotFoundError" in result.stderr
     assert "pyport r install" in result.stderr

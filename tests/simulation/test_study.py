@@ -164,7 +164,7 @@ def test_bad_designs(options, cause):
 
 
 def test_a_killed_study_resumes_with_the_same_numbers(tmp_path):
-    code = f"from tests.simulation.test_study import *; run({{'mean': slow}}, replicates=300, checkpoint={str(tmp_path)!r})"
+    code = f"from {__name__} import *; run({{'mean': slow}}, replicates=300, checkpoint={str(tmp_path)!r})"
     with subprocess.Popen([sys.executable, "-c", code], cwd=TESTS.parent) as child:
         while child.poll() is None and len(list(tmp_path.glob("replicates-*"))) < 2:
             time.sleep(0.01)
