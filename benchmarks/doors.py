@@ -3,14 +3,13 @@
 import subprocess
 import sys
 import tempfile
-from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 
 import pyport as pp
-from benchmarks.harness import main, timed, timed_in_r
+from benchmarks.harness import main, timed, timed_in_r, uncached
 from pyport.parity.installation import find_installation
 from pyport.parity.session import call_r
 
@@ -70,7 +69,7 @@ def pyport(workload):
     fit = pp.lmer(FORMULA, frame)
     if task == "fit":
         return timed(lambda: pp.lmer(FORMULA, frame), lambda own: own.loglik())
-    return _unchecked(lambda: pp.audit(fit) if task == "audit" else AFTER_THE_FIT[task](replace(fit), frame))
+    return _unchecked(lambda: pp.audit(fit) if task == "audit" else AFTER_THE_FIT[task](uncached(fit), frame))
 
 
 def r(workload):

@@ -10,6 +10,7 @@ import subprocess
 import sys
 import time
 import warnings
+from dataclasses import replace
 from pathlib import Path
 
 from pyport.fit.fit import solution_of
@@ -34,6 +35,12 @@ def timed(run, check):
     """Time a Python contender. `check` reduces its result to one number that all contenders should share."""
     seconds, result = median_seconds(run)
     return {"seconds": seconds, "check": float(check(result)), "megabytes": peak_megabytes()}
+
+
+def uncached(fit):
+    """Return a copy of an `lmer` fit that has computed nothing since its estimates."""
+    solution = solution_of(fit)
+    return type(fit)(fit.call, replace(solution, effects=replace(solution.effects)))
 
 
 def timed_in_r(fit, function="benchmark", script=None, **arguments):

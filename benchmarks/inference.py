@@ -1,9 +1,7 @@
 """What follows an `lmer` fit, beside lmerTest, pbkrtest and lme4. The fit itself is not timed on either side."""
 
-from dataclasses import replace
-
 import pyport as pp
-from benchmarks.harness import main, timed, timed_in_r
+from benchmarks.harness import main, timed, timed_in_r, uncached
 from benchmarks.workloads import repeated_measures
 
 TASKS = {
@@ -34,7 +32,7 @@ def _fit(subjects):
 
 def pyport(workload):
     (run, check), fit = TASKS[workload[0]], _fit(workload[1])
-    return timed(lambda: run(replace(fit)), check)  # A copy has nothing cached.
+    return timed(lambda: run(uncached(fit)), check)
 
 
 def r(workload):
