@@ -43,6 +43,7 @@ def _choose(solution: Solution, parm: Parameters) -> tuple[list[int], list[str]]
 def _crossings(solution: Solution, chosen: list[int], zetas: Sequence[float]) -> Floats:
     """(parameters, 2 zetas + 1): the profiles' crossings on the left, the estimate, and those on the right."""
     profiles = require(solution.profiles, "A profile")
+    require(profiles.obstacle, "A profile")
     if not solution.converged:
         raise ModelError("The fit did not converge, so it has no optimum to profile from.")
     profiler, quantities = profiles.build()

@@ -262,7 +262,6 @@ class RegressionSolution(Solution):
 
     def _profiler(self) -> tuple[Profiler, list[Quantity]]:
         """As in R, the dispersion is held fixed."""
-        parts.require(self._without_variation(), "A profile")  # Here, so that confint does not fall back to Wald.
         found, response = self.found, self.response
         terms = np.empty_like(found.terms)
         root = found.root() * self.sigma
@@ -282,7 +281,7 @@ class RegressionSolution(Solution):
     def profiles(self) -> parts.Profiles | Lacking:
         if self.robust:
             return parts.NO_PROFILES.because(_IGNORES_ROBUST)
-        return parts.Profiles(self._profiler, is_default=not self.is_linear)
+        return parts.Profiles(self._profiler, not self.is_linear, self._without_variation())
 
     @property
     def fitted(self) -> Floats:

@@ -81,6 +81,7 @@ class Profiles(NamedTuple):
     # The deviance at its optimum, and a quantity for each row of `confint`.
     build: Callable[[], tuple[Profiler, list[Quantity]]]
     is_default: bool = True  # For `confint`.
+    obstacle: Lacking | None = None  # In the data, not the model, so `confint` must not turn to another method.
 
 
 class References(NamedTuple):

@@ -271,7 +271,7 @@ def test_summary_reads_as_lmertest_prints_it(data, formula, reml):
 
 def test_fitting_needs_no_r_and_an_audit_says_how_to_get_it(tmp_path, monkeypatch):
     monkeypatch.setenv("PYPORT_CACHE", str(tmp_path))
-    code = f"from pyport import *; fit = lmer('{SLOPES}', dataset('sleepstudy')); print(fit.summary()); audit(fit)"
+    code = f"import pyport as pp; m = pp.lmer('{SLOPES}', pp.dataset('sleepstudy')); print(m.summary()); pp.audit(m)"
     result = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True)
     assert "1743.6" in result.stdout
     assert "RNotFoundError" in result.stderr
