@@ -4,20 +4,20 @@ import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any, ClassVar, Self
+from typing import Self
 
 import numpy as np
 
 from pyport.errors import Problem, SeparationWarning
 from pyport.formula.design import Design, RandomDesign
 from pyport.formula.response import read_response
-from pyport.inference.prediction import fixed_predictor
 from pyport.inference.term_tables import sequential_squares
 from pyport.mixed import profiles
 from pyport.mixed.effects import FittedEffects
 from pyport.mixed.generalised import GeneralisedDeviance, GeneralisedModel, Mode
 from pyport.mixed.generalised_estimate import build_model, estimate, fit_marginal, make_quadrature
 from pyport.mixed.prediction_errors import prediction_variances
+from pyport.mixed.solution import MixedSolution
 from pyport.mixed.structure import RandomStructure, arrange, require_estimable
 from pyport.numerics.arrays import Floats
 from pyport.numerics.families import GlmFamily, Response
@@ -27,21 +27,17 @@ from pyport.numerics.row_likelihood import EXPECTED
 from pyport.results import parts
 from pyport.results.estimates import MAIN, Estimates, Parameter
 from pyport.results.generalised import Modelled, shape_parameters, shape_problems
-from pyport.results.solution import Solution
 from pyport.results.table import Table
-from pyport.results.variances import Variances
 
 _SEPARATING_SPREAD = 20.0
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class GlmerSolution(Solution):
+class GlmerSolution(MixedSolution):
     model: GeneralisedModel
     mode: Mode
-    effects: FittedEffects
     response: Response
     nagq: int
-    default_plot: ClassVar[str] = "residuals"
 
     @classmethod
     def of(cls, design: Design, family: GlmFamily, nagq: int, random: RandomStructure | None = None) -> Self:
@@ -63,7 +59,7 @@ class GlmerSolution(Solution):
         )
         modes = mode.covariance @ mode.scores
         effects = FittedEffects(random, found.chart, found.parameters, mode.covariance, modes, residual_sd=None)
-        return cls(design, estimates, model, mode, effects, response, nagq)
+        return cls(design, estimates, effects, model, mode, response, nagq)
 
     def again(self, design: Design) -> Self:
         random = self.model.random if design.random is self.design.random else None
@@ -85,33 +81,19 @@ class GlmerSolution(Solution):
         return self.family, self.response
 
     @cached_property
-    def _population(self) -> Floats:
-        return fixed_predictor(self.design, self.fixed)
-
-    @cached_property
     def modelled(self) -> Modelled:
         return Modelled(self.family, self.response, self.effects.add_to(self._population, self.design.random))
 
     @property
     def parameter_count(self) -> int:
-        return len(self.fixed) + self.effects.parameter_count + self.family.parameter_count
+        return super().parameter_count + self.family.parameter_count
 
     @property
     def deviance(self) -> float:
         return self.modelled.deviance
 
-    @property
-    def is_singular(self) -> bool:
-        return bool(self.effects.singular_terms)
-
     def other_parameters(self) -> list[Parameter]:
         return super().other_parameters() + shape_parameters(self.family)
-
-    def interval_parameters(self) -> list[Parameter]:
-        return self.effects.interval_parameters()
-
-    def measures(self) -> dict[str, Any]:
-        return self.effects.measures()
 
     def remarks(self) -> list[str]:
         remarks, weights = super().remarks(), self.design.weights
@@ -138,10 +120,6 @@ class GlmerSolution(Solution):
     @property
     def term_tests(self) -> parts.TermTests:
         return parts.TermTests(1, sequential=self._sequential_table)
-
-    @property
-    def likelihood(self) -> parts.Likelihood:
-        return parts.Likelihood(self.nobs)
 
     @property
     def comparison(self) -> parts.Comparison:
@@ -189,10 +167,6 @@ class GlmerSolution(Solution):
         system = deviance.factor_expected()
         variances = system.leverages(self.effects.covariance, random.columns, self.model.fixed.columns)
         return random.pattern.unsort(variances * deviance.terms[EXPECTED])
-
-    @property
-    def variances(self) -> Variances:
-        return self.effects.variances()
 
     @property
     def random_effects(self) -> parts.RandomEffects:

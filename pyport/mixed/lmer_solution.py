@@ -4,35 +4,31 @@ import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any, ClassVar, Self
+from typing import Any, Self
 
 import numpy as np
 
 from pyport.errors import ModelError, Problem
 from pyport.formula.design import Design, RandomDesign
 from pyport.formula.resample import with_response
-from pyport.inference.prediction import fixed_predictor
 from pyport.mixed import profiles
 from pyport.mixed.effects import FittedEffects
 from pyport.mixed.kenward_roger import KenwardRoger
 from pyport.mixed.linear import LinearDeviance, LinearModel, LinearSolution
 from pyport.mixed.prediction_errors import prediction_variances
 from pyport.mixed.satterthwaite import Satterthwaite
+from pyport.mixed.solution import MixedSolution
 from pyport.mixed.structure import require_estimable
 from pyport.numerics.arrays import Floats
 from pyport.numerics.profiling import Profiler, Quantity
 from pyport.numerics.reinflation import residual_draws
 from pyport.results import parts
-from pyport.results.estimates import MAIN, Estimates, Parameter
-from pyport.results.solution import Solution
-from pyport.results.variances import Variances
+from pyport.results.estimates import MAIN, Estimates
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class LmerSolution(Solution):
+class LmerSolution(MixedSolution):
     model: LinearModel
-    effects: FittedEffects
-    default_plot: ClassVar[str] = "residuals"
 
     @classmethod
     def of(cls, design: Design, reml: bool) -> Self:
@@ -49,7 +45,7 @@ class LmerSolution(Solution):
         equations = {MAIN: (design, model.fixed.kept)}
         estimates = Estimates.of(equations, found.beta, found.beta_covariance, found.convergence, -found.deviance / 2)
         effects = FittedEffects(model.random, found.chart, found.parameters, found.covariance, found.modes, found.sigma)
-        return cls(design, estimates, model, effects)
+        return cls(design, estimates, effects, model)
 
     def again(self, design: Design) -> Self:
         return self.of(design, self.reml)
@@ -70,19 +66,8 @@ class LmerSolution(Solution):
         deviance.repair_cancellation()
         return deviance
 
-    @property
-    def parameter_count(self) -> int:
-        return len(self.fixed) + self.effects.parameter_count
-
-    @property
-    def is_singular(self) -> bool:
-        return bool(self.effects.singular_terms)
-
-    def interval_parameters(self) -> list[Parameter]:
-        return self.effects.interval_parameters()
-
     def measures(self) -> dict[str, Any]:
-        return self.effects.measures() | {"reml": self.reml}
+        return super().measures() | {"reml": self.reml}
 
     def remarks(self) -> list[str]:
         remarks = super().remarks()
@@ -121,10 +106,6 @@ class LmerSolution(Solution):
         return parts.TermTests(as_lmertest=True, residual_variance=self.sigma**2)
 
     @property
-    def likelihood(self) -> parts.Likelihood:
-        return parts.Likelihood(self.nobs)
-
-    @property
     def _weights(self) -> Floats:
         return np.ones(self.nobs) if self.design.weights is None else self.design.weights
 
@@ -153,10 +134,6 @@ class LmerSolution(Solution):
         return parts.Profiles(self._profiler)
 
     @cached_property
-    def _population(self) -> Floats:
-        return fixed_predictor(self.design, self.fixed)
-
-    @cached_property
     def fitted(self) -> Floats:
         return self.effects.add_to(self._population, self.design.random)
 
@@ -179,10 +156,6 @@ class LmerSolution(Solution):
         deviance, random = self.workspace(), self.model.random
         variances = deviance.system.leverages(self.effects.covariance, random.columns, self.model.fixed.columns)
         return random.pattern.unsort(variances * deviance.weights)
-
-    @property
-    def variances(self) -> Variances:
-        return self.effects.variances()
 
     @property
     def random_effects(self) -> parts.RandomEffects:
