@@ -67,6 +67,8 @@ class GamlssSolution(Solution):
     power: float | None = None  # Of age, from `lms`.
     candidates: pd.DataFrame | None = None  # The families that `lms` tried.
     default_plot = "chart"
+    comparison = parts.NO_COMPARISON.because("Compare fits by gaic(), or use contest().")
+    sigma = parts.NO_SIGMA.because("Each row has its own, in predict()['sigma'].")
 
     @classmethod
     def of(cls, design: Design, family: GamlssFamily, weight_type: str | None, power: float | None = None) -> Self:
@@ -229,10 +231,6 @@ class GamlssSolution(Solution):
         return parts.Likelihood(self.nobs)
 
     @property
-    def comparison(self) -> Lacking:
-        return parts.NO_COMPARISON.because("Compare fits by gaic(), or use contest().")
-
-    @property
     def references(self) -> parts.References:
         return parts.References({"residual": self.df_residual, "asymptotic": math.inf})
 
@@ -262,10 +260,6 @@ class GamlssSolution(Solution):
     @property
     def residuals(self) -> Mapping[str, Callable[[], Floats]]:
         return {"z-scores": self._zscores}
-
-    @property
-    def sigma(self) -> Lacking:
-        return parts.NO_SIGMA.because("Each row has its own, in predict()['sigma'].")
 
     @property
     def simulation(self) -> parts.Simulation:

@@ -47,8 +47,7 @@ class Coding:
         except MemoryError:
             raise LimitError(
                 f"A model matrix of {len(self.names):,} columns on {rows:,} rows does not fit in this machine's "
-                "memory. "
-                "A factor with many levels belongs after a bar."
+                "memory. A factor with many levels belongs after a bar."
             ) from None
 
     def _matrix(self, variables: Mapping[str, Value], rows: int, constant: Container[str]) -> Floats:
@@ -167,8 +166,7 @@ def learn_coding(
     """Return the coding of `terms` on the fitted rows, and its matrix for them."""
     factors: dict[str, CodedFactor] = {}
     coded, rows = dict(variables), len(index)
-    for position in sorted({position for term in terms.terms for position in term}):
-        node = terms.variables[position]
+    for node in terms.used_variables:
         if (factor := _as_predictor(variables[node.text])) is None:
             continue
         if len(factor.levels) < 2:

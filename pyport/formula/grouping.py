@@ -31,11 +31,16 @@ class Grouping:
             codes, count = dense_codes(codes * inner_count + inner)
         return cls(name, codes, count, tuple(variables))
 
+    def example_rows(self) -> Ints:
+        """Return a row of each group."""
+        rows = np.empty(self.count, dtype=np.int64)
+        rows[self.codes] = np.arange(len(self.codes))
+        return rows
+
     @cached_property
     def _parts(self) -> list[Factor]:
         """Each variable, with one row per group."""
-        example = np.empty(self.count, dtype=np.int64)
-        example[self.codes] = np.arange(len(self.codes))
+        example = self.example_rows()
         return [as_factor(value.take(example)) for value in self.variables]
 
     @cached_property

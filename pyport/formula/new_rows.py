@@ -33,11 +33,6 @@ class NewRows:
         return (pd.Series if values.ndim == 1 else pd.DataFrame)(padded, index=self.index, **naming)
 
 
-def _coded_variables(coding: Coding) -> list[Node]:
-    terms = coding.terms
-    return [terms.variables[position] for position in sorted({i for term in terms.terms for i in term})]
-
-
 def _offset_option(design: Design, given: dict[str, Node]) -> list[Node]:
     fitted = design.specification.row_options.get("offset")
     if given or fitted is None:
@@ -60,8 +55,8 @@ def code_new_rows(
     frame = source.frame
     options, vectors = read_row_options(source, {"offset": offset})
     offsets = [*design.coding.terms.offsets, *_offset_option(design, options)]
-    needed = [*_coded_variables(design.coding), *offsets]
-    needed += [node for term in random for node in _coded_variables(term.coding)]
+    needed = [*design.coding.terms.used_variables, *offsets]
+    needed += [node for term in random for node in term.coding.terms.used_variables]
     grouping_nodes = [node for term in random for node in term.term.group_variables]
     table = source.read((name for node in needed + grouping_nodes for name in names_in(node)), vectors)
     evaluator = Evaluator(table, design.memory)

@@ -2,6 +2,8 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from functools import reduce
+from operator import or_
 
 from pyport.errors import FormulaError, LimitError
 from pyport.formula.syntax import FunctionCall, Literal, Name, Node, Operation, Sum
@@ -18,6 +20,11 @@ class Terms:
     offsets: tuple[Node, ...]
 
     @property
+    def used_variables(self) -> list[Node]:
+        """Those that some term has."""
+        return [self.variables[position] for position in sorted({i for term in self.terms for i in term})]
+
+    @property
     def labels(self) -> list[str]:
         return [":".join(self.variables[i].text for i in term) for term in self.terms]
 
@@ -32,10 +39,7 @@ def _distinct(terms: Iterable[int]) -> list[int]:
 
 
 def _all_variables(terms: list[int]) -> int:
-    union = 0
-    for term in terms:
-        union |= term
-    return union
+    return reduce(or_, terms, 0)
 
 
 def _products(left: list[int], right: list[int]) -> list[int]:

@@ -27,11 +27,9 @@ def _names_as_values(node: Node) -> Iterator[Name]:
 def check_text_columns(table: RawTable, nodes: Iterable[Node]) -> None:
     """Check the text columns that these expressions use as they stand."""
     texts = {name: value for name, value in table.columns.items() if isinstance(value, Factor) and value.kind == "text"}
-    for name in (
-        dict.fromkeys(own.name for node in nodes for own in _names_as_values(node) if own.name in texts)
-        if texts
-        else ()
-    ):
+    if not texts:
+        return
+    for name in dict.fromkeys(own.name for node in nodes for own in _names_as_values(node) if own.name in texts):
         column = texts[name]
         warn_of_lookalikes(name, column.levels)
         if stray := stray_cell(column.levels, column.codes):

@@ -61,8 +61,8 @@ def find_units(design: Design, term: RandomTerm) -> tuple[Ints, Grouping]:
 
 def one_per_unit(description: str, value: Value, units: Grouping) -> Value:
     """Return the value that each unit's rows share, missing ones aside."""
-    present, example = np.flatnonzero(~value.missing()), np.empty(units.count, dtype=np.int64)
-    example[units.codes] = np.arange(len(value))
+    present = np.flatnonzero(~value.missing())
+    example = units.example_rows()
     example[units.codes[present]] = present
     exact = value if isinstance(value, Factor) or value.digits is None else value.digits
     cells = exact.codes if isinstance(exact, Factor) else exact.values
@@ -71,9 +71,8 @@ def one_per_unit(description: str, value: Value, units: Grouping) -> Value:
         first, second = as_factor(value.take(np.array([differing[0], example[unit]]))).labels()
         raise DataError(
             f"{description} must be constant within {units.name}, but varies in "
-            f"{len(np.unique(units.codes[differing]))} "
-            f"of {units.count} (first: {units.levels[int(np.argmax(units.order == unit))]}, with {first} and "
-            f"{second}). "
+            f"{len(np.unique(units.codes[differing]))} of {units.count} "
+            f"(first: {units.levels[int(np.argmax(units.order == unit))]}, with {first} and {second}). "
             f"Give each {units.name} one value."
         )
     return value.take(example)
@@ -89,11 +88,8 @@ def unit_design(
         for name, column in table.columns.items()
         if name in names
     }
-    example = np.empty(units.count, dtype=np.int64)
-    example[units.codes] = rows
-    return build_design(
-        Specification(formula, RawTable(columns, table.index[example]), Origin(), {}, dict(contrasts), "omit")
-    )
+    by_unit = RawTable(columns, table.index[rows[units.example_rows()]])
+    return build_design(Specification(formula, by_unit, Origin(), {}, dict(contrasts), "omit"))
 
 
 def design_on_rows(design: Design, formula: ModelFormula, contrasts: Mapping[str, Any]) -> Design:

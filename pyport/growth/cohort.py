@@ -120,8 +120,7 @@ def read_cohort(
         )
     if not equation.fixed.intercept:
         raise FormulaError(f"outcome= needs its intercept, which {equation.text} leaves out.")
-    example = np.empty(units.count, dtype=np.int64)
-    example[units.codes] = np.arange(len(rows))
+    example = units.example_rows()
     measured = np.searchsorted(rows, growth.positions) if len(rows) > len(growth) else np.arange(len(rows))
     stacked = np.concatenate([measured, example[design.positions]])
     cohort = Cohort(growth, design, Grouping.of(units.name, [value.take(stacked) for value in units.variables]))

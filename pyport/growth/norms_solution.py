@@ -49,6 +49,9 @@ class NormsSolution(Solution):
     choices: Choices
     found: Optimum
     default_plot: ClassVar[str] = "chart"
+    predictor = parts.NO_PREDICTOR.because("Use centiles() for the population, and fitted() or children() for a child.")
+    random_effects = parts.NO_RANDOM_EFFECTS.because("Use children() for each child's level and velocity.")
+    simulation = parts.NO_SIMULATION.because("It does not say how children are sampled. Bootstrap with kind='cluster'.")
 
     @classmethod
     def of(cls, sample: Children, choices: Choices) -> Self:
@@ -226,18 +229,6 @@ class NormsSolution(Solution):
         if self.sample.weights:
             return parts.NO_LIKELIHOOD.because("Weights make it a pseudo-likelihood.")
         return parts.Likelihood(self.sample.everyone.count if self.found.scores else int(self.sample.sampled.sum()))
-
-    @property
-    def predictor(self) -> Lacking:
-        return parts.NO_PREDICTOR.because("Use centiles() for the population, and fitted() or children() for a child.")
-
-    @property
-    def random_effects(self) -> Lacking:
-        return parts.NO_RANDOM_EFFECTS.because("Use children() for each child's level and velocity.")
-
-    @property
-    def simulation(self) -> Lacking:
-        return parts.NO_SIMULATION.because("It does not say how children are sampled. Bootstrap with kind='cluster'.")
 
     def _unit_refitter(self) -> Callable[[Ints], Self]:
         draw = self.sample.sampler()

@@ -44,6 +44,11 @@ class OutcomeSolution(Solution):
     growth: Growth
     equation: OutcomeEquation
     default_plot: ClassVar[str] = "effects"
+    predictor = parts.NO_PREDICTOR.because("Use fitted() for the subjects' curves, and effects() for the outcome.")
+    random_effects = parts.NO_RANDOM_EFFECTS.because(
+        "It has ranef() and varcorr(). For more, fit the growth with lmer."
+    )
+    sigma = parts.NO_SIGMA.because("The measurements and the outcome each have their own, in varcorr().")
 
     @classmethod
     def of(cls, analysis: Analysis, method: str) -> Self:
@@ -157,18 +162,6 @@ class OutcomeSolution(Solution):
         if not self.is_joint:
             return parts.NO_LIKELIHOOD.because("Only the joint methods, 'sem' and 'bivariate', have one.")
         return parts.Likelihood(self.cohort.subjects.count)
-
-    @property
-    def predictor(self) -> Lacking:
-        return parts.NO_PREDICTOR.because("Use fitted() for the subjects' curves, and effects() for the outcome.")
-
-    @property
-    def random_effects(self) -> Lacking:
-        return parts.NO_RANDOM_EFFECTS.because("It has ranef() and varcorr(). For more, fit the growth with lmer.")
-
-    @property
-    def sigma(self) -> Lacking:
-        return parts.NO_SIGMA.because("The measurements and the outcome each have their own, in varcorr().")
 
     @property
     def fitted(self) -> Floats | Lacking:

@@ -27,10 +27,9 @@ from pyport.results.generalised import separated_columns, separation_message
 
 def outcome_nodes(design: Design, outcome: Node) -> list[Node]:
     """Return the first stage's variables that depend on the outcome, which must depend on nothing else."""
-    terms, columns = design.coding.terms, design.specification.table.columns
+    columns = design.specification.table.columns
     own = {name for name in names_in(outcome) if name in columns}
-    used = {i for term in terms.terms for i in term}
-    nodes = [node for i, node in enumerate(terms.variables) if i in used and own & set(names_in(node))]
+    nodes = [node for node in design.coding.terms.used_variables if own & set(names_in(node))]
     if not nodes:
         raise FormulaError(
             f"aux= must have the outcome on its right side, as in 'z ~ x + {outcome.text}', "

@@ -39,6 +39,7 @@ class GeeSolution(Solution):
     dispersion: float
     covariances: dict[str, Floats]  # For each kind of errors.
     independent_information: Floats  # Of β under independence, which QIC needs.
+    likelihood = NO_GEE_LIKELIHOOD
 
     @classmethod
     def of(cls, design: Design, family: GlmFamily, corstr: str, errors: str) -> Self:
@@ -112,10 +113,6 @@ class GeeSolution(Solution):
     @property
     def term_tests(self) -> parts.TermTests:
         return parts.TermTests(1, sequential=partial(refitted_table, self), compares_fits=True)
-
-    @property
-    def likelihood(self) -> parts.Lacking:
-        return NO_GEE_LIKELIHOOD
 
     @property
     def fitted(self) -> Floats:

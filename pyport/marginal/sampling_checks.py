@@ -109,8 +109,7 @@ def _varies_with(values: Floats, auxiliary: Floats, tolerance: float) -> bool:
 
 def check_sampling(design: Design, subjects: Grouping) -> None:
     sampling = Sampling.of(design, subjects)
-    examples = np.empty(subjects.count, dtype=np.int64)
-    examples[subjects.codes] = np.arange(len(design))
+    examples = subjects.example_rows()
     auxiliary = sampling.auxiliary[examples]
     name = design.equations[AUX].specification.formula.response.text
     meaning = f"P(sampled | {name} = 1) / P(sampled | {name} = 0)"

@@ -86,6 +86,8 @@ class SorSolution(Solution):
     working: Working
     first: FirstStage | None
     second: SecondStage
+    term_tests = parts.TermTests(compares_fits=True)
+    likelihood = NO_GEE_LIKELIHOOD
 
     @classmethod
     def of(cls, design: Design, settings: Settings) -> Self:
@@ -177,14 +179,6 @@ class SorSolution(Solution):
     @property
     def distribution(self) -> tuple[GlmFamily, Response]:
         return self.settings.family, self.response
-
-    @property
-    def term_tests(self) -> parts.TermTests:
-        return parts.TermTests(compares_fits=True)
-
-    @property
-    def likelihood(self) -> parts.Lacking:
-        return NO_GEE_LIKELIHOOD
 
     @property
     def fitted(self) -> Floats:

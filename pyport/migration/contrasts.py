@@ -1,6 +1,5 @@
 """The contrasts that a saved fit was made with. R keeps no record of `options(contrasts=)`, so that is inferred."""
 
-from collections.abc import Iterator
 from itertools import product
 from typing import Any
 
@@ -47,12 +46,6 @@ def _has_saved_columns(saved: SavedFit, design: Design, defaults: tuple[str, str
     )
 
 
-def _candidates() -> Iterator[tuple[str, str]]:
-    ordered = dict.fromkeys((R_DEFAULTS[1], *NAMED_CONTRASTS))
-    for second, first in product(ordered, NAMED_CONTRASTS):
-        yield first, second
-
-
 def _defaults(saved: SavedFit, inputs: Inputs) -> tuple[str, str]:
     """Return the defaults that give R's columns for the factors in random terms."""
     if not saved.random_columns:
@@ -62,9 +55,9 @@ def _defaults(saved: SavedFit, inputs: Inputs) -> tuple[str, str]:
         if not any(term.coding.factors for term in design.random):
             return R_DEFAULTS
         require_same_rows(saved, {"": design})
-        for defaults in _candidates():
-            if _has_saved_columns(saved, design, defaults):
-                return defaults
+        for ordered, unordered in product(dict.fromkeys((R_DEFAULTS[1], *NAMED_CONTRASTS)), NAMED_CONTRASTS):
+            if _has_saved_columns(saved, design, (unordered, ordered)):
+                return unordered, ordered
     raise ModelError("its random terms code a factor with contrasts that pyport does not have")
 
 

@@ -31,13 +31,13 @@ class Inputs(NamedTuple):
     steps: list[str]  # The Python that prepares the user's data, such as by giving a column R's levels.
 
 
-def _key(text: str) -> str:
+def bare_text(text: str) -> str:
     """R breaks and spaces long expressions in its own way."""
     return "".join(text.replace("`", "").split())
 
 
 def _stored(frame: RObject) -> dict[str, RObject]:
-    return {_key(name): column for name, column in frame.members.items()}
+    return {bare_text(name): column for name, column in frame.members.items()}
 
 
 def agree(ours: Floats, theirs: Floats) -> bool:
@@ -67,17 +67,17 @@ def _zones_to_restore(saved: SavedFit, frame: pd.DataFrame) -> dict[str, str]:
 
 def _wrapped_levels(saved: SavedFit, frame: pd.DataFrame) -> dict[str, list[str]]:
     """The levels of text columns that the fit knows only as, say, `C(f, sum)`."""
-    formula, levels = read_formula(saved.formula.text, ()), {_key(text): own for text, own in saved.levels.items()}
+    formula, levels = read_formula(saved.formula.text, ()), {bare_text(text): own for text, own in saved.levels.items()}
     found = {}
     for node in predictor_variables(formula.fixed, formula.random):
         if (
             isinstance(node, FunctionCall)
-            and _key(node.text) in levels
+            and bare_text(node.text) in levels
             and isinstance(column := node.operands[0], Name)
         ):
             keeps_levels = node.function == "C" or (node.function.endswith("factor") and len(node.operands) == 1)
             if keeps_levels and column.name in frame and pd.api.types.is_string_dtype(frame[column.name].dropna()):
-                found[column.name] = levels[_key(node.text)]
+                found[column.name] = levels[bare_text(node.text)]
     return found
 
 
@@ -127,13 +127,13 @@ def from_model_frame(saved: SavedFit) -> Inputs:
     def can_compute(node: Node) -> bool:
         try:
             with silenced():
-                return _same(Evaluator(source.read(names_in(node), {})).column(node), stored[_key(node.text)])
+                return _same(Evaluator(source.read(names_in(node), {})).column(node), stored[bare_text(node.text)])
         except PyportError:
             return False
 
     for node in (formula.response, *predictor_variables(formula.fixed, formula.random)):
-        if not isinstance(node, Name) and _key(node.text) in stored and not can_compute(node):
-            parts = split_matrix(node.text, stored[_key(node.text)])
+        if not isinstance(node, Name) and bare_text(node.text) in stored and not can_compute(node):
+            parts = split_matrix(node.text, stored[bare_text(node.text)])
             frame = frame.assign(**parts)
             names = tuple(map(Name, parts))
             if len(names) > 1 and node is not formula.response:
@@ -160,20 +160,19 @@ def require_same_rows(saved: SavedFit, designs: dict[str, Design], changed: Cont
         if count != len(positions):
             raise DataError(f"R fitted {count} rows, but these data give {len(positions)}. Pass the data that R had.")
         kept = [name for name in options if f"({name})" in stored and name not in changed]
-        stored |= {_key(options[name].text): stored[f"({name})"] for name in kept}
+        stored |= {bare_text(options[name].text): stored[f"({name})"] for name in kept}
         differing = [
             text
             for text, value in design.variables.items()
-            if _key(text) in stored and not _same(value, stored[_key(text)], rows)
+            if bare_text(text) in stored and not _same(value, stored[bare_text(text)], rows)
         ]
     if saved.columns:
         ours = {"(response)": design.numeric_response()}
         for name, own in designs.items():
-            ours |= {
-                _key(f"{name}: {label}"): values for label, values in zip(own.coding.names, own.matrix.T, strict=True)
-            }
+            for label, values in zip(own.coding.names, own.matrix.T, strict=True):
+                ours[bare_text(f"{name}: {label}")] = values
         differing = [
-            name for name, values in saved.columns.items() if not agree(ours.get(_key(name), np.empty(0)), values)
+            name for name, values in saved.columns.items() if not agree(ours.get(bare_text(name), np.empty(0)), values)
         ]
     if differing:
         raise DataError(f"In these data, {differing[0]} differs from what R fitted. Pass the data that R had.")

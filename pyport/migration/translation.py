@@ -23,7 +23,7 @@ from pyport.migration.contrasts import contrasts_option, with_carried_contrasts
 from pyport.migration.objects import READERS, SavedFit, read_fit
 from pyport.migration.python_code import code
 from pyport.migration.runs import with_runs_as_subjects
-from pyport.migration.sources import Inputs, from_columns, from_model_frame, require_same_rows
+from pyport.migration.sources import Inputs, bare_text, from_columns, from_model_frame, require_same_rows
 from pyport.numerics.covariance import STRUCTURES
 from pyport.registry import fitting_function
 from pyport.results.text import align
@@ -95,17 +95,14 @@ def _compare(fit: Any, saved: SavedFit) -> pd.DataFrame:
     for quantity, (theirs, unit) in saved.numbers.items():
         ours = _own_numbers(fit, quantity)
         if quantity in ("estimate", "std_error"):  # Stand-ins for expressions are in backticks.
-            ours, theirs = (
-                side.rename(lambda name: "".join(str(name).replace("`", "").split())) for side in (ours, theirs)
-            )
+            ours, theirs = (side.rename(str).rename(bare_text) for side in (ours, theirs))
             if odd := sorted(set(ours.index) ^ set(theirs.index)):
                 raise ModelError(f"only {'pyport' if odd[0] in ours else 'R'} has the coefficient {odd[0]}")
             ours = ours[theirs.index].set_axis(saved.numbers[quantity].values.index)
         if quantity == "subjects" and ours.iloc[0] != theirs.iloc[0]:
             raise ModelError(
                 f"geepack took {theirs.iloc[0]:g} runs of rows for subjects, where id has {ours.iloc[0]:g} values. "
-                "R's fit "
-                "is wrong unless rows are sorted by a numeric id; pp.geeglm needs neither"
+                "R's fit is wrong unless rows are sorted by a numeric id; pp.geeglm needs neither"
             )
         differences = ours.to_numpy(dtype=float) - theirs.to_numpy(dtype=float)
         gaps = np.abs(differences) / np.maximum(unit, 1e-300)

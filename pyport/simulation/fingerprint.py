@@ -75,9 +75,7 @@ class _Description:
             members = [value.fget]
         elif isinstance(value, type):
             methods = [member for name, member in vars(value).items() if name != "__dict__"]
-            members = [
-                *(member for member in methods if callable(member) or isinstance(member, property | classmethod))
-            ]
+            members = [member for member in methods if callable(member) or isinstance(member, property | classmethod)]
             members += value.__bases__
         elif isinstance(value, Mapping | list | tuple):
             members = list(filter(callable, value.values() if isinstance(value, Mapping) else value))

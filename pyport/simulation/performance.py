@@ -87,13 +87,8 @@ def _true_values(table: pd.DataFrame, truth: float | Mapping[str, float] | None)
 def prepared(replicates: Any, truth: float | Mapping[str, float] | None, by: list[str], level: float) -> pd.DataFrame:
     """Return the table with every column filled in, and `used` for the replicates that count."""
     table = as_frame(replicates)
-    table = table.assign(
-        **{
-            name: value
-            for name, value in {"scenario": "baseline", "method": "method", "term": "estimate"}.items()
-            if name not in table
-        }
-    )
+    labels = {"scenario": "baseline", "method": "method", "term": "estimate"}
+    table = table.assign(**{name: value for name, value in labels.items() if name not in table})
     for name in ("estimate", *by):
         if name not in table:
             raise DataError(f"The replicates have no column {name!r}. {suggest(name, map(str, table.columns))}")

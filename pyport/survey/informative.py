@@ -54,9 +54,7 @@ def _draw(
     predictor = solution.population.copy()
     for placed, term in zip(effects.random.terms, effects.term_covariances(), strict=True):
         grouping, covariance = placed.design.grouping, term.covariance
-        example = np.empty(grouping.count, dtype=np.int64)
-        example[grouping.codes] = np.arange(len(predictor))
-        level = placed.factor + 1, example
+        level = placed.factor + 1, grouping.example_rows()
         correlation = cluster_informativeness if term.term.effects.intercept else 0.0
         first = _correlated(np.log(sample.weights[level]), sample.multipliers[level], correlation, rng)
         loadings = covariance[0] / math.sqrt(covariance[0, 0] or 1.0)

@@ -67,8 +67,7 @@ class Sample:
         place = np.empty(len(design.specification.table), dtype=np.int64)
         place[self.design.positions] = np.arange(len(self.design))
         rows = place[design.positions]
-        strata = np.empty(design.units.count, dtype=np.int64)
-        strata[design.units.codes] = self.strata[self.units[rows]]
+        strata = self.strata[self.units[rows[design.units.example_rows()]]]
         return replace(self, design=design, weights=self.weights[:, rows], units=design.units.codes, strata=strata)
 
     def remarks(self, coefficients: int) -> list[str]:

@@ -52,8 +52,7 @@ def _maximise(sample: Sample, settings: Settings, response: Response) -> tuple[O
         return fit_single_level(design, family, weighted), sample.units
     require_estimable(design, has_residual=family.is_normal)
     random = arrange(design, None, list(multipliers[1:]))
-    units = np.empty(random.groupings[-1].count, dtype=np.int64)
-    units[random.groupings[-1].codes] = sample.units
+    units = sample.units[random.groupings[-1].example_rows()]
     with random.pattern.threading():
         if family.is_normal:
             return fit_linear(design, random, weighted.weights), units
@@ -67,6 +66,9 @@ class SvymixSolution(Solution):
     optimum: Optimum
     response: Response  # Without the design weights.
     variance_covariance: Floats  # Of the rows of `varcorr`.
+    likelihood = parts.NO_LIKELIHOOD.because(_PSEUDO)
+    comparison = parts.NO_COMPARISON.because(_PSEUDO)
+    profiles = parts.NO_PROFILES.because(_PSEUDO)
 
     @classmethod
     def of(cls, sample: Sample, settings: Settings) -> Self:
@@ -156,18 +158,6 @@ class SvymixSolution(Solution):
     @property
     def references(self) -> parts.References:
         return parts.References(self.degrees_of_freedom, for_intervals="residual")
-
-    @property
-    def likelihood(self) -> parts.Lacking:
-        return parts.NO_LIKELIHOOD.because(_PSEUDO)
-
-    @property
-    def comparison(self) -> parts.Lacking:
-        return parts.NO_COMPARISON.because(_PSEUDO)
-
-    @property
-    def profiles(self) -> parts.Lacking:
-        return parts.NO_PROFILES.because(_PSEUDO)
 
     @property
     def resampling(self) -> parts.Resampling | parts.Lacking:
