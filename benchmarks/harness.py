@@ -14,9 +14,8 @@ from dataclasses import replace
 from pathlib import Path
 
 from pyport.fit.fit import solution_of
-from pyport.fit.model import model_of
+from pyport.parity.request import Audited
 from pyport.parity.session import call_r
-from pyport.parity.transfer import describe_call, describe_data
 
 ONE_THREAD = dict.fromkeys(("OPENBLAS_NUM_THREADS", "OMP_NUM_THREADS", "RAYON_NUM_THREADS"), "1")
 
@@ -45,9 +44,9 @@ def uncached(fit):
 
 def timed_in_r(fit, function="benchmark", script=None, **arguments):
     """Time R's default call for the same model, through the script that audits use."""
-    record, design = model_of(fit.call.function), solution_of(fit).design
-    model = describe_call(design) | describe_data(design) | record.declare(fit).options
-    result = call_r(script or f"{record.script}.R", function, model=model, **arguments)
+    audited = Audited.of(fit)
+    model = audited.call | audited.data
+    result = call_r(script or model["script"], function, model=model, **arguments)
     return {name: math.nan if value[0] is None else value[0] for name, value in result.items()}
 
 

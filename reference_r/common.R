@@ -22,17 +22,23 @@ droplevels <- function(x, ...) {
   if (is.factor(x) && all(tabulate(x, nlevels(x)) > 0)) x else base::droplevels(x, ...)
 }
 
-# The driver's only entry point. Each script is loaded once, into its own environment.
+# Each script is loaded once, into its own environment.
+load_script <- function(path) {
+  if (is.null(scripts[[path]])) {
+    if (is.null(getwd())) setwd(tempdir()) # The folder in which R started has been deleted.
+    loaded <- new.env(parent = globalenv())
+    suppressPackageStartupMessages(source(path, local = loaded, chdir = TRUE, encoding = "UTF-8"))
+    scripts[[path]] <- loaded
+  }
+  scripts[[path]]
+}
+
+# The driver's only entry point.
 serve <- function(script, name, arguments) {
   tryCatch({
-    if (is.null(scripts[[script]])) {
-      if (is.null(getwd())) setwd(tempdir()) # The folder in which R started has been deleted.
-      loaded <- new.env(parent = globalenv())
-      suppressPackageStartupMessages(source(script, local = loaded, chdir = TRUE, encoding = "UTF-8"))
-      scripts[[script]] <- loaded
-    }
+    loaded <- load_script(script)
     use_default_contrasts(if (is.list(arguments[["model"]])) arguments[["model"]])
-    list(value = do.call(get(name, scripts[[script]]), as.list(arguments)))
+    list(value = do.call(get(name, loaded), as.list(arguments)))
   }, error = function(e) list(error = conditionMessage(e)))
 }
 
@@ -84,6 +90,16 @@ as_contrast <- function(contrast) {
   `colnames<-`(contrast$matrix, contrast$names)
 }
 
+# Sets the options that the user typed, and R's own `defaults` for the rest.
+as_typed <- function(model, ...) {
+  options <- modifyList(list(...), as.list(model[["given"]]), keep.null = TRUE)
+  model[names(options)] <- options
+  model
+}
+
+# For default R, which is the user's own call: none of this script's conventions apply.
+untouched <- function(model) replace(model, "zero_weights", FALSE)
+
 # Returns function(fitter, more), which calls `fitter` on the raw data as the user would, with `more` arguments.
 model_caller <- function(model, adapt = identity) {
   scope <- list2env(lapply(model$vectors, as_column), parent = globalenv())
@@ -117,14 +133,45 @@ to_unit <- function(x) if (ncol(x)) backsolve(qr.R(qr(x, tol = 0)), diag(ncol(x)
 # Runs `code`, and returns its value (NULL after an error) with its time and all that R said.
 observe <- function(code) {
   said <- character()
-  hear <- function(condition) said <<- c(said, trimws(conditionMessage(condition)))
+  restarted <- FALSE
+  hear <- function(condition) {
+    said <<- c(said, trimws(conditionMessage(condition)))
+    restarted <<- restarted || inherits(condition, "restarted")
+  }
   started <- Sys.time()
   value <- withCallingHandlers(
     tryCatch(code, error = function(e) { hear(e); NULL }),
     warning = function(w) { hear(w); invokeRestart("muffleWarning") },
     message = function(m) { hear(m); invokeRestart("muffleMessage") })
-  list(value = value, said = unique(said), seconds = as.numeric(Sys.time() - started, units = "secs"))
+  list(value = value, said = unique(said), seconds = as.numeric(Sys.time() - started, units = "secs"),
+       restarted = restarted)
 }
+
+# Says that R now starts from pyport's estimates. Every row of the report then says so too.
+say_restarted <- function(...) {
+  message(structure(simpleMessage(paste0(...)), class = c("restarted", "message", "condition")))
+}
+
+# Goes on with an observed run: applies `next_step` to its value, and keeps all that was said.
+then <- function(run, next_step) {
+  if (is.null(run$value)) return(run)
+  step <- observe(next_step(run$value))
+  list(value = step$value, said = unique(c(run$said, step$said)), seconds = run$seconds + step$seconds,
+       restarted = run$restarted || step$restarted)
+}
+
+OWN_CODE <- "pyport's own R code"
+
+# Names whose code gave some quantities, where that is not the audit's main reference.
+from <- function(reference, quantities) lapply(Filter(length, quantities), replace, "reference", reference)
+
+# Stands for a fit where R has no object with coef and vcov. `formula` has the fixed effects, and `rows` are those used.
+estimated <- function(model, estimates, covariance, df = Inf, link = "identity", formula = NULL, rows = NULL, ...) {
+  structure(list(coefficients = estimates, covariance = covariance, df = df, link = link, formula = formula,
+                 rows = rows, ...), class = "estimated")
+}
+coef.estimated <- function(object, ...) object$coefficients
+vcov.estimated <- function(object, ...) object$covariance
 
 # Numbers to compare. Differences are measured in units of `scale`; without `terms` they go by position.
 quantity <- function(values, scale = 1, terms = names(values)) {
@@ -182,9 +229,62 @@ disagree <- function(values, claimed, within = 1e-5) {
   length(values) != length(claimed) || !isTRUE(all(abs(values / claimed - 1) < within))
 }
 
-answers <- function(packages, default, tight, ...) {
-  if (is.null(tight$value)) stop(paste(c("R could not fit the model:", tight$said), collapse = " "))
-  list(versions = versions(packages), default = default, tight = tight, ...)
+# `default` is NULL where R has no package for the model. Further fields are described in docs/development.md.
+answers <- function(packages, default, tight, reference = packages[1], ...) {
+  list(versions = versions(packages), default = default, tight = tight, reference = reference, ...)
+}
+
+# Adds one result's quantities to the answers, from the default fits and from the tight ones.
+with_result <- function(found, label, question, models, fitted, folder) {
+  name <- paste0("result_", question$name)
+  model <- models[[question$fits[1]]]
+  home <- if (exists(name, model$functions, inherits = FALSE)) model$script else question$script
+  arguments <- c(question$arguments, lapply(question$frames, as_frame), question$hints)
+  use_default_contrasts(model)
+  for (run in c("default", "tight")) {
+    fits <- lapply(fitted[question$fits], function(own) own[[run]]$value)
+    if (is.null(found[[run]]) || !all(lengths(fits))) next
+    several <- if (length(fits) > 1) list(fits = fits, models = models[question$fits])
+    result <- load_script(file.path(folder, home))[[name]]
+    asked <- observe(do.call(result, c(list(fits[[1]], c(model, run = run)), arguments, several), quote = TRUE))
+    own <- Filter(length, asked$value)
+    names(own) <- paste0(label, ": ", names(own), recycle0 = TRUE)
+    found[[run]]$value <- c(found[[run]]$value, lapply(own, function(one) one[names(one) != "independent"]))
+    found[[run]]$said <- unique(c(found[[run]]$said, paste0(label, ": ", asked$said, recycle0 = TRUE)))
+    found[[run]]$seconds <- found[[run]]$seconds + asked$seconds
+    if (run == "default") next
+    found$independent <- c(found$independent, Filter(length, lapply(own, `[[`, "independent")))
+    found$unavailable <- c(found$unavailable, Filter(length, lapply(own, `[[`, "unavailable")))
+    packages <- intersect(unlist(lapply(own, `[[`, "reference")), loadedNamespaces())
+    found$versions <- modifyList(found$versions, versions(packages))
+  }
+  if (!any(startsWith(as.character(names(found$tight$value)), paste0(label, ": ")))) {
+    found$failed <- c(found$failed, label)
+  }
+  found
+}
+
+# An audit's entry point. Each model's script has `fits(model)`, and `audit(model, fitted)` for the fit's own numbers.
+answer <- function(models, questions, whole, folder) {
+  models <- lapply(models, function(model) c(model, functions = load_script(file.path(folder, model$script))))
+  fitted <- lapply(models, function(model) {
+    use_default_contrasts(model)
+    if (!is.null(model$functions[["fits"]])) model$functions$fits(model)
+  })
+  use_default_contrasts(model <- models[[1]])
+  found <- if (is.null(fitted[[1]])) model$functions$audit(model) else if (whole) {
+    model$functions$audit(model, fitted[[1]])
+  } else {
+    own <- fitted[[1]]
+    for (run in c("default", "tight")) if (!is.null(own[[run]])) own[[run]]["value"] <- list(NULL)
+    own
+  }
+  if (whole && is.null(found$tight$value)) questions <- NULL
+  for (label in names(questions)) found <- with_result(found, label, questions[[label]], models, fitted, folder)
+  if (is.null(found$tight$value) || length(found$failed)) {
+    found$doubts <- c(found$doubts, paste(c("R's tight run failed:", tail(found$tight$said, 1)), collapse = " "))
+  }
+  found
 }
 
 load_dataset <- function(package, name) {

@@ -19,9 +19,8 @@ quantities <- function(fit) {
   )
   if (is.null(tests)) tests <- matrix(NA, length(terms), 5)
   c(mixed_quantities(fit),
-    list(df = quantity(tests[, 3], tests[, 3], terms),
-         p_value = p_quantity(tests[, 5], terms),
-         fitted = quantity(unname(fitted(fit)), sigma(fit) / sqrt(mean(weights(fit))))))
+    from("lmerTest", list(df = quantity(tests[, 3], tests[, 3], terms), p_value = p_quantity(tests[, 5], terms))),
+    list(fitted = quantity(unname(fitted(fit)), sigma(fit) / sqrt(mean(weights(fit))))))
 }
 
 fit_tightly <- function(model, default_fit) {
@@ -61,17 +60,28 @@ independent_tests <- function(model, fit, problem, deviance_at, x) {
   lapply(list(df = quantity(2 / spread, 2 / spread), p_value = p_quantity(p)), c, fault = "lmertest-derivatives")
 }
 
-audit <- function(model) {
-  default_fit <- optimum <- NULL
-  default <- observe(quantities(default_fit <- fitter(model)()))
+fits <- function(model) {
+  model <- as_typed(model, reml = TRUE)
+  default <- observe(fitter(untouched(model))())
   tight <- observe({
-    found <- quantities((optimum <- fit_tightly(model, default_fit))$fit)
+    optimum <- fit_tightly(model, default$value)
+    structure(optimum$fit, optimum = optimum)
+  })
+  answers(c("lme4", "lmerTest"), default, tight)
+}
+
+audit <- function(model, fitted = fits(model)) {
+  model <- as_typed(model, reml = TRUE)
+  optimum <- attr(fitted$tight$value, "optimum")
+  fitted$default <- then(fitted$default, quantities)
+  fitted$tight <- then(fitted$tight, function(fit) {
+    found <- quantities(fit)
     unidentified <- isTRUE(attr(optimum$x, "flat")) & !is.na(found$df$terms)
     without_terms(found, unidentified, "the variances are not identified", c("df", "p_value"))
   })
-  disputed <- length(tight$value$df$values) && disagree(tight$value$df$values, model$df)
-  answers(c("lme4", "lmerTest"), default, tight,
-          independent = if (disputed) observe(do.call(independent_tests, c(list(model), optimum)))$value)
+  df <- fitted$tight$value$df$values
+  disputed <- length(df) && disagree(df, model$df)
+  c(fitted, list(independent = if (disputed) observe(do.call(independent_tests, c(list(model), optimum)))$value))
 }
 
 benchmark <- function(model) {

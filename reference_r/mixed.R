@@ -75,11 +75,13 @@ best_minimum <- function(objective, starts, candidate, lower, upper, precision, 
   best <- minima[[which.min(sapply(minima, value))]]
   gain <- value(best) - value(observe(candidate)$value)
   if (isTRUE(flat) && isTRUE(abs(gain) <= 1e-9)) {
-    message("The variances are not identified: R's own deviance is the same at pyport's estimates, so R reports there.")
+    say_restarted(
+      "The variances are not identified: R's own deviance is the same at pyport's estimates, so R reports there."
+    )
     return(structure(candidate, flat = TRUE))
   }
   if (!isTRUE(gain > 1e-9)) return(if (is.null(best)) stop("no search ended.") else best)
-  message(sprintf("R's own deviance is lower by %.3g at pyport's estimates, so R was restarted there.", gain))
+  say_restarted(sprintf("R's own deviance is lower by %.3g at pyport's estimates, so R was restarted there.", gain))
   search(candidate)
 }
 

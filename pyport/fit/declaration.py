@@ -3,7 +3,7 @@
 The numbers are read through the fit's public methods, so the audit sees what the user sees.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -14,6 +14,7 @@ from pyport.fit.fit import Fit, solution_of
 from pyport.formula.coding import frame_name
 from pyport.formula.design import Design
 from pyport.numerics.arrays import Floats
+from pyport.results.call import MethodCall
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -28,11 +29,31 @@ class Quantity:
 
 @dataclass(frozen=True, slots=True, eq=False)
 class Declaration:
-    options: dict[str, Any]  # What defines the model, beyond the formula and the rows.
+    options: dict[str, Any]  # pyport's reading of the call, which identifies a recording. R gets the call as typed.
     quantities: dict[str, Quantity]
     hints: dict[str, Any] = field(default_factory=dict)  # Tell R where to check its objective, and what is disputed.
     equations: Sequence[Design] = ()  # Those beside the main formula's.
     earlier: dict[str, Quantity] | None = None  # What a recording holds if it was made before some of `quantities`.
+    doubts: Sequence[str] = ()  # Why agreement with R would prove nothing. Not converging is always one.
+    not_audited: Sequence[str] = ()  # What the fit reports and R cannot check, each with the reason.
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Question:
+    """One result of a fit: how R is asked for it, and the numbers in the object that the user holds."""
+
+    fits: tuple[Fit, ...]
+    script: str  # In `reference_r`, without its ending. A function of the same name in the model's script comes first.
+    name: str  # R calls `result_<name>(fit, model, ...)`.
+    arguments: dict[str, Any]  # As typed, and never a data row. They identify a recording.
+    quantities: dict[str, Quantity]
+    r_call: str  # As a user of R would write it, with `m` for the fit. It is shown, and never run.
+    frames: dict[str, Any] = field(default_factory=dict)  # Further arguments that hold rows, such as `newdata`.
+    hints: dict[str, Any] = field(default_factory=dict)
+    not_audited: Sequence[str] = ()
+
+
+Asker = Callable[[Any, MethodCall], Question]  # From a result and the call that made it.
 
 
 def covariance_quantities(covariance: pd.DataFrame) -> dict[str, Quantity]:

@@ -3,8 +3,7 @@
 import copy
 import inspect
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
-from functools import wraps
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, Generic, NoReturn, Self, TypeVar
 
 import pandas as pd
@@ -25,7 +24,7 @@ from pyport.inference import (
     term_tables,
 )
 from pyport.inference.centiles import CENTILES, CHART_CENTILES, Covariates, GrowthReference
-from pyport.results.call import Call, MethodCall
+from pyport.results.call import Call, remembered
 from pyport.results.estimates import name_index
 from pyport.results.parts import require
 from pyport.results.solution import Solution
@@ -43,22 +42,11 @@ else:
 _FUNCTIONS = {name: f"pyport.{name}(fit, ...)" for name in ("emmeans", "bootstrap", "audit")}
 
 
-def _with_origin(method: Callable[..., Any]) -> Callable[..., Any]:
-    @wraps(method)
-    def remembered(fit: Any, *arguments: Any, **options: Any) -> Any:
-        result = method(fit, *arguments, **options)
-        if isinstance(result, Table):
-            result.origin = MethodCall((fit,), method.__name__, arguments, options)
-        return result
-
-    return remembered
-
-
 def _wrap_methods(cls: type) -> None:
-    """Every public method gives hints for wrong options, and its tables remember the call."""
+    """Every public method gives hints for wrong options, and its results remember the call."""
     for name, member in list(vars(cls).items()):
         if inspect.isfunction(member) and not name.startswith("_"):
-            setattr(cls, name, with_hints(_with_origin(member)))
+            setattr(cls, name, with_hints(remembered(member)))
 
 
 class Fit(ABC, Generic[_Solution]):

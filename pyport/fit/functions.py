@@ -11,12 +11,13 @@ from pyport.inference import bootstrap as resampling
 from pyport.inference import marginal_means
 from pyport.inference.coefficients import all_estimates
 from pyport.inference.comparison import compare_fits
-from pyport.results.call import Call, MethodCall
+from pyport.results.call import Call, remembered
 from pyport.results.solution import Solution
 from pyport.results.table import Table
 
 
 @with_hints
+@remembered
 def anova(*fits: Fit, refit: bool = True) -> Table:
     """Test each fit against the next smaller one, which must be nested in it.
 
@@ -38,12 +39,11 @@ def anova(*fits: Fit, refit: bool = True) -> Table:
         raise ModelError("anova takes one or more pyport fits.")
     if len(fits) == 1:
         return fits[0].anova()
-    table = compare_fits([(fit._call, solution) for fit, solution in zip(fits, solutions, strict=True)], refit)
-    table.origin = MethodCall(fits, "anova", (), {"refit": refit})
-    return table
+    return compare_fits([(fit._call, solution) for fit, solution in zip(fits, solutions, strict=True)], refit)
 
 
 @with_hints
+@remembered
 def emmeans(
     fit: Fit,
     specs: str | Sequence[str],
@@ -83,6 +83,7 @@ def _of_fit(statistic: Callable[[Any], Any], kind: type[Fit], call: Call, soluti
 
 
 @with_hints
+@remembered
 def bootstrap(
     fit: Fit,
     statistic: Callable[[Any], Any] | None = None,

@@ -2,12 +2,12 @@
 
 import copy
 import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import wraps
 from typing import Any, ParamSpec, TypeVar
 
-from pyport.fit.declaration import Declaration
+from pyport.fit.declaration import Asker, Declaration
 from pyport.fit.fit import Fit, warned
 from pyport.fit.options import DATA_HELP, Option, documented_arguments, read_options
 from pyport.hints import bind
@@ -28,6 +28,7 @@ class Model:
     result: type[Fit]
     script: str  # In `reference_r`, without its ending.
     declare: Callable[[Any], Declaration]  # What that script is given, and which numbers are compared.
+    askers: Mapping[str, Asker]  # How the results of its own methods are audited, by their names.
 
 
 def model_of(function: Callable[..., Any]) -> Model:
@@ -48,7 +49,11 @@ def _with_shared_help(solve: Callable[..., Any], options: dict[str, Option]) -> 
 
 
 def model(
-    result: type[_Fit], *, script: str, declare: Callable[[_Fit], Declaration]
+    result: type[_Fit],
+    *,
+    script: str,
+    declare: Callable[[_Fit], Declaration],
+    askers: Mapping[str, Asker] | None = None,
 ) -> Callable[[Callable[_Arguments, Solution]], Callable[_Arguments, _Fit]]:
     """Make a fitting function of one that takes `(formula, data, *, options)` and returns a solution.
 
@@ -71,7 +76,7 @@ def model(
 
         description = inspect.cleandoc(solve.__doc__ or "").partition("\n")[0]
         formula_help = documented_arguments(solve).get("formula", "")
-        record = Model(solve.__name__, description, formula_help, options, solve, result, script, declare)
+        record = Model(solve.__name__, description, formula_help, options, solve, result, script, declare, askers or {})
         fit.__doc__ = _with_shared_help(solve, options)
         fit.__annotations__ = solve.__annotations__ | {"return": result}
         vars(fit).update(model=record, __signature__=inspect.signature(solve).replace(return_annotation=result))

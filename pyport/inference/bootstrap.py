@@ -16,6 +16,7 @@ from pyport.hints import methods_with_hints
 from pyport.inference import bootstrap_limits as intervals
 from pyport.inference.replicates import Failure, Replicator, read_seed, run_replicates
 from pyport.numerics.arrays import Floats, Ints
+from pyport.results.call import remembered
 from pyport.results.parts import Lacking, require
 from pyport.results.solution import Solution
 from pyport.results.table import Table
@@ -132,6 +133,7 @@ class Bootstrap:
             raise ModelError("BCa intervals need fits without each cluster in turn, and those failed.")
         return [intervals.acceleration(column[np.isfinite(column)]) for column in values.T]
 
+    @remembered
     def confint(self, level: float = 0.95, method: str = "percentile") -> Table:
         """Return "percentile", "basic", "normal" or "bca" intervals. BCa refits without each cluster in turn."""
         require_choice("method", method, intervals.METHODS)
@@ -153,6 +155,7 @@ class Bootstrap:
         title = f"{self.kind.title()} bootstrap: {method} intervals from {len(self.replicates)} replicates"
         return interval_table(rows, self.estimate.index, level, title)
 
+    @remembered
     def tidy(self, level: float = 0.95, method: str = "percentile") -> Table:
         """Return each element's estimate, bias, standard error and interval."""
         lower, upper = self.confint(level, method).to_numpy().T

@@ -14,7 +14,7 @@ from pyport.results.parts import has, require
 from pyport.results.solution import Solution
 
 
-@dataclass(frozen=True, slots=True, eq=False)
+@dataclass(frozen=True, eq=False)
 class Influence:
     """What deleting each group does. Rows are NaN where the fit without it failed.
 

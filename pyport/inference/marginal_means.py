@@ -21,6 +21,7 @@ from pyport.inference.term_tables import ddf_name, describe_tests
 from pyport.number_text import number_label
 from pyport.numerics.arrays import Floats, Ints
 from pyport.results import text
+from pyport.results.call import remembered
 from pyport.results.hypotheses import Reference, row_tests
 from pyport.results.parts import Lacking, require
 from pyport.results.scales import Scale, response_scale, undo_transformation
@@ -46,7 +47,7 @@ def _display(value: Value) -> list[Any]:
 
 
 @methods_with_hints
-@dataclass(frozen=True, slots=True, eq=False, repr=False)
+@dataclass(frozen=True, eq=False, repr=False)
 class MarginalMeans:
     """Linear functions of a fit's coefficients: marginal means, or contrasts of them. They print as a table."""
 
@@ -69,6 +70,7 @@ class MarginalMeans:
         order = np.argsort(self._groups, kind="stable")
         return np.split(order, np.flatnonzero(np.diff(self._groups[order])) + 1)
 
+    @remembered
     def tidy(self, *, level: float | None = None, adjust: str | None = None) -> Table:
         """Return estimates with intervals and tests, adjusted within each `by` group. What is not estimable is NaN."""
         level, adjust = level or self._level, adjust or self._adjust
@@ -114,6 +116,7 @@ class MarginalMeans:
             columns.append([prefix + (cell if isinstance(cell, str) else number_label(cell)) for cell in cells])
         return [" ".join(column[row] for column in columns) for row in range(len(self._labels))]
 
+    @remembered
     def contrast(
         self, method: str | Mapping[str, Sequence[float]] = "pairwise", adjust: str | None = None
     ) -> "MarginalMeans":
@@ -146,10 +149,12 @@ class MarginalMeans:
             _is_contrast=True,
         )
 
+    @remembered
     def pairs(self, adjust: str = "tukey", reverse: bool = False) -> "MarginalMeans":
         """Compare every pair of means within each `by` group."""
         return self.contrast("revpairwise" if reverse else "pairwise", adjust)
 
+    @remembered
     def summary(self) -> text.Summary:
         """Return the table as it prints."""
         table = self.tidy()

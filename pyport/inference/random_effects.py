@@ -5,6 +5,7 @@ import pandas as pd
 
 from pyport.errors import ModelError
 from pyport.numerics.arrays import Floats
+from pyport.results.call import remembered
 from pyport.results.parts import has, require
 from pyport.results.solution import Solution
 
@@ -18,6 +19,7 @@ class Modes(dict[str, pd.DataFrame]):
 
     condvar: dict[str, Floats] | None = None
 
+    @remembered
     def to_frame(self) -> pd.DataFrame:
         """Return R's `as.data.frame(ranef(m))`: one row per factor, effect and level."""
         if self.condvar is None:

@@ -5,37 +5,56 @@ import platform
 import time
 from datetime import UTC, datetime
 from pathlib import Path
+from typing import Any
 
 from pyport.errors import ModelError, silenced
-from pyport.fit.fit import Fit, solution_of
-from pyport.fit.model import model_of
 from pyport.hints import with_hints
-from pyport.parity.comparison import compare
-from pyport.parity.export.script import Request
+from pyport.parity.comparison import Row, compare
+from pyport.parity.export.script import ScriptRequest
+from pyport.parity.installation import SCRIPTS
 from pyport.parity.privacy import PrivateData
 from pyport.parity.provenance import chosen_options, own_versions, public_labels, summarise_data
-from pyport.parity.recording import read_recording, require_replaceable, write_recording
+from pyport.parity.recording import replay, require_replaceable, write_recording
 from pyport.parity.report import Report
+from pyport.parity.request import Audited, Request
 from pyport.parity.session import DEFAULT_TIMEOUT, call_r
-from pyport.parity.transfer import data_hash, describe_call, describe_data
+from pyport.parity.transfer import data_hash
+
+_RUNS = {"default R": "default", "converged R": "tight"}
 
 
-def _seconds(fit: Fit) -> float:
+def _seconds(audited: Audited) -> float:
     """Time the fit again with its statistics, as R's are timed. The first time may have included compiling."""
     started = time.perf_counter()
     with silenced():
-        model_of(fit.call.function).declare(fit.update())
+        audited.model.declare(audited.fit.update())
     return time.perf_counter() - started
+
+
+def _doubts(request: Request, answers: dict[str, Any], rows: list[Row]) -> list[str]:
+    """Return the reasons for which the comparison proves nothing."""
+    doubts = ["The fit did not converge."] * any(not own.fit.converged for own in request.fits)
+    doubts += [doubt for own in request.fits for doubt in own.declaration.doubts]
+    doubts += answers.get("doubts") or []
+    needed = [row for row in rows if row.quantity == "estimate"] or rows
+    if all(row.verdict == "not-compared" for row in needed):
+        doubts.append("No estimate was compared.")
+    return list(dict.fromkeys(doubts))
 
 
 @with_hints
 def audit(
-    fit: Fit, *, recording: str | os.PathLike[str] | None = None, record: bool = False, timeout: float = DEFAULT_TIMEOUT
+    fit: Any,
+    *results: Any,
+    recording: str | os.PathLike[str] | None = None,
+    record: bool = False,
+    timeout: float = DEFAULT_TIMEOUT,
 ) -> Report:
-    """Give R the fit's raw data and formula, and compare everything a user would report.
+    """Give R the raw data and the call as it was typed, and compare the numbers that a user would report.
 
     Args:
-        fit: Any pyport fit.
+        fit: Any pyport fit; or a result of one, such as a table of tests, marginal means or predictions.
+        *results: Further results to audit in the same report.
         recording: A file of R's answers to compare with instead, which needs no R.
         record: Run R, and save its answers as `recording`.
         timeout: Seconds after which R is stopped.
@@ -49,35 +68,29 @@ def audit(
     """
     if record and recording is None:
         raise ModelError("record=True needs recording=, the file to write.")
-    design = solution_of(fit, "An audit").design
-    design.require_original("An audit")
-    model = model_of(fit.call.function)
-    declaration = model.declare(fit)
-    call, data = describe_call(design) | declaration.options, describe_data(design)
-    identity = call | {"model": model.script, "formula": fit.formula}
-    digest, replaying = data_hash(data), recording is not None and not record
+    request = Request.of(fit, results)
+    main, replaying = request.main, recording is not None and not record
     if recording is not None and replaying:
-        answers = read_recording(Path(recording), identity, digest)
+        quantities, answers = replay(Path(recording), request)
     else:
         if recording is not None:
             require_replaceable(Path(recording))
-        answers = call_r(f"{model.script}.R", "audit", timeout=timeout, model=call | data | declaration.hints)
+        quantities = request.quantities()
+        answers = call_r(main.call["script"], "answer", timeout=timeout, folder=str(SCRIPTS), **request.for_r())
         if recording is not None:
-            write_recording(Path(recording), identity, digest, answers)
-    quantities = declaration.quantities
-    if replaying and declaration.earlier and not quantities.keys() <= (answers["tight"]["value"] or {}).keys():
-        quantities = declaration.earlier
-    runs = {"default R": answers["default"], "converged R": answers["tight"]}
-    seconds = {} if replaying else {"pyport": _seconds(fit)} | {side: run["seconds"][0] for side, run in runs.items()}
-    request = Request(model.script, call, declaration.hints, design.specification)
-    summary = summarise_data(design, declaration.equations, digest)
-    private = PrivateData.of_table(design.specification.table, public_labels(design, summary))
-    messages = {"pyport": fit.notes()} | {side: run["said"] for side, run in runs.items()}
+            write_recording(Path(recording), request, answers)
+    runs = {side: answers[run] for side, run in _RUNS.items() if answers[run]}
+    seconds = {} if replaying else {"pyport": _seconds(main)} | {side: run["seconds"][0] for side, run in runs.items()}
+    exported = ScriptRequest(main.model.script, main.call, main.declaration.hints, main.design.specification)
+    summary = summarise_data(main.design, main.declaration.equations, data_hash(main.data))
+    private = PrivateData.of_table(main.design.specification.table, public_labels(main.design, summary))
+    messages = {"pyport": main.fit.notes()} | {side: run["said"] for side, run in runs.items()}
+    rows = compare(main.model.script, quantities, answers)
     return Report(
-        model=model.name,
-        formula=fit.formula,
-        options=chosen_options(call),
-        rows=compare(model.script, quantities, answers),
+        model=main.model.name,
+        formula=main.fit.formula,
+        options=chosen_options(main.reading),
+        rows=rows,
         data=summary,
         versions=own_versions() | {name: version for name, (version,) in answers["versions"].items()},
         messages={side: list(map(private.warning, own)) for side, own in messages.items()},
@@ -85,6 +98,7 @@ def audit(
         recorded=replaying,
         created=datetime.now(UTC).isoformat(timespec="seconds"),
         platform=f"{platform.system()} {platform.machine()}",
-        script=request.script(),
-        request=request,
+        script=exported.script(),
+        request=exported,
+        doubts=list(map(private.warning, _doubts(request, answers, rows))),
     )

@@ -5,6 +5,9 @@ from pathlib import Path
 from typing import Any
 
 from pyport.errors import RecordingError
+from pyport.fit.declaration import Quantity
+from pyport.parity.request import Request
+from pyport.parity.transfer import data_hash
 from pyport.storage import read_versioned, write_whole
 
 FORMAT, VERSION = "pyport-r-answers", 1
@@ -34,8 +37,14 @@ def _stable(answers: Any) -> Any:
     return [_short(item) for item in answers] if isinstance(answers, list) else answers
 
 
-def write_recording(path: Path, call: dict[str, Any], data_hash: str, answers: dict[str, Any]) -> None:
-    content = {"format": FORMAT, "version": VERSION, "call": _plain(call), "data_sha256": data_hash}
+def _identity(request: Request) -> dict[str, Any]:
+    main = request.main
+    return _plain(main.reading | {"model": main.model.script, "formula": main.fit.formula})
+
+
+def write_recording(path: Path, request: Request, answers: dict[str, Any]) -> None:
+    content = {"format": FORMAT, "version": VERSION, "call": _identity(request)}
+    content["data_sha256"] = data_hash(request.main.data)
     try:
         write_whole(path, _layout(content | {"answers": _stable(answers)}) + "\n")
     except OSError as error:
@@ -53,13 +62,13 @@ def require_replaceable(path: Path) -> None:
         _load(path)
 
 
-def read_recording(path: Path, call: dict[str, Any], data_hash: str) -> dict[str, Any]:
+def _read(path: Path, call: dict[str, Any], digest: str) -> dict[str, Any]:
     """Return the recorded answers, if they are for this call on these data."""
     content = _load(path)
     try:
         recorded, answers = content["call"], content["answers"]
         whole = (
-            all(key in answers[run] for run in ("default", "tight") for key in ("value", "said"))
+            all(key in answers[run] for run in ("default", "tight") if answers[run] for key in ("value", "said"))
             and answers["versions"]
         )
     except (KeyError, TypeError):
@@ -72,6 +81,16 @@ def read_recording(path: Path, call: dict[str, Any], data_hash: str) -> dict[str
                 f"{path} was recorded for another model: its {key} is {recorded.get(key)!r}, not {value!r}. "
                 "Make it again with record=True."
             )
-    if content.get("data_sha256") != data_hash:
+    if content.get("data_sha256") != digest:
         raise RecordingError(f"{path} was recorded for other data. Make it again with record=True.")
     return answers
+
+
+def replay(path: Path, request: Request) -> tuple[dict[str, Quantity], dict[str, Any]]:
+    """Return pyport's numbers and the recorded answers. A recording is compared on what it holds."""
+    answers = _read(path, _identity(request), data_hash(request.main.data))
+    quantities, earlier = request.quantities(), request.main.declaration.earlier
+    held = {*(answers["tight"]["value"] or {}), *(answers.get("unavailable") or {})}
+    if earlier and "df" not in held:
+        quantities = earlier
+    return {name: own for name, own in quantities.items() if name in held}, answers

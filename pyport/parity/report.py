@@ -6,6 +6,7 @@ import math
 import os
 from abc import ABC, abstractmethod
 from collections import Counter
+from collections.abc import Sequence
 from dataclasses import dataclass, fields
 from pathlib import Path
 from typing import Any, NamedTuple, TypeAlias
@@ -15,7 +16,7 @@ import pandas as pd
 from pyport.errors import ModelError
 from pyport.hints import methods_with_hints
 from pyport.parity.comparison import HEADINGS, VERDICTS, Row
-from pyport.parity.export.script import Request
+from pyport.parity.export.script import ScriptRequest
 from pyport.results.text import align
 from pyport.storage import save_text
 
@@ -89,12 +90,13 @@ class Report(Exportable):
     created: str
     platform: str
     script: str
-    request: Request | None = None  # It holds the data, and is never exported.
+    request: ScriptRequest | None = None  # It holds the data, and is never exported.
+    doubts: Sequence[str] = ()  # Why the audit is inconclusive.
 
     @property
     def passed(self) -> bool:
-        """Whether nothing differs."""
-        return all(row.verdict != "differs" for row in self.rows)
+        """Whether the audit is conclusive, and nothing differs."""
+        return not self.doubts and all(row.verdict != "differs" for row in self.rows)
 
     @property
     def compared(self) -> set[str]:
@@ -130,6 +132,7 @@ class Report(Exportable):
             [
                 f"Audit {'PASSED' if self.passed else 'FAILED'}: {self.model}({self.formula})",
                 self.tally,
+                *self.doubts,
                 versions + (" (recorded answers)" if self.recorded else ""),
                 "",
                 *align([HEADINGS, *map(Row.texts, self.rows)], left=(0, 1, 7, 8)),
@@ -172,7 +175,7 @@ class Reports(Exportable):
         """Return all the tables, with each audit's `name`. One that could not be made has a row that `differs`."""
         rows: list[tuple[Any, ...]] = []
         for name, report, error in self.entries:
-            own = report.rows if report is not None else [("error", "", *[float("nan")] * 5, "differs", error)]
+            own = report.rows if report is not None else [("error", "", *[float("nan")] * 5, "differs", error, "")]
             rows += [(name, *row) for row in own]
         return pd.DataFrame(rows, columns=["name", *Row._fields])
 
@@ -186,7 +189,7 @@ class Reports(Exportable):
         return "\n".join([heading, *align(cells, left=(0, 1, 2)), *failures])
 
 
-STORED_FIELDS = [field.name for field in fields(Report) if field.name != "request"]
+STORED_FIELDS = [field.name for field in fields(Report) if field.name not in ("request", "doubts")]
 
 
 def _strict(cell: Any) -> Any:

@@ -1,9 +1,15 @@
 """Calls, as the user made them."""
 
+import inspect
 import numbers
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from typing import Any
+from functools import wraps
+from types import NoneType
+from typing import Any, ParamSpec, TypeVar
+
+_Arguments = ParamSpec("_Arguments")
+_Result = TypeVar("_Result")
 
 
 def _shown(value: Any) -> str:
@@ -38,11 +44,51 @@ class Call:
         return f"{self.model}({self.formula!r}{options})"
 
 
-@dataclass(frozen=True, slots=True, eq=False)
+@dataclass(frozen=True, slots=True, eq=False, repr=False)
 class MethodCall:
-    """What a table was asked of, and how."""
+    """The call that made a result. Its first argument is a fit, or a result that has such a call itself."""
 
-    fits: tuple[Any, ...]
-    method: str
+    function: Callable[..., Any]
     arguments: tuple[Any, ...]
     options: dict[str, Any]
+
+    @property
+    def method(self) -> str:
+        return self.function.__name__
+
+    @property
+    def subject(self) -> Any:
+        return self.arguments[0] if self.arguments else self.options["fit"]
+
+    @property
+    def given(self) -> dict[str, Any]:
+        """The arguments after the subject that were given, by name. Defaults are left to whoever repeats the call."""
+        signature = inspect.signature(self.function)
+        given: dict[str, Any] = {}
+        for name, value in list(signature.bind(*self.arguments, **self.options).arguments.items())[1:]:
+            given |= value if signature.parameters[name].kind is inspect.Parameter.VAR_KEYWORD else {name: value}
+        return given
+
+    def __repr__(self) -> str:
+        return f"{self.method}({', '.join(f'{name}={_shown(value)}' for name, value in self.given.items())})"
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return NoneType, ()  # A stored result must not carry the fit's data along.
+
+
+def remembered(function: Callable[_Arguments, _Result]) -> Callable[_Arguments, _Result]:
+    """Let a function's results remember the call, so that they can be audited. What is derived from them does not."""
+
+    @wraps(function)
+    def remembering(*arguments: _Arguments.args, **options: _Arguments.kwargs) -> _Result:
+        result = function(*arguments, **options)
+        attributes = getattr(result, "__dict__", None)
+        if attributes is not None and "_call" not in attributes:  # A new fit has its own call.
+            attributes["_origin"] = MethodCall(function, arguments, options)
+        return result
+
+    return remembering
+
+
+def origin_of(result: object) -> MethodCall | None:
+    return getattr(result, "__dict__", {}).get("_origin")

@@ -6,8 +6,6 @@ from typing import Any, ClassVar
 
 import pandas as pd
 
-from pyport.results.call import MethodCall
-
 _IN_FULL = ("display.max_colwidth", None, "display.max_columns", None, "display.expand_frame_repr", False)
 
 
@@ -16,13 +14,10 @@ class Table(pd.DataFrame):  # type: ignore[misc]
 
     Attributes:
         heading: Lines that say what was tested or estimated, and how.
-        origin: The call that made it. A pickle leaves that out, since it holds the fit's data.
     """
 
     _metadata: ClassVar[list[str]] = ["heading"]
-    _internal_names_set: ClassVar[set[str]] = {*pd.DataFrame._internal_names_set, "origin"}  # noqa: SLF001
     heading: tuple[str, ...] = ()
-    origin: MethodCall | None = None
 
     def __init__(self, *arguments: Any, heading: Sequence[str] = (), **options: Any) -> None:
         super().__init__(*arguments, **options)

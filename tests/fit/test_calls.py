@@ -7,6 +7,7 @@ import pandas as pd
 import pytest
 
 import pyport as pp
+from pyport.results.call import origin_of
 from tests.support import assert_close
 
 SLOPES = "Reaction ~ Days + (Days | Subject)"
@@ -52,10 +53,12 @@ def test_fits_of_one_formula_are_told_apart():
 
 def test_a_table_remembers_its_call_and_what_comes_of_it_is_plain(fit):
     table = fit.anova(type=2)
-    assert (table.origin.fits, table.origin.method, table.origin.options) == ((fit,), "anova", {"type": 2})
+    assert (origin_of(table).subject, repr(origin_of(table))) == (fit, "anova(type=2)")
+    assert origin_of(table.round(2)) is None
+    assert b"Subject" not in pickle.dumps(pp.emmeans(fit, "Days").tidy())
     assert {type(own) for own in (table.round(2), table.iloc[:1], table.assign(x=1), table.T)} == {pd.DataFrame}
     stored = pickle.loads(pickle.dumps(table))
-    assert (repr(stored), stored.origin) == (repr(table), None)
+    assert (repr(stored), origin_of(stored)) == (repr(table), None)
 
 
 def test_a_heading_stays_text_in_html(sleep):

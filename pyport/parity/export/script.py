@@ -83,7 +83,7 @@ def _cells(value: Value) -> Any:
 
 
 @dataclass(frozen=True, slots=True, eq=False)
-class Request:
+class ScriptRequest:
     """What R was asked."""
 
     model: str

@@ -1,0 +1,5 @@
+"""Marginal means and their contrasts."""
+
+from pyport.fit.declaration import Asker
+
+ASKERS: dict[str, Asker] = {}
