@@ -42,6 +42,7 @@ RULES = {
     "boxcox": Rule(1e-4),
     "statistic": Rule(1e-3),
     "lower": Rule(1e-3),
+    "upper": Rule(1e-3),
     # For one model only.
     "gamlss.deviance": Rule(1e-2),
     "gamlss.aic": Rule(1e-2),
