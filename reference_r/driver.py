@@ -1,72 +1,94 @@
-"""Call R functions through rpy2 for a parent process: one line of JSON in, one line out.
+"""Hold R for a parent process, and pass on its requests: `driver.py FOLDER [RSCRIPT OPTION...]`.
 
-This runs in R's own Python, so it imports nothing but rpy2 and the standard library.
+R is embedded by rpy2, or else run by the Rscript given. Each message is its length in eight bytes, and then what
+`transport.R` reads or writes. This may run in R's own Python, so it imports nothing of pyport.
 """
 
-import base64
-import json
-import math
 import os
+import shutil
+import signal
+import subprocess
 import sys
 import threading
+import time
+import traceback
 from pathlib import Path
 from queue import SimpleQueue
 
-# R prints to standard output, so replies go through a private copy of it.
-replies = os.fdopen(os.dup(1), "w", encoding="ascii")
-os.dup2(2, 1)
-
-import rpy2.rinterface as ri  # noqa: E402
-from rpy2.rinterface_lib import embedded  # noqa: E402
+HERE = Path(__file__).parent
+FOLDER = Path(sys.argv[1])  # Private, and also R's temporary folder.
 
 
-def to_r(value):
-    if value is None:
-        return ri.NULL
-    if isinstance(value, dict) and "$doubles" in value:
-        raw = base64.b64decode(value["$doubles"])
-        vector = ri.FloatSexpVector.from_memoryview(memoryview(raw).cast("d")) if raw else ri.FloatSexpVector([])
-        return ri.baseenv["array"](vector, to_r(value["dim"])) if len(value["dim"]) > 1 else vector
-    if isinstance(value, dict):
-        named = ri.ListSexpVector([to_r(item) for item in value.values()])
-        return ri.baseenv["names<-"](named, ri.StrSexpVector(list(value)))
-    items = value if isinstance(value, list) else [value]
-    for kind, vector in ((bool, ri.BoolSexpVector), (str, ri.StrSexpVector), ((int, float), ri.FloatSexpVector)):
-        if items and all(isinstance(item, kind) for item in items):
-            return vector(items)
-    return ri.ListSexpVector([to_r(item) for item in items])
+def leave():
+    """End R and all that it started, even in the middle of a fit. The parent made this process a group's leader."""
+    shutil.rmtree(FOLDER, ignore_errors=True)
+    if os.name == "nt":
+        subprocess.run(["taskkill", "/F", "/T", "/PID", str(os.getpid())], capture_output=True)
+    elif os.getpgrp() == os.getpid():
+        os.killpg(os.getpid(), signal.SIGKILL)
+    os._exit(1)
 
 
-def from_r(value):
-    """Named lists become dicts, and every vector a list with None for NA."""
-    if value.typeof == ri.RTYPES.NILSXP:
-        return None
-    if value.typeof == ri.RTYPES.VECSXP:
-        items, names = [from_r(item) for item in value], ri.baseenv["names"](value)
-        return items if names.typeof == ri.RTYPES.NILSXP else dict(zip(names, items, strict=True))
-    if value.typeof == ri.RTYPES.STRSXP:
-        return [None if item is ri.NA_Character else item for item in value]
-    numbers = ri.baseenv["as.double"](value)
-    return [None if math.isnan(item) else item for item in numbers.memoryview().tolist()] if len(numbers) else []
+def through_rpy2():
+    import rpy2.rinterface as ri
+    from rpy2.rinterface_lib import embedded
+
+    embedded.set_initoptions(("pyport", "--vanilla", "--no-echo"))
+    ri.initr()
+    for name in ("transport.R", "common.R"):
+        ri.baseenv["sys.source"](str(HERE / name), ri.globalenv)
+
+    def answer(request):
+        reply = ri.globalenv["answer_request"](ri.ByteSexpVector.from_memoryview(memoryview(request)))
+        # rpy2 copies integers in bulk, but bytes only one by one.
+        words = ri.baseenv["readBin"](ri.baseenv["c"](reply, ri.baseenv["raw"](3)), "integer", (len(reply) + 3) // 4)
+        return words.memoryview().tobytes()[: len(reply)]
+
+    return answer
+
+
+def through_rscript(command):
+    r = subprocess.Popen([*command, HERE / "transport.R", HERE / "common.R", FOLDER], stdin=subprocess.PIPE, bufsize=0)
+
+    def leave_with_r():
+        r.wait()
+        leave()
+
+    def answer(request):
+        (FOLDER / "request").write_bytes(request)
+        r.stdin.write(b"\n")
+        while not (FOLDER / "reply").exists():  # R's output is no signal, since any package can write to it.
+            time.sleep(0.003)
+        reply = (FOLDER / "reply").read_bytes()
+        (FOLDER / "reply").unlink()
+        return reply
+
+    threading.Thread(target=leave_with_r, daemon=True).start()
+    return answer
 
 
 def listen(requests):
-    """Input closes when the parent ends, however it ends. R must then stop too, even in the middle of a fit."""
-    for line in sys.stdin:
-        requests.put(line)
-    os._exit(0)
+    """Input closes when the parent ends, however it ends."""
+    while header := sys.stdin.buffer.read(8):
+        requests.put(sys.stdin.buffer.read(int.from_bytes(header, "big")))
+    leave()
 
 
 def main():
+    replies = os.fdopen(os.dup(1), "wb")  # R prints to standard output, so replies go through a private copy of it.
+    os.dup2(2, 1)
     requests = SimpleQueue()
     threading.Thread(target=listen, args=[requests], daemon=True).start()
-    embedded.set_initoptions(("pyport", "--vanilla", "--no-echo"))
-    ri.initr()
-    ri.baseenv["sys.source"](str(Path(__file__).with_name("common.R")), ri.globalenv)
+    answer = through_rscript(sys.argv[2:]) if sys.argv[2:] else through_rpy2()
     while True:
-        request = json.loads(requests.get())
-        reply = ri.globalenv["serve"](request["script"], request["function"], to_r(request["arguments"]))
-        print(json.dumps(from_r(reply)), file=replies, flush=True)
+        reply = answer(requests.get())
+        replies.write(len(reply).to_bytes(8, "big"))
+        replies.write(reply)
+        replies.flush()
 
 
-main()
+try:
+    main()
+except Exception:
+    traceback.print_exc()
+    leave()

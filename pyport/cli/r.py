@@ -40,10 +40,10 @@ def install(
 @r.command()
 def status() -> None:
     """Start the R that audits would use, and print its versions."""
-    from pyport.parity.installation import OWN_PYTHON, find_installation
+    from pyport.parity.installation import find_installation
     from pyport.parity.session import r_versions
 
     found = find_installation()
     versions = r_versions()
-    print(f"R is ready: {found.prefix or f'{found.python}, from {OWN_PYTHON}'}")
+    print(f"R is ready: {found}")
     print(", ".join(f"{name} {version}" for name, version in versions.items()))

@@ -5,6 +5,7 @@ import hashlib
 import json
 import os
 import shutil
+import sys
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -13,9 +14,11 @@ from filelock import FileLock
 from platformdirs import user_cache_path
 
 from pyport.errors import RError, RNotFoundError
+from pyport.parity.requirements import SCRIPTS as SCRIPTS
 from pyport.storage import write_whole
 
 OWN_PYTHON = "PYPORT_R_PYTHON"
+OWN_RSCRIPT = "PYPORT_RSCRIPT"
 CACHE_FOLDER = "PYPORT_CACHE"
 _COMPLETE = "pyport-complete"
 # Packages saved for another machine ask no more of it than this.
@@ -24,20 +27,29 @@ _ASSUMED_SYSTEMS = {
     "osx": {"__unix": "0", "__osx": "13"},
     "win": {"__win": "10"},
 }
-_PACKAGE = Path(__file__).parents[1]
-# A wheel carries the scripts inside the package; a checkout has them beside it.
-SCRIPTS = _PACKAGE / "reference_r" if (_PACKAGE / "reference_r").is_dir() else _PACKAGE.with_name("reference_r")
 
 
 @dataclass(frozen=True, slots=True)
 class Installation:
-    """A Python that has rpy2, and the environment in which that finds its R."""
+    """An R, and the route to it: a Python that has rpy2, or else Rscript."""
 
-    python: Path
+    python: Path  # It runs the driver.
     prefix: Path | None  # None for the user's own.
+    rscript: Path | None = None  # None where rpy2 is used.
 
-    def command(self) -> list[str]:
-        return [str(self.python), *(["-I"] if self.prefix else []), "-X", "utf8", str(SCRIPTS / "driver.py")]
+    def __str__(self) -> str:
+        if self.prefix:
+            return str(self.prefix)
+        return f"{self.rscript}, from {OWN_RSCRIPT}" if self.rscript else f"{self.python}, from {OWN_PYTHON}"
+
+    def command(self, folder: Path) -> list[str]:
+        isolated = ["-I"] if self.prefix or self.rscript else []
+        driver = [str(self.python), *isolated, "-X", "utf8", str(SCRIPTS / "driver.py"), str(folder)]
+        if self.rscript is None:
+            return driver
+        # The user's .Renviron may say where their packages are, but a profile could change R's defaults.
+        options = ["--vanilla"] if self.prefix else ["--no-site-file", "--no-init-file"]
+        return [*driver, str(self.rscript), *options]
 
     def environment(self) -> dict[str, str]:
         if self.prefix is None:
@@ -63,6 +75,12 @@ def managed_installation() -> Installation:
 
 
 def find_installation() -> Installation:
+    if own := os.environ.get(OWN_RSCRIPT):
+        if os.environ.get(OWN_PYTHON):
+            raise RError(f"{OWN_RSCRIPT} and {OWN_PYTHON} each name an R. Unset one of them.")
+        if (rscript := shutil.which(own)) is None or Path(rscript).stem == "R":
+            raise RNotFoundError(f"{OWN_RSCRIPT}={own!r} is not an Rscript program. Point it at one, or unset it.")
+        return Installation(Path(sys.executable), None, Path(rscript).absolute())
     if own := os.environ.get(OWN_PYTHON):
         if (python := shutil.which(own)) is None:
             raise RNotFoundError(f"{OWN_PYTHON}={own!r} is not a program. Point it at a Python with rpy2, or unset it.")
@@ -72,7 +90,7 @@ def find_installation() -> Installation:
     if not (managed.prefix / _COMPLETE).exists():
         raise RNotFoundError(
             "An audit needs R. Run `pyport r install` to put a private copy in your cache folder, or set "
-            f"{OWN_PYTHON} to a Python that has rpy2 to use your own R."
+            f"{OWN_RSCRIPT} to the Rscript of your own R."
         )
     return managed
 

@@ -1,54 +1,56 @@
 """A child process that holds R, so that a crash or a hang there cannot take the user's Python with it."""
 
 import atexit
-import base64
 import contextlib
-import json
 import os
+import re
+import shutil
+import signal
 import subprocess
+import sys
 import tempfile
 import threading
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
 from pyport.errors import RError
-from pyport.parity.installation import SCRIPTS, Installation, find_installation
+from pyport.parity import wire
+from pyport.parity.installation import Installation, find_installation
+from pyport.parity.requirements import SCRIPTS, all_packages, script_packages
 
 DEFAULT_TIMEOUT = 1800.0
-
-
-def _encode(value: Any) -> Any:
-    if isinstance(value, np.generic):
-        return value.item()
-    doubles = np.asarray(value, dtype=np.float64).tobytes(order="F")
-    return {"$doubles": base64.b64encode(doubles).decode("ascii"), "dim": list(value.shape)}
+_NO_PACKAGE = re.compile(r"there is no package called .([\w.]+)")
 
 
 class _Child:
     def __init__(self, installation: Installation) -> None:
         self.installation, self.parent = installation, os.getpid()
         self.log = tempfile.TemporaryFile()  # noqa: SIM115 (closed by `stop`)
+        self.folder = Path(tempfile.mkdtemp(prefix="pyport-r-"))
         self.process = subprocess.Popen(
-            installation.command(),
-            env=installation.environment(),
+            installation.command(self.folder),
+            # The scripts know R's messages by their English words.
+            env=installation.environment() | {"LANGUAGE": "en", "TMPDIR": str(self.folder)},
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=self.log,
+            start_new_session=True,  # So that the driver and R can be stopped as one.
         )
 
     def exchange(self, request: bytes, timeout: float) -> bytes:
-        """Send one line and return the reply, which is empty if R ended instead."""
-        replies: list[bytes] = []
+        replies: list[bytes] = []  # An empty one if R ended instead.
 
         def converse() -> None:
             assert self.process.stdin and self.process.stdout
             try:
+                self.process.stdin.write(len(request).to_bytes(8, "big"))
                 self.process.stdin.write(request)
                 self.process.stdin.flush()
-                replies.append(self.process.stdout.readline())
-            except (OSError, ValueError):  # The pipe closed.
+                size = int.from_bytes(self.process.stdout.read(8), "big")
+                reply = self.process.stdout.read(size)
+                replies.append(reply if len(reply) == size else b"")
+            except (OSError, ValueError, OverflowError, MemoryError):  # The pipe closed, or no driver wrote to it.
                 replies.append(b"")
 
         thread = threading.Thread(target=converse, daemon=True)
@@ -56,20 +58,27 @@ class _Child:
         thread.join(timeout)
         if not replies:
             raise RError(f"R did not finish within {timeout:g} seconds and was stopped. Allow more with timeout=.")
-        if not replies[0].endswith(b"\n"):
+        if not replies[0]:
             self.log.seek(0)
             output = self.log.read().decode(errors="replace").strip()[-1500:]
-            raise RError(f"R, run by {self.installation.python}, ended unexpectedly. Its last output:\n{output}")
+            raise RError(f"R ({self.installation}) ended unexpectedly. Its last output:\n{output}")
         return replies[0]
 
     def stop(self) -> None:
-        if self.parent == os.getpid():
-            self.process.kill()
-            self.process.wait()
-            for stream in (self.process.stdout, self.log, self.process.stdin):
-                with contextlib.suppress(OSError):  # Closing flushes, which a dead reader refuses.
-                    assert stream
-                    stream.close()
+        if self.parent != os.getpid():
+            return
+        if self.process.returncode is None:
+            if sys.platform == "win32":
+                subprocess.run(["taskkill", "/F", "/T", "/PID", str(self.process.pid)], capture_output=True)
+            else:
+                with contextlib.suppress(OSError):  # It has ended already.
+                    os.killpg(self.process.pid, signal.SIGKILL)
+        self.process.wait()
+        shutil.rmtree(self.folder, ignore_errors=True)
+        for stream in (self.process.stdout, self.log, self.process.stdin):
+            with contextlib.suppress(OSError):  # Closing flushes, which a dead reader refuses.
+                assert stream
+                stream.close()
 
 
 class _Session:
@@ -106,15 +115,39 @@ class _Session:
 _SESSION = _Session()
 
 
+def _lacking(installation: Installation, packages: Sequence[str]) -> RError:
+    quoted = ", ".join(f'"{name}"' for name in packages)
+    remedy = "`pyport r install --all`" if installation.prefix else f"install.packages(c({quoted})) in that R"
+    return RError(f"This audit needs {', '.join(packages)}, which R ({installation}) lacks. Run {remedy}.")
+
+
+def _ask(script: Path, function: str, timeout: float, arguments: dict[str, Any]) -> Any:
+    request = wire.encode({"script": str(script), "name": function, "arguments": arguments})
+    reply = wire.decode(_SESSION.exchange(request, timeout))
+    if "error" not in reply:
+        return reply["value"]
+    if absent := _NO_PACKAGE.search(reply["error"][0]):
+        raise _lacking(find_installation(), [absent[1]])
+    raise RError(reply["error"][0])
+
+
+def r_versions(packages: Sequence[str] | None = None) -> dict[str, str]:
+    """Start R and return its version, with those of the packages that it has: by default, of all that audits use."""
+    arguments = {"packages": list(all_packages() if packages is None else packages)}
+    found = _ask(SCRIPTS / "common.R", "package_versions", 120, arguments)
+    return {name: version for name, (version,) in found.items() if version}
+
+
+def require_r_packages(*packages: str) -> None:
+    """See that R has these packages, before a script can mistake their absence for a failed fit."""
+    installation = find_installation()
+    if packages and not installation.prefix:
+        present = r_versions(packages)
+        if absent := [name for name in packages if name not in present]:
+            raise _lacking(installation, absent)
+
+
 def call_r(script: str | Path, function: str, *, timeout: float = DEFAULT_TIMEOUT, **arguments: Any) -> Any:
     """Call a function of an R script, by default one in `reference_r`. Arguments travel as data, never as code."""
-    request = {"script": str(SCRIPTS / script), "function": function, "arguments": arguments}
-    reply = json.loads(_SESSION.exchange(json.dumps(request, default=_encode).encode() + b"\n", timeout))
-    if "error" in reply:
-        raise RError(reply["error"][0])
-    return reply["value"]
-
-
-def r_versions() -> dict[str, str]:
-    """Start R and return its version with those of the packages that audits use."""
-    return {name: version for name, (version,) in call_r("common.R", "audit_versions", timeout=120).items()}
+    require_r_packages(*script_packages(SCRIPTS / script))
+    return _ask(SCRIPTS / script, function, timeout, arguments)
