@@ -73,10 +73,20 @@ precise_deviance <- function(model, problem) {
 poisson_boundary <- function(model) {
   poisson <- fit_tightly(modifyList(model, list(family = "poisson")), NULL)
   problem <- standardised(mixed_caller(model)(lme4::glFormula, list(family = as_family(model, 1))))
-  if (precise_deviance(model, problem)(c(attr(poisson, "x"), 0.01)) < -2 * poisson$loglik$values) return(NULL)
-  count <- poisson$aic$values / 2 + poisson$loglik$values + 1
-  poisson[c("loglik", "aic", "bic")] <- likelihood_quantities(poisson$loglik$values, count, poisson$nobs$values)
-  c(poisson, list(overdispersion = quantity(0)))
+  if (precise_deviance(model, problem)(c(attr(poisson, "x"), 0.01)) < -2 * attr(poisson, "loglik")) return(NULL)
+  structure(poisson, shape = Inf)
+}
+
+# Stores the precise numbers where vcov and logLik look. The attributes hold them too, free of a second inversion.
+with_precise <- function(fit, covariance, loglik, has_hessian) {
+  fit@devcomp$cmp[["dev"]] <- -2 * loglik
+  dimnames(covariance) <- rep(list(names(fixef(fit))), 2)
+  units <- tcrossprod(sqrt(diag(covariance)))
+  information <- if (has_hessian) tryCatch(solve(covariance / units) / units, error = function(e) NULL)
+  if (length(information)) {
+    fit@optinfo$derivs$Hessian <- as.matrix(Matrix::bdiag(diag(length(getME(fit, "par"))), 2 * information))
+  }
+  structure(fit, covariance = covariance, loglik = loglik)
 }
 
 fit_tightly <- function(model, default_fit) {
@@ -139,21 +149,19 @@ fit_tightly <- function(model, default_fit) {
     parts <- mixed_caller(model)(lme4::glFormula, list(family = as_family(model, theta)))
     fit <- assembled(replace(parts, "X", problem$parts["X"]), c(par[own], x[fixed]), from_mode)
     fit@beta <- par[fixed]
+    attr(fit, "design") <- parts$X
     fit
   }))
   covariance <- if (!length(fixed)) as.matrix(vcov(fit, use.hessian = FALSE)) else {
     betas <- tail(seq_len(nrow(inverse)), length(fixed))
     problem$to_beta %*% (2 * inverse)[betas, betas] %*% t(problem$to_beta)
   }
-  found <- quantities(fit, covariance, -deviance_at(x) / 2, theta)
-  structure(
-    without_separated(model, found, problem$parts$X %*% solve(problem$to_beta, tol = 0), getME(fit, "y"), fitted(fit)),
-    x = x
-  )
+  structure(with_precise(fit, covariance, -deviance_at(x) / 2, length(fixed) > 0), x = x, shape = theta)
 }
 
 quantities <- function(fit, covariance, loglik, theta) {
-  c(mixed_quantities(fit, covariance, loglik),
+  count <- attr(logLik(fit), "df") + identical(theta, Inf)
+  c(mixed_quantities(fit, covariance, loglik, count),
     list(p_value = p_quantity(2 * pnorm(-abs(fixef(fit)) / sqrt(diag(covariance))), as.character(names(fixef(fit)))),
          deviance = quantity(deviance(fit), sqrt(deviance(fit) + nobs(fit))),
          fitted = quantity(unname(fitted(fit)), mean_unit(fit, fit@resp$eta))),
@@ -170,13 +178,26 @@ default_quantities <- function(model, fit) {
   quantities(fit, as.matrix(vcov(fit)), loglik, theta)
 }
 
-audit <- function(model) {
-  default_fit <- NULL
-  default <- observe(default_quantities(model, default_fit <- fitter(model)()))
-  tight <- observe(fit_tightly(model, default_fit))
+tight_quantities <- function(model, fit) {
+  found <- quantities(fit, attr(fit, "covariance"), attr(fit, "loglik"), attr(fit, "shape"))
+  design <- if (is.null(attr(fit, "design"))) getME(fit, "X") else attr(fit, "design")
+  without_separated(model, found, design, getME(fit, "y"), fitted(fit))
+}
+
+fits <- function(model) {
+  model <- as_typed(model, nagq = 1)
+  default <- observe(fitter(model)())
+  answers("lme4", default, observe(fit_tightly(model, default$value)))
+}
+
+audit <- function(model, fitted = fits(model)) {
+  model <- as_typed(model, nagq = 1)
+  default_fit <- fitted$default$value
+  fitted$default <- then(fitted$default, function(fit) default_quantities(model, fit))
+  fitted$tight <- then(fitted$tight, function(fit) tight_quantities(model, fit))
   crude <- model$nagq > 0 && !is.null(default_fit) && is.null(default_fit@optinfo$derivs$Hessian)
   cause <- "lme4 computed no Hessian (10,000 rows, 20 parameters or a singular fit) and took the variances as known"
-  answers("lme4", default, tight, causes = if (crude) list(std_error = cause, correlation = cause, p_value = cause))
+  c(fitted, list(causes = if (crude) list(std_error = cause, correlation = cause, p_value = cause)))
 }
 
 benchmark <- function(model) {

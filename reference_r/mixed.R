@@ -149,10 +149,11 @@ effect_quantities <- function(fit, units) {
   list(ranef = quantity(all$mode, sqrt(all$unit), all$term), condvar = quantity(all$variance, all$unit, all$term))
 }
 
-mixed_quantities <- function(fit, covariance = as.matrix(vcov(fit)), loglik = as.numeric(logLik(fit))) {
+mixed_quantities <- function(fit, covariance = as.matrix(vcov(fit)), loglik = as.numeric(logLik(fit)),
+                             count = attr(logLik(fit), "df")) {
   units <- variance_units(fit)
   c(row_quantities(fit), list(groups = quantity(ngrps(fit))),
-    likelihood_quantities(loglik, attr(logLik(fit), "df"), nobs(fit)),
+    likelihood_quantities(loglik, count, nobs(fit)),
     coefficient_quantities(fixef(fit), covariance),
     list(variance = variance_quantity(fit, units)),
     effect_quantities(fit, units))
