@@ -69,4 +69,5 @@ KNOWN_FAULTS = {
     "wemix-hessian": "WeMix's logistic and Poisson errors come from a Hessian taken off the optimum, or are NaN",
     "wemix-instability": "WeMix's errors lose their digits on badly scaled data",
     "wemix-level-by-level": "WeMix takes each level's variance errors with the other level's held fixed",
+    "zero-weights-kept": "R keeps rows of zero weight among those used, which can change counts and likelihoods",
 }
