@@ -43,6 +43,7 @@ RULES = {
     "statistic": Rule(1e-3),
     "lower": Rule(1e-3),
     "upper": Rule(1e-3),
+    "f_test": Rule(1e-3),
     # For one model only.
     "gamlss.deviance": Rule(1e-2),
     "gamlss.aic": Rule(1e-2),
