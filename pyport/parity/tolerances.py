@@ -44,6 +44,7 @@ RULES = {
     "lower": Rule(1e-3),
     "upper": Rule(1e-3),
     "f_test": Rule(1e-3),
+    "df_residual": Rule(0.0),
     # For one model only.
     "gamlss.deviance": Rule(1e-2),
     "gamlss.aic": Rule(1e-2),
