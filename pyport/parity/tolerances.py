@@ -45,6 +45,7 @@ RULES = {
     "upper": Rule(1e-3),
     "f_test": Rule(1e-3),
     "df_residual": Rule(0.0),
+    "theta_error": Rule(1e-3),
     # For one model only.
     "gamlss.deviance": Rule(1e-2),
     "gamlss.aic": Rule(1e-2),
