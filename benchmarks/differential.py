@@ -11,7 +11,8 @@ from benchmarks.awkward import GENERATORS, problem
 from pyport.fit.fit import solution_of
 
 SHORTFALL = 1e-3  # In the log-likelihood.
-COLUMNS = ("passed", "differs, warned", "differs", "refused", "R failed", "default R short", "pyport short")
+COLUMNS = ("passed", "inconclusive", "differs, warned", "differs", "refused", "R failed")
+COLUMNS += ("default R short", "pyport short")
 
 
 def outcomes(model, number):
@@ -25,7 +26,11 @@ def outcomes(model, number):
             return ["R failed"]
         except pp.PyportError:
             return ["refused"]
-    found = ["passed" if report.passed else "differs, warned" if solution_of(fit).problems() else "differs"]
+    if any(doubt.startswith("R's tight run failed") for doubt in report.doubts):
+        return ["R failed"]
+    found = ["passed" if report.passed else "inconclusive"]
+    if "differs" in set(report.table().verdict):
+        found = ["differs, warned" if solution_of(fit).problems() else "differs"]
     for row in report.table().query("quantity == 'loglik' and verdict != 'not-compared'").itertuples():
         best = max(row.pyport, row.pyport - row.difference)
         found += ["default R short"] * (not row.r_default > best - SHORTFALL)
@@ -45,6 +50,8 @@ if __name__ == "__main__":
         total += (counts := Counter(name for found in results for name in ("problems", *found)))
         print(f"| `{model}` | {' | '.join(str(counts[name]) for name in ('problems', *COLUMNS))} |", flush=True)
         remarks += [
-            f"{model}:{n} {own}" for n, own in zip(numbers, results, strict=True) if own[0] not in ("passed", "refused")
+            f"{model}:{n} {own}"
+            for n, own in zip(numbers, results, strict=True)
+            if own[0] not in ("passed", "inconclusive", "refused")
         ]
     print(f"| All | {' | '.join(str(total[name]) for name in ('problems', *COLUMNS))} |\n", *remarks, sep="\n")

@@ -187,7 +187,8 @@ without <- function(quantity, which, reason) {
 }
 
 # Does so for all that is said of some coefficients, chosen by a logical vector over those of `estimate`.
-without_terms <- function(found, chosen, reason, names = c("estimate", "std_error", "naive_error", "p_value")) {
+without_terms <- function(found, chosen, reason,
+                          names = c("estimate", "std_error", "naive_error", "statistic", "p_value")) {
   terms <- found$estimate$terms[chosen]
   for (name in intersect(names, names(found))) {
     found[[name]] <- without(found[[name]], found[[name]]$terms %in% terms, reason)
@@ -215,6 +216,11 @@ coefficient_quantities <- function(estimates, covariance) {
     std_error = quantity(errors, errors, terms),
     correlation = quantity((covariance / tcrossprod(errors))[pairs],
                            terms = paste(terms[pairs[, 2]], terms[pairs[, 1]], sep = ", ")))
+}
+
+statistic_quantity <- function(estimates, covariance) {
+  statistic <- estimates / sqrt(diag(covariance))
+  quantity(statistic, pmax(abs(statistic), 1), as.character(names(estimates)))
 }
 
 # An error in a statistic moves log p in proportion to log p itself.

@@ -1,4 +1,14 @@
-# Families, for glm.R and glmer.R.
+# Families, for the models that take one.
+
+# Spells the typed family in lower case, and gives it R's default link and variance.
+as_typed_family <- function(model, family = "gaussian") {
+  model <- as_typed(model, family = family, link = NULL, variance = NULL)
+  model$family <- tolower(model$family)
+  if (model$family == "quasi" && is.null(model$variance)) model$variance <- "constant"
+  maker <- switch(model$family, negbin = "poisson", gamma = "Gamma", model$family)
+  if (is.null(model$link)) model$link <- do.call(maker, list())$link
+  model
+}
 
 as_family <- function(model, theta = NULL) {
   switch(model$family,

@@ -79,6 +79,11 @@ def common_quantities(fit: Fit) -> dict[str, Quantity]:
     }
 
 
+def statistic_quantities(fit: Fit) -> dict[str, Quantity]:
+    tests = fit.tidy().query("effect == 'fixed'")
+    return {"statistic": Quantity.of(tests.statistic, tests.term)}
+
+
 def family_quantities(fit: Fit) -> dict[str, Quantity]:
     quantities = {"deviance": Quantity.of(fit.deviance()), "fitted": Quantity.of(fit.fitted().dropna())}
     if theta := getattr(fit, "theta", None):

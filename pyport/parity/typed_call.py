@@ -46,4 +46,4 @@ def typed_call(fit: Fit) -> dict[str, Any]:
             row_options[option] = _row_option(design.specification, option, typed, row_options.get(option))
         if option != "contrasts" and _is_plain(typed) and not (is_by_row and np.ndim(typed)):
             given[option] = known[option].read(typed)
-    return described | {"row_options": row_options, "given": given}
+    return described | {"row_options": row_options, "given": given, "called": call.model}

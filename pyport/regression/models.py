@@ -4,7 +4,7 @@ import math
 from typing import Annotated, Any
 
 from pyport.errors import ModelError, require_choice
-from pyport.fit.declaration import Declaration, Quantity, common_quantities, family_quantities
+from pyport.fit.declaration import Declaration, Quantity, common_quantities, family_quantities, statistic_quantities
 from pyport.fit.fit import Fit, solution_of
 from pyport.fit.model import model
 from pyport.fit.options import About, Column, Contrasts, LinkName, NaAction, Offset, Subset
@@ -72,11 +72,18 @@ class GlmFit(Fit[RegressionSolution]):
 def _declare(fit: LmFit | GlmFit) -> Declaration:
     solution = solution_of(fit)
     family = solution.family
-    quantities = common_quantities(fit) | family_quantities(fit) | {"dispersion": Quantity.of(fit.sigma() ** 2)}
+    quantities = common_quantities(fit) | family_quantities(fit) | statistic_quantities(fit)
+    quantities["dispersion"] = Quantity.of(fit.sigma() ** 2)
     if isinstance(fit, LmFit):
         quantities["r_squared"] = Quantity.of([fit.r_squared(), fit.r_squared(adjusted=True)], ["plain", "adjusted"])
+        quantities["df_residual"] = Quantity.of(fit.df_residual(), ["residual"])
+        if (test := fit.f_test())[1]:
+            quantities["f_test"] = Quantity.of(test, ["statistic", "num_df", "den_df", "p_value"])
     else:
         quantities["null_deviance"] = Quantity.of(fit.null_deviance())
+        quantities["df_residual"] = Quantity.of([fit.df_residual(), solution.df_null], ["residual", "null"])
+        if fit.theta:
+            quantities["theta_error"] = Quantity.of(fit.theta_std_error)
     options = family.options | {
         "variance": family.variance_name,
         "linear": solution.is_linear,
