@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test test-bounds test-full lint record docs examples benchmark differential r
+.PHONY: demo test test-bounds test-full lint record docs examples benchmark differential r lock
 
 demo: .venv/installed
 	$(BIN)/pyport fit lmer "Reaction ~ Days + (Days | Subject)" sleepstudy
@@ -38,7 +38,10 @@ examples: r
 	$(BIN)/python -m tests.support.manual
 
 r: .venv/installed-test
-	$(BIN)/pyport r install
+	$(BIN)/pyport r install --all
+
+lock: .venv/installed
+	$(BIN)/python -m pyport.parity.solving
 
 $(BIN)/python:
 	$(PYTHON) -m venv .venv

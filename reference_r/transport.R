@@ -40,6 +40,10 @@ package_versions <- function(packages) {
   c(list(R = as.character(getRversion())), sapply(packages, version, simplify = FALSE))
 }
 
+loading_errors <- function(packages) {
+  sapply(packages, simplify = FALSE, function(name) tryCatch({ loadNamespace(name); NULL }, error = conditionMessage))
+}
+
 if (length(commandArgs(trailingOnly = TRUE))) { # Rscript transport.R COMMON.R FOLDER
   sys.source(commandArgs(trailingOnly = TRUE)[1], globalenv())
   answer_files(commandArgs(trailingOnly = TRUE)[2])

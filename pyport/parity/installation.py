@@ -1,32 +1,23 @@
-"""Find R, or install the pinned one from conda-forge into the user's cache folder."""
+"""Find the R that audits run, and the route to it."""
 
-import asyncio
 import hashlib
-import json
 import os
 import shutil
 import sys
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
-from filelock import FileLock
 from platformdirs import user_cache_path
 
 from pyport.errors import RError, RNotFoundError
+from pyport.parity.requirements import BRIDGE, pinned_packages
 from pyport.parity.requirements import SCRIPTS as SCRIPTS
-from pyport.storage import write_whole
 
 OWN_PYTHON = "PYPORT_R_PYTHON"
 OWN_RSCRIPT = "PYPORT_RSCRIPT"
 CACHE_FOLDER = "PYPORT_CACHE"
-_COMPLETE = "pyport-complete"
-# Packages saved for another machine ask no more of it than this.
-_ASSUMED_SYSTEMS = {
-    "linux": {"__unix": "0", "__linux": "4.18", "__glibc": "2.28"},
-    "osx": {"__unix": "0", "__osx": "13"},
-    "win": {"__win": "10"},
-}
+COMPLETE = "pyport-complete"
+ADDING = "pyport-adding"
 
 
 @dataclass(frozen=True, slots=True)
@@ -62,16 +53,30 @@ class Installation:
         return kept | {"PATH": path, "R_HOME": str(home), "R_LIBS_USER": "NULL", "LC_ALL": "C.UTF-8", "TZ": "UTC"}
 
 
-def pinned_packages() -> list[str]:
-    lines = (SCRIPTS / "packages.txt").read_text(encoding="utf-8").splitlines()
-    return [line for line in lines if line and not line.startswith("#")]
+def managed_prefix() -> Path:
+    """Where the pinned R lives, installed or not. Other pins get another folder."""
+    cache = Path(os.environ.get(CACHE_FOLDER) or user_cache_path("pyport", appauthor=False)).absolute()
+    return cache / f"r-{hashlib.sha256(' '.join(pinned_packages()).encode()).hexdigest()[:10]}"
+
+
+def unfinished_packages(prefix: Path) -> set[str]:
+    try:
+        return set((prefix / ADDING).read_text(encoding="utf-8").split())
+    except FileNotFoundError:
+        return set()
+
+
+def installed_packages(prefix: Path) -> set[str]:
+    """Return conda's names for what is wholly there. Listing first makes this safe while another process adds some."""
+    recorded = {path.name.rsplit("-", 2)[0] for path in (prefix / "conda-meta").glob("*.json")}
+    return recorded - unfinished_packages(prefix)
 
 
 def managed_installation() -> Installation:
-    """Where the pinned R lives, installed or not. Other pins get another folder."""
-    cache = Path(os.environ.get(CACHE_FOLDER) or user_cache_path("pyport", appauthor=False)).absolute()
-    prefix = cache / f"r-{hashlib.sha256(' '.join(pinned_packages()).encode()).hexdigest()[:10]}"
-    return Installation(prefix / ("python.exe" if os.name == "nt" else "bin/python"), prefix)
+    prefix, windows = managed_prefix(), os.name == "nt"
+    if BRIDGE in installed_packages(prefix):
+        return Installation(prefix / ("python.exe" if windows else "bin/python"), prefix)
+    return Installation(Path(sys.executable), prefix, prefix / ("lib/R/bin/Rscript.exe" if windows else "bin/Rscript"))
 
 
 def find_installation() -> Installation:
@@ -85,99 +90,9 @@ def find_installation() -> Installation:
         if (python := shutil.which(own)) is None:
             raise RNotFoundError(f"{OWN_PYTHON}={own!r} is not a program. Point it at a Python with rpy2, or unset it.")
         return Installation(Path(python), None)
-    managed = managed_installation()
-    assert managed.prefix
-    if not (managed.prefix / _COMPLETE).exists():
+    if not (managed_prefix() / COMPLETE).exists():
         raise RNotFoundError(
             "An audit needs R. Run `pyport r install` to put a private copy in your cache folder, or set "
             f"{OWN_RSCRIPT} to the Rscript of your own R."
         )
-    return managed
-
-
-async def _solve(channel: str, platform: str | None = None) -> list[Any]:
-    import rattler
-
-    if platform is None:
-        return await rattler.solve([channel], pinned_packages(), virtual_packages=rattler.VirtualPackage.detect())
-    assumed = [
-        rattler.GenericVirtualPackage(rattler.PackageName(name), rattler.Version(version), rattler.BuildString("0"))
-        for name, version in _ASSUMED_SYSTEMS.get(platform.partition("-")[0], {}).items()
-    ]
-    subdirs: list[Any] = [platform, "noarch"]
-    return await rattler.solve([channel], pinned_packages(), platforms=subdirs, virtual_packages=assumed)
-
-
-async def _download(prefix: Path, channel: str) -> None:
-    import rattler
-
-    await rattler.install(await _solve(channel), prefix, show_progress=False, execute_link_scripts=False)
-
-
-async def _save(folder: Path, channel: str, platform: str) -> None:
-    from rattler import Client
-    from rattler.package_streaming import download_to_path
-
-    client, slots = Client(), asyncio.Semaphore(8)
-    indexes: dict[str, Any] = {subdir: {"packages": {}, "packages.conda": {}} for subdir in ("noarch", platform)}
-
-    def is_whole(path: Path, record: Any) -> bool:
-        return path.exists() and hashlib.sha256(path.read_bytes()).digest() == record.sha256
-
-    async def fetch(record: Any) -> None:
-        path = folder / record.subdir / record.file_name
-        path.parent.mkdir(parents=True, exist_ok=True)
-        async with slots:
-            if not is_whole(path, record):
-                await download_to_path(client, record.url, path)
-                if not is_whole(path, record):
-                    raise RError(f"{record.file_name} does not match its checksum.")
-        entry = {
-            key: value for key, value in json.loads(record.to_json()).items() if key not in ("fn", "url", "channel")
-        }
-        indexes[record.subdir]["packages.conda" if path.suffix == ".conda" else "packages"][path.name] = entry
-
-    await asyncio.gather(*map(fetch, await _solve(channel, platform)))
-    for subdir, index in indexes.items():  # Written last, so that an interrupted folder is no channel.
-        if (path := folder / subdir / "repodata.json").exists():  # Several platforms can share a folder.
-            earlier = json.loads(path.read_bytes())
-            index = {kind: earlier.get(kind, {}) | entries for kind, entries in index.items()}
-        write_whole(path, json.dumps({"info": {"subdir": subdir}} | index))
-
-
-def save_packages(folder: Path, channel: str = "conda-forge", platform: str | None = None) -> None:
-    """Download the pinned packages into a folder, as a conda channel from which `install` needs no network."""
-    from rattler import Subdir
-
-    try:
-        asyncio.run(_save(folder, channel, platform or str(Subdir.current())))
-    except Exception as error:  # rattler's errors share no base class.
-        raise RError(f"Could not save R's packages from {channel} into {folder}: {error}") from error
-
-
-def folder_channel(folder: Path) -> str:
-    if not (folder / "noarch" / "repodata.json").is_file():
-        raise RError(f"{folder} holds no complete set of packages. Make one with `pyport r install --save FOLDER`.")
-    return folder.resolve().as_uri()
-
-
-def install(channel: str = "conda-forge", force: bool = False) -> Installation:
-    """Install the pinned R unless it is there.
-
-    A conda environment cannot be moved into place, so a marker written last is what makes it count as
-    installed. Whatever an interrupted attempt left behind is ignored, and removed by the next.
-    """
-    managed = managed_installation()
-    prefix = managed.prefix
-    assert prefix
-    try:
-        prefix.parent.mkdir(parents=True, exist_ok=True)
-        with FileLock(prefix.with_suffix(".lock")):
-            if force or not (prefix / _COMPLETE).exists():
-                (prefix / _COMPLETE).unlink(missing_ok=True)
-                shutil.rmtree(prefix, ignore_errors=True)
-                asyncio.run(_download(prefix, channel))
-                (prefix / _COMPLETE).touch()
-    except Exception as error:  # rattler's errors share no base class.
-        raise RError(f"Could not install R into {prefix} from {channel}: {error}") from error
-    return managed
+    return managed_installation()

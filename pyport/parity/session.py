@@ -16,8 +16,8 @@ from typing import Any
 
 from pyport.errors import RError
 from pyport.parity import wire
-from pyport.parity.installation import Installation, find_installation
-from pyport.parity.requirements import SCRIPTS, all_packages, script_packages
+from pyport.parity.installation import OWN_RSCRIPT, Installation, find_installation, installed_packages
+from pyport.parity.requirements import SCRIPTS, all_packages, conda_name, script_packages
 
 DEFAULT_TIMEOUT = 1800.0
 _NO_PACKAGE = re.compile(r"there is no package called .([\w.]+)")
@@ -117,18 +117,34 @@ _SESSION = _Session()
 
 def _lacking(installation: Installation, packages: Sequence[str]) -> RError:
     quoted = ", ".join(f'"{name}"' for name in packages)
-    remedy = "`pyport r install --all`" if installation.prefix else f"install.packages(c({quoted})) in that R"
-    return RError(f"This audit needs {', '.join(packages)}, which R ({installation}) lacks. Run {remedy}.")
+    remedy = f"Run install.packages(c({quoted})) in that R."
+    if installation.prefix:
+        remedy = f"Set {OWN_RSCRIPT} to the Rscript of an R that has it."
+    return RError(f"R ({installation}) has no package called {', '.join(packages)}. {remedy}")
 
 
 def _ask(script: Path, function: str, timeout: float, arguments: dict[str, Any]) -> Any:
     request = wire.encode({"script": str(script), "name": function, "arguments": arguments})
-    reply = wire.decode(_SESSION.exchange(request, timeout))
-    if "error" not in reply:
-        return reply["value"]
-    if absent := _NO_PACKAGE.search(reply["error"][0]):
-        raise _lacking(find_installation(), [absent[1]])
-    raise RError(reply["error"][0])
+    while "error" in (reply := wire.decode(_SESSION.exchange(request, timeout))):
+        absent = _NO_PACKAGE.search(reply["error"][0])
+        if not absent:
+            raise RError(reply["error"][0])
+        installation = find_installation()
+        if absent[1] not in all_packages() or not _add_absent(installation, [absent[1]]):
+            raise _lacking(installation, [absent[1]])
+    return reply["value"]
+
+
+def _add_absent(installation: Installation, packages: Sequence[str]) -> bool:
+    """Install what the managed R lacks, and say whether there was any. The user's own R is never changed."""
+    if not installation.prefix:
+        return False
+    present = installed_packages(installation.prefix)
+    if absent := [name for name in packages if conda_name(name) not in present]:
+        from pyport.parity.provision import add_for_audit  # It imports rattler, which most audits do without.
+
+        add_for_audit(absent)
+    return bool(absent)
 
 
 def r_versions(packages: Sequence[str] | None = None) -> dict[str, str]:
@@ -138,13 +154,23 @@ def r_versions(packages: Sequence[str] | None = None) -> dict[str, str]:
     return {name: version for name, (version,) in found.items() if version}
 
 
+def loading_errors(packages: Sequence[str]) -> dict[str, str]:
+    """Return what R says of each of these packages that it cannot load."""
+    found = _ask(SCRIPTS / "common.R", "loading_errors", 300, {"packages": list(packages)})
+    return {name: said[0] for name, said in dict(found).items() if said}
+
+
 def require_r_packages(*packages: str) -> None:
     """See that R has these packages, before a script can mistake their absence for a failed fit."""
+    if not packages:
+        return
     installation = find_installation()
-    if packages and not installation.prefix:
-        present = r_versions(packages)
-        if absent := [name for name in packages if name not in present]:
-            raise _lacking(installation, absent)
+    if installation.prefix:
+        _add_absent(installation, packages)
+        return
+    present = r_versions(packages)
+    if absent := [name for name in packages if name not in present]:
+        raise _lacking(installation, absent)
 
 
 def call_r(script: str | Path, function: str, *, timeout: float = DEFAULT_TIMEOUT, **arguments: Any) -> Any:
