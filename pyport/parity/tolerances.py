@@ -46,6 +46,7 @@ RULES = {
     "f_test": Rule(1e-3),
     "df_residual": Rule(0.0),
     "theta_error": Rule(1e-3),
+    "twin_counts": Rule(0.0),
     # For one model only.
     "gamlss.deviance": Rule(1e-2),
     "gamlss.aic": Rule(1e-2),
