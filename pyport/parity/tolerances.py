@@ -49,6 +49,7 @@ RULES = {
     "twin_counts": Rule(0.0),
     "posterior_mean": Rule(5.0),
     "posterior_sd": Rule(5.0),
+    "posterior_lower": Rule(5.0),
     # For one model only.
     "gamlss.deviance": Rule(1e-2),
     "gamlss.aic": Rule(1e-2),
