@@ -50,6 +50,7 @@ RULES = {
     "posterior_mean": Rule(5.0),
     "posterior_sd": Rule(5.0),
     "posterior_lower": Rule(5.0),
+    "posterior_upper": Rule(5.0),
     # For one model only.
     "gamlss.deviance": Rule(1e-2),
     "gamlss.aic": Rule(1e-2),
