@@ -51,6 +51,7 @@ RULES = {
     "posterior_sd": Rule(5.0),
     "posterior_lower": Rule(5.0),
     "posterior_upper": Rule(5.0),
+    "posterior_width": Rule(5.0),
     # For one model only.
     "gamlss.deviance": Rule(1e-2),
     "gamlss.aic": Rule(1e-2),
