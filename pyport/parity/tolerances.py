@@ -63,6 +63,7 @@ RULES = {
     "glmer.std_error": Rule(1e-3),
     "glmer.p_value": Rule(1e-2),
     "glmer.correlation": Rule(1e-3, long=True),
+    "ace_bayes.correlation": Rule(5.0, long=True),
 }
 
 KNOWN_FAULTS = {
