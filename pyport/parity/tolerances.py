@@ -80,4 +80,5 @@ KNOWN_FAULTS = {
     "wemix-instability": "WeMix's errors lose their digits on badly scaled data",
     "wemix-level-by-level": "WeMix takes each level's variance errors with the other level's held fixed",
     "zero-weights-kept": "R keeps rows of zero weight among those used, which can change counts and likelihoods",
+    "openmx-boundary-test": "mxCompare takes a plain chi-square for components that are tested on their bound",
 }
