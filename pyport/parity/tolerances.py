@@ -54,6 +54,7 @@ RULES = {
     "posterior_width": Rule(5.0),
     "prediction": Rule(1e-4, long=True),
     "prediction_error": Rule(1e-3, long=True),
+    "prediction_limits": Rule(1e-3, long=True),
     # For one model only.
     "gamlss.deviance": Rule(1e-2),
     "gamlss.aic": Rule(1e-2),
