@@ -55,6 +55,7 @@ RULES = {
     "prediction": Rule(1e-4, long=True),
     "prediction_error": Rule(1e-3, long=True),
     "prediction_limits": Rule(1e-3, long=True),
+    "residuals": Rule(1e-4, long=True),
     # For one model only.
     "gamlss.deviance": Rule(1e-2),
     "gamlss.aic": Rule(1e-2),
