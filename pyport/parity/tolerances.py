@@ -57,6 +57,7 @@ RULES = {
     "prediction_limits": Rule(1e-3, long=True),
     "residuals": Rule(1e-4, long=True),
     "misprint": Rule(0.0, long=True),
+    "leverage": Rule(1e-4, long=True),
     # For one model only.
     "gamlss.deviance": Rule(1e-2),
     "gamlss.aic": Rule(1e-2),
