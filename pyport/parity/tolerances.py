@@ -58,6 +58,7 @@ RULES = {
     "residuals": Rule(1e-4, long=True),
     "misprint": Rule(0.0, long=True),
     "leverage": Rule(1e-4, long=True),
+    "model_matrix": Rule(1e-8, long=True),
     # For one model only.
     "gamlss.deviance": Rule(1e-2),
     "gamlss.aic": Rule(1e-2),
