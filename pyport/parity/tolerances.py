@@ -60,6 +60,7 @@ RULES = {
     "leverage": Rule(1e-4, long=True),
     "model_matrix": Rule(1e-8, long=True),
     "influence": Rule(1e-3, long=True, personal=True),
+    "level_coefficients": Rule(1e-4, long=True, personal=True),
     # For one model only.
     "gamlss.deviance": Rule(1e-2),
     "gamlss.aic": Rule(1e-2),
