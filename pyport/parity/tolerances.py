@@ -90,4 +90,5 @@ KNOWN_FAULTS = {
     "wemix-level-by-level": "WeMix takes each level's variance errors with the other level's held fixed",
     "zero-weights-kept": "R keeps rows of zero weight among those used, which can change counts and likelihoods",
     "openmx-boundary-test": "mxCompare takes a plain chi-square for components that are tested on their bound",
+    "lme4-new-offset": "lme4 leaves offset= out of predictions for new rows",
 }
