@@ -91,4 +91,5 @@ KNOWN_FAULTS = {
     "zero-weights-kept": "R keeps rows of zero weight among those used, which can change counts and likelihoods",
     "openmx-boundary-test": "mxCompare takes a plain chi-square for components that are tested on their bound",
     "lme4-new-offset": "lme4 leaves offset= out of predictions for new rows",
+    "lme4-prediction-errors": "lme4's errors of predictions are wrong with several random terms",
 }
