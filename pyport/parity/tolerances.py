@@ -92,4 +92,5 @@ KNOWN_FAULTS = {
     "openmx-boundary-test": "mxCompare takes a plain chi-square for components that are tested on their bound",
     "lme4-new-offset": "lme4 leaves offset= out of predictions for new rows",
     "lme4-prediction-errors": "lme4's errors of predictions are wrong with several random terms",
+    "lme4-leverages": "lme4 takes a glmer's leverages with the prior weights",
 }
