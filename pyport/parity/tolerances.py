@@ -93,4 +93,5 @@ KNOWN_FAULTS = {
     "lme4-new-offset": "lme4 leaves offset= out of predictions for new rows",
     "lme4-prediction-errors": "lme4's errors of predictions are wrong with several random terms",
     "lme4-leverages": "lme4 takes a glmer's leverages with the prior weights",
+    "emmeans-nesting": "emmeans miscounts Tukey's family or the weights of nested factors",
 }
