@@ -94,4 +94,5 @@ KNOWN_FAULTS = {
     "lme4-prediction-errors": "lme4's errors of predictions are wrong with several random terms",
     "lme4-leverages": "lme4 takes a glmer's leverages with the prior weights",
     "emmeans-nesting": "emmeans miscounts Tukey's family or the weights of nested factors",
+    "emmeans-two-scales": "emmeans takes a difference back through both a link and a transformation",
 }
