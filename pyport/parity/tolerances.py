@@ -95,4 +95,5 @@ KNOWN_FAULTS = {
     "lme4-leverages": "lme4 takes a glmer's leverages with the prior weights",
     "emmeans-nesting": "emmeans miscounts Tukey's family or the weights of nested factors",
     "emmeans-two-scales": "emmeans takes a difference back through both a link and a transformation",
+    "pbkrtest-weights": "pbkrtest leaves the weights out of the response's covariance",
 }
