@@ -96,4 +96,5 @@ KNOWN_FAULTS = {
     "emmeans-nesting": "emmeans miscounts Tukey's family or the weights of nested factors",
     "emmeans-two-scales": "emmeans takes a difference back through both a link and a transformation",
     "pbkrtest-weights": "pbkrtest leaves the weights out of the response's covariance",
+    "geepack-row-order": "geepack takes each run of a numeric id for a subject, and needs its rows in order",
 }
