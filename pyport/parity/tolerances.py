@@ -62,6 +62,7 @@ RULES = {
     "influence": Rule(1e-3, long=True, personal=True),
     "level_coefficients": Rule(1e-4, long=True, personal=True),
     "num_df": Rule(0.0),
+    "den_df": Rule(1e-3),
     # For one model only.
     "gamlss.deviance": Rule(1e-2),
     "gamlss.aic": Rule(1e-2),
