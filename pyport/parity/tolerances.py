@@ -63,6 +63,7 @@ RULES = {
     "level_coefficients": Rule(1e-4, long=True, personal=True),
     "num_df": Rule(0.0),
     "den_df": Rule(1e-3),
+    "residual_df": Rule(0.0),
     # For one model only.
     "gamlss.deviance": Rule(1e-2),
     "gamlss.aic": Rule(1e-2),
