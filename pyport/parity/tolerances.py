@@ -64,6 +64,7 @@ RULES = {
     "num_df": Rule(0.0),
     "den_df": Rule(1e-3),
     "residual_df": Rule(0.0),
+    "npar": Rule(0.0),
     # For one model only.
     "gamlss.deviance": Rule(1e-2),
     "gamlss.aic": Rule(1e-2),
