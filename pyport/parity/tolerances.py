@@ -65,6 +65,7 @@ RULES = {
     "den_df": Rule(1e-3),
     "residual_df": Rule(0.0),
     "npar": Rule(0.0),
+    "sum_sq": Rule(1e-3),
     # For one model only.
     "gamlss.deviance": Rule(1e-2),
     "gamlss.aic": Rule(1e-2),
