@@ -66,6 +66,7 @@ RULES = {
     "residual_df": Rule(0.0),
     "npar": Rule(0.0),
     "sum_sq": Rule(1e-3),
+    "mean_sq": Rule(1e-3),
     # For one model only.
     "gamlss.deviance": Rule(1e-2),
     "gamlss.aic": Rule(1e-2),
