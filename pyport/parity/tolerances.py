@@ -67,6 +67,7 @@ RULES = {
     "npar": Rule(0.0),
     "sum_sq": Rule(1e-3),
     "mean_sq": Rule(1e-3),
+    "residual_deviance": Rule(1e-6),
     # For one model only.
     "gamlss.deviance": Rule(1e-2),
     "gamlss.aic": Rule(1e-2),
