@@ -68,6 +68,7 @@ RULES = {
     "sum_sq": Rule(1e-3),
     "mean_sq": Rule(1e-3),
     "residual_deviance": Rule(1e-6),
+    "profile_lower": Rule(1e-3),
     # For one model only.
     "gamlss.deviance": Rule(1e-2),
     "gamlss.aic": Rule(1e-2),
