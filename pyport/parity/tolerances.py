@@ -69,6 +69,7 @@ RULES = {
     "mean_sq": Rule(1e-3),
     "residual_deviance": Rule(1e-6),
     "profile_lower": Rule(1e-3),
+    "profile_upper": Rule(1e-3),
     # For one model only.
     "gamlss.deviance": Rule(1e-2),
     "gamlss.aic": Rule(1e-2),
