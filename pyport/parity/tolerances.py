@@ -70,6 +70,7 @@ RULES = {
     "residual_deviance": Rule(1e-6),
     "profile_lower": Rule(1e-3),
     "profile_upper": Rule(1e-3),
+    "profile": Rule(1e-3, long=True),
     # For one model only.
     "gamlss.deviance": Rule(1e-2),
     "gamlss.aic": Rule(1e-2),
