@@ -71,6 +71,7 @@ RULES = {
     "profile_lower": Rule(1e-3),
     "profile_upper": Rule(1e-3),
     "profile": Rule(1e-3, long=True),
+    "variance_share": Rule(1e-4),
     # For one model only.
     "gamlss.deviance": Rule(1e-2),
     "gamlss.aic": Rule(1e-2),
