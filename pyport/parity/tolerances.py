@@ -109,4 +109,5 @@ KNOWN_FAULTS = {
     "emmeans-two-scales": "emmeans takes a difference back through both a link and a transformation",
     "pbkrtest-weights": "pbkrtest leaves the weights out of the response's covariance",
     "geepack-row-order": "geepack takes each run of a numeric id for a subject, and needs its rows in order",
+    "car-type-3-contrasts": "car's type 3 tests change with the contrasts, and refuse empty cells",
 }
