@@ -110,4 +110,5 @@ KNOWN_FAULTS = {
     "pbkrtest-weights": "pbkrtest leaves the weights out of the response's covariance",
     "geepack-row-order": "geepack takes each run of a numeric id for a subject, and needs its rows in order",
     "car-type-3-contrasts": "car's type 3 tests change with the contrasts, and refuse empty cells",
+    "lmertest-containment": "lmerTest misjudges which terms contain a nesting term or a matrix covariate",
 }
