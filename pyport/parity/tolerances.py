@@ -111,4 +111,5 @@ KNOWN_FAULTS = {
     "geepack-row-order": "geepack takes each run of a numeric id for a subject, and needs its rows in order",
     "car-type-3-contrasts": "car's type 3 tests change with the contrasts, and refuse empty cells",
     "lmertest-containment": "lmerTest misjudges which terms contain a nesting term or a matrix covariate",
+    "profile-splines": "R follows one peak of a profile through a spline, and lme4 loses it under weights",
 }
