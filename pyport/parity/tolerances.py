@@ -112,4 +112,5 @@ KNOWN_FAULTS = {
     "car-type-3-contrasts": "car's type 3 tests change with the contrasts, and refuse empty cells",
     "lmertest-containment": "lmerTest misjudges which terms contain a nesting term or a matrix covariate",
     "profile-splines": "R follows one peak of a profile through a spline, and lme4 loses it under weights",
+    "drop1-mean-deviance": "drop1's F test of a glm divides by the mean deviance, not by the dispersion",
 }
