@@ -114,4 +114,5 @@ KNOWN_FAULTS = {
     "profile-splines": "R follows one peak of a profile through a spline, and lme4 loses it under weights",
     "drop1-mean-deviance": "drop1's F test of a glm divides by the mean deviance, not by the dispersion",
     "drop1-fixed-theta": "drop1 keeps the full model's negative binomial theta in the smaller ones",
+    "performance-offset": "performance takes the mean count at an offset of zero",
 }
