@@ -115,4 +115,5 @@ KNOWN_FAULTS = {
     "drop1-mean-deviance": "drop1's F test of a glm divides by the mean deviance, not by the dispersion",
     "drop1-fixed-theta": "drop1 keeps the full model's negative binomial theta in the smaller ones",
     "performance-offset": "performance takes the mean count at an offset of zero",
+    "performance-slopes": "performance leaves out the variance of some random slopes",
 }
