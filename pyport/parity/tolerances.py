@@ -116,4 +116,5 @@ KNOWN_FAULTS = {
     "drop1-fixed-theta": "drop1 keeps the full model's negative binomial theta in the smaller ones",
     "performance-offset": "performance takes the mean count at an offset of zero",
     "performance-slopes": "performance leaves out the variance of some random slopes",
+    "performance-no-variance": "performance gives no value if a variance is zero or only rows have effects",
 }
