@@ -3,6 +3,8 @@
 library(geepack)
 source("families.R", local = TRUE)
 
+read_call <- function(model) as_typed_family(as_typed(model, corstr = "independence", errors = "robust"))
+
 read_panel <- function(model) {
   contrasts <- if (length(model$contrasts)) lapply(model$contrasts, as_contrast)
   model$contrasts <- NULL
@@ -27,12 +29,16 @@ read_panel <- function(model) {
 }
 
 # geepack's own unstructured correlation breaks when waves have gaps, so its design is spelled out.
+pair_design <- function(data) {
+  pairs <- function(waves) if (length(waves) > 1) combn(waves, 2, paste, collapse = ":")
+  1 * outer(unlist(lapply(split(data$wave, data$id), pairs)), pairs(seq_len(max(data$wave))), `==`)
+}
+
 # With `from`, the equations take one step from those values, which shows whether they are a root.
 fit_geepack <- function(model, data, corstr = model$corstr, ..., from = NULL) {
   zcor <- NULL
   if (corstr == "unstructured") {
-    pairs <- function(waves) if (length(waves) > 1) combn(waves, 2, paste, collapse = ":")
-    zcor <- 1 * outer(unlist(lapply(split(data$wave, data$id), pairs)), pairs(seq_len(max(data$wave))), `==`)
+    zcor <- pair_design(data)
     data$wave <- ave(data$id, data$id, FUN = seq_along)
     corstr <- "userdefined"
   }
@@ -85,6 +91,7 @@ quantities <- function(model, data, ...) {
   scale <- unname(fit$geese$gamma)
   found <- c(coefficient_quantities(beta, covariance),
     list(nobs = quantity(nrow(data)), rows = quantity(sort(data$row)), groups = quantity(c(subjects = max(data$id))),
+         statistic = statistic_quantity(beta, covariance),
          p_value = p_quantity(2 * pnorm(-abs(beta) / sqrt(diag(covariance)))), dispersion = quantity(scale, scale),
          naive_error = quantity(sqrt(diag(fit$geese$vbeta.naiv)), sqrt(diag(fit$geese$vbeta.naiv)), names(beta)),
          alpha = quantity(unname(fit$geese$alpha)), qic = qic_quantity(theirs),
@@ -93,25 +100,107 @@ quantities <- function(model, data, ...) {
   found <- without_separated(model, found, sorted$x, sorted$y, found$fitted$values)
   found$qic <- without(found$qic, c(TRUE, FALSE, TRUE) & !is.null(found$estimate$absent), found$estimate$absent$reason)
   eta_limit <- if (family(fit)$link %in% c("identity", "inverse")) Inf else 1e3
-  structure(found, qic = qic_quantity(own), solved = !fit$geese$error && max(abs(eta)) < eta_limit)
+  structure(found, qic = qic_quantity(own), solved = !fit$geese$error && max(abs(eta)) < eta_limit,
+            beta = beta, covariance = `dimnames<-`(covariance, list(names(beta), names(beta))))
 }
 
-audit <- function(model) {
+call_geeglm <- function(model, ...) {
+  options <- modifyList(list(family = as_family(model), corstr = model$corstr), list(...))
+  fit <- model_caller(model)(geepack::geeglm, options)
+  if (fit$geese$error) message("geepack did not converge.")
+  covariance <- if (model$errors == "robust") fit$geese$vbeta else fit$geese$vbeta.naiv
+  structure(fit, covariance = `dimnames<-`(covariance, rep(list(names(coef(fit))), 2)))
+}
+
+fit_by_default <- function(model, data) {
+  id <- eval(as_language(model$row_options$id), as_frame(c(model$columns, model$vectors)))
+  if (anyNA(suppressWarnings(as.numeric(id[data$row]))) && (nrow(data) > 500 || model$corstr == "unstructured")) {
+    stop("geeglm was not run: it takes all rows for one subject when the id is text, and would not finish.")
+  }
+  has_gaps <- any(data$wave != ave(data$id, data$id, FUN = seq_along))
+  if (model$corstr == "unstructured" && !is.null(model$row_options$waves) && (has_gaps || is.unsorted(data$row))) {
+    stop("geeglm was not run: its unstructured correlation can crash R when waves have gaps or are out of order.")
+  }
+  call_geeglm(untouched(model))
+}
+
+# The user's call on sorted rows. What the fit holds by row is then put back in the order of the data.
+fit_sorted <- function(model, data, control) {
+  order <- c(data$row, setdiff(seq_len(nrow(as_frame(model$columns))), data$row))
+  sorted <- function(column) {
+    if (length(column$digits)) column$digits <- sorted(column$digits)
+    replace(column, "values", list(column$values[order]))
+  }
+  padded <- function(values) list(kind = "double", values = values[seq_along(order)])
+  unstructured <- model$corstr == "unstructured"
+  waves <- if (unstructured) ave(data$id, data$id, FUN = seq_along) else data$wave
+  model$columns <- lapply(model$columns, sorted)
+  model$vectors <- c(lapply(model$vectors, sorted), list(.id = padded(data$id), .wave = padded(waves)))
+  model$row_options[c("id", "waves", "subset")] <- list(".id", ".wave", "!is.na(.id)")
+  fit <- if (unstructured) {
+    call_geeglm(model, control = control, corstr = "userdefined", zcor = pair_design(data))
+  } else {
+    call_geeglm(model, control = control)
+  }
+  back <- order(data$row)
+  for (name in c("y", "offset", "weights", "prior.weights", "residuals", "fitted.values", "linear.predictors")) {
+    if (length(fit[[name]]) == length(back)) fit[[name]][] <- fit[[name]][back]
+  }
+  fit$model <- `row.names<-`(fit$model[back, , drop = FALSE], sort(data$row))
+  fit
+}
+
+default_quantities <- function(fit) {
+  covariance <- attr(fit, "covariance")
+  naive <- sqrt(diag(fit$geese$vbeta.naiv))
+  c(coefficient_quantities(coef(fit), covariance),
+    list(nobs = quantity(length(fit$y)), rows = quantity(as.integer(rownames(fit$model))),
+         groups = quantity(c(subjects = length(fit$geese$clusz))),
+         statistic = statistic_quantity(coef(fit), covariance),
+         p_value = p_quantity(2 * pnorm(-abs(coef(fit)) / sqrt(diag(covariance)))),
+         dispersion = quantity(unname(fit$geese$gamma)), naive_error = quantity(naive, naive, names(coef(fit))),
+         alpha = quantity(unname(fit$geese$alpha)), fitted = quantity(c(fitted(fit))),
+         qic = quantity(observe(QIC(fit, env = environment(formula(fit))))$value[c("QIC", "QICu", "CIC")])))
+}
+
+fits <- function(model) {
+  model <- read_call(model)
   data <- read_panel(model)
-  tight <- observe(quantities(model, data, control = geese.control(epsilon = 1e-10, maxit = 500)))
+  control <- geese.control(epsilon = 1e-10, maxit = 500)
+  tight <- observe(quantities(model, data, control = control))
   if (!isTRUE(attr(tight$value, "solved"))) tight <- observe({
-    message(
+    say_restarted(
       "geepack did not converge from its own start, ",
       "so it took one step from pyport's estimates to see if they are a root."
     )
     quantities(model, data, from = model[c("beta", "alpha", "scale")])
   })
-  faulty <- model$family == "gamma" || any(data$w != 1)
-  answers("geepack", observe(quantities(model, data)), tight,
-          independent = if (faulty) list(qic = c(attr(tight$value, "qic"), fault = "geepack-quasi-likelihood")))
+  tight <- then(tight, function(found) {
+    # geeglm refuses aliased columns.
+    fit <- if (!tight$restarted) observe(fit_sorted(model, data, control))$value
+    if (is.null(fit)) {
+      fit <- estimated(model, attr(found, "beta"), attr(found, "covariance"), link = model$link,
+                       formula = eval(as_language(model$formula)), rows = sort(data$row))
+    }
+    structure(fit, quantities = found, weighted = any(data$w != 1))
+  })
+  default <- observe(fit_by_default(model, data))
+  subjects <- length(default$value$geese$clusz)
+  misread <- subjects && (subjects != max(data$id) || is.unsorted(data$row))
+  answers("geepack", default, tight,
+          default_fault = if (misread) "geepack-row-order" else if (model$zero_weights) "zero-weights-kept")
+}
+
+audit <- function(model, fitted = fits(model)) {
+  faulty <- read_call(model)$family == "gamma" || isTRUE(attr(fitted$tight$value, "weighted"))
+  fitted$default <- then(fitted$default, default_quantities)
+  fitted$tight <- then(fitted$tight, function(fit) attr(fit, "quantities"))
+  qic <- attr(fitted$tight$value, "qic")
+  c(fitted, list(independent = if (faulty && length(qic)) list(qic = c(qic, fault = "geepack-quasi-likelihood"))))
 }
 
 benchmark <- function(model) {
+  model <- read_call(model)
   data <- read_panel(model)
   timed(function() fit_geepack(model, data), function(fit) coef(fit)[2])
 }

@@ -1,6 +1,10 @@
 # Sequential offsetted regressions from glm and a numerical sandwich. The SOR package is not used: in version 0.23.1
 # it discards the offset of a binary outcome.
 
+read_call <- function(model) {
+  as_typed(model, family = "binomial", corstr = "independence", method = "sor", sigma_known = FALSE)
+}
+
 read_sample <- function(model) {
   data <- as_frame(model$columns)
   scope <- list2env(lapply(model$vectors, as_column), parent = globalenv())
@@ -181,14 +185,13 @@ fit_sor <- function(model, sample) {
   terms <- c(first_terms, colnames(sample$main$x), if (variance_moves) "sigma^2")
   c(found, list(
     estimates = setNames(c(back %*% all), terms),
-    covariance = crossprod(rowsum(stacked(all), sample$id) %*% t(back %*% bread)),
+    covariance = crossprod(`colnames<-`(rowsum(stacked(all), sample$id) %*% t(back %*% bread), terms)),
     offsets = if (model$method == "sor") offsets,
     unit = unit
   ))
 }
 
-quantities <- function(model, sample) {
-  fit <- fit_sor(model, sample)
+quantities <- function(model, sample, fit) {
   in_order <- function(values) rep_len(values, length(sample$rows))[order(sample$rows)]
   main <- colnames(sample$main$x)
   fitted_scale <- in_order(if (model$family == "gaussian") fit$unit else fit$mu) / sqrt(length(sample$rows))
@@ -196,16 +199,30 @@ quantities <- function(model, sample) {
     list(nobs = quantity(length(sample$rows)), rows = quantity(sort(sample$rows)),
          groups = quantity(c(subjects = max(sample$id))),
          p_value = p_quantity(2 * pnorm(-abs(fit$estimates) / sqrt(diag(fit$covariance)))[main]),
+         statistic = statistic_quantity(fit$estimates[main], fit$covariance[main, main, drop = FALSE]),
          alpha = quantity(unname(fit$alpha)),
          fitted = quantity(in_order(fit$mu), fitted_scale),
          offsets = if (length(fit$offsets)) quantity(in_order(fit$offsets), 0.1)))
 }
 
-audit <- function(model) {
-  found <- observe(quantities(model, read_sample(model)))
-  answers("numDeriv", found, found)
+fits <- function(model) {
+  model <- read_call(model)
+  tight <- observe({
+    fit <- fit_sor(model, sample <- read_sample(model))
+    main <- colnames(sample$main$x)
+    estimated(model, fit$estimates[main], fit$covariance[main, main, drop = FALSE],
+              link = do.call(model$family, list())$link, formula = eval(as_language(model$formula)),
+              rows = sort(sample$rows), stages = fit, sample = sample)
+  })
+  answers("numDeriv", NULL, tight, reference = OWN_CODE)
+}
+
+audit <- function(model, fitted = fits(model)) {
+  fitted$tight <- then(fitted$tight, function(fit) quantities(read_call(model), fit$sample, fit$stages))
+  fitted
 }
 
 benchmark <- function(model) {
+  model <- read_call(model)
   timed(function() fit_sor(model, read_sample(model)), function(fit) fit$estimates[["smoke"]])
 }

@@ -3,6 +3,23 @@
 
 source("pseudo_likelihood.R", local = TRUE)
 
+# The number of nodes is only a precision, so where none was typed R uses as many as pyport needed.
+read_call <- function(model) {
+  model <- as_typed(model, family = "gaussian", scale = "auto", errors = "wemix", method = "ml", nagq = NULL)
+  has_groups <- length(reformulas::findbars(as_language(model$formula))) > 0
+  if (identical(model$scale, "auto")) model["scale"] <- list(if (has_groups) "A")
+  model$nodes <- if (model$family == "gaussian") 1 else c(model$nagq, model$nodes_used)[1]
+  model
+}
+
+# A level's weight as it was typed. The inner factor of a/b, named b:a, may be called b.
+level_weight <- function(model, level, data, scope) {
+  typed <- model$given[["cluster_weights"]]
+  if (is.list(typed)) typed <- c(typed[names(typed) %in% c(level, sub(":.*", "", level)) | level == "cluster"], 1)[[1]]
+  if (is.null(typed)) typed <- c(model$row_options[[paste("cluster_weights of", level)]], "1")[1] # An array.
+  if (typed %in% names(data)) data[[typed]] else eval(as_language(typed), data, scope)
+}
+
 # Weights are scaled and units counted on all rows that have weights. Only then are rows chosen.
 read_survey <- function(model) {
   data <- as_frame(model$columns)
@@ -14,9 +31,8 @@ read_survey <- function(model) {
   groups <- lapply(setNames(lapply(bars, `[[`, 3), vapply(bars, function(bar) deparse1(bar[[3]]), "")), label)
   groups <- if (is.null(given[["cluster"]])) groups[unique(names(groups))] else given["cluster"]
   groups <- groups[order(-vapply(groups, function(group) nlevels(factor(group)), 0))]
-  weights <- lapply(c("weights", paste("cluster_weights of", names(groups), recycle0 = TRUE)), function(name) {
-    if (is.null(given[[name]])) rep(1, nrow(data)) else as.numeric(given[[name]])
-  })
+  weights <- c(list(given[["weights"]]), lapply(names(groups), level_weight, model = model, data = data, scope = scope))
+  weights <- lapply(weights, function(own) rep_len(if (is.null(own)) 1 else as.numeric(own), nrow(data)))
   sampled <- do.call(complete.cases, unname(c(weights, groups)))
   weights[[1]][!sampled] <- NA
   if (length(model$scale)) {
@@ -108,6 +124,7 @@ quantities <- function(survey, found) {
          weights = quantity(survey$weights[[1]], survey$weights[[1]]),
          loglik = quantity(found$loglik, max(mean(survey$weights[[length(survey$weights)]]), abs(found$loglik) / 1e5)),
          df = quantity(rep(test_df(survey), length(beta)), terms = as.character(names(beta))),
+         statistic = statistic_quantity(beta, found$covariance),
          p_value = p_quantity(2 * pt(-abs(beta) / sqrt(diag(found$covariance)), test_df(survey))),
          variance = quantity(listed(found$covariances, found$variance), listed(units, found$variance), labels),
          variance_error = quantity(found$errors, found$errors, labels)))
@@ -132,7 +149,7 @@ wemix_call <- function(survey) {
   function() do.call(WeMix::mix, c(list(formula, data[sorted, ], paste0("w", 0:depth), cWeights = TRUE), options))
 }
 
-fit_wemix <- function(model, survey) {
+wemix_lacks <- function(model, survey) {
   lacks <- c(
     `models without random terms` = !length(survey$terms),
     `more than three levels` = length(survey$groups) > 2,
@@ -141,7 +158,10 @@ fit_wemix <- function(model, survey) {
     `strata or higher sampling units` = any(c("strata", "psu") %in% names(model$row_options)),
     `offsets or binomial counts` = any(survey$offset != 0, survey$trials != 1)
   )
-  if (any(lacks)) stop("WeMix has no ", names(which(lacks))[1], ".")
+  head(names(which(lacks)), 1)
+}
+
+fit_wemix <- function(survey) {
   fit <- wemix_call(survey)()
   table <- fit$varDF
   errors <- if (survey$family$family == "gaussian") table$SEvcov else rep_len(c(fit$var_theta, NA), nrow(table))
@@ -165,7 +185,7 @@ fit_independently <- function(model, survey) {
     x <- maximise(likelihood, likelihood$start)$x
     claimed <- do.call(likelihood$write, model$claimed)
     if ((gain <- sum(likelihood$by_unit(claimed) - likelihood$by_unit(x))) > 1e-6) {
-      message(
+      say_restarted(
         sprintf("R's own log-likelihood is higher by %.3g at pyport's estimates, so R was restarted there.", gain)
       )
       x <- maximise(likelihood, claimed)$x
@@ -207,34 +227,54 @@ stopped_short <- function(survey, wemix, own, theirs, ours) {
   abs(at_theirs - wemix$loglik) < 1e-3 * ours$loglik$scale
 }
 
-audit <- function(model) {
+as_estimated <- function(model, survey, found) {
+  terms <- colnames(survey$x)
+  units <- unique(survey$units)
+  estimated(model, setNames(found$beta, terms), `dimnames<-`(found$covariance, list(terms, terms)), test_df(survey),
+            survey$family$link, reformulas::nobars(eval(as_language(model$formula))), survey$rows,
+            design_df = length(units) - length(unique(survey$strata[units])), found = found, survey = survey)
+}
+
+fits <- function(model) {
+  model <- read_call(model)
   survey <- read_survey(model)
   model$claimed <- with(model, list(covariances = covariances, beta = beta, variance = variance))
-  wemix <- own <- NULL
-  default <- observe(quantities(survey, wemix <- fit_wemix(model, survey)))
-  tight <- observe(quantities(survey, own <- fit_independently(model, survey)))
-  unavailable <- if (model$method != "ml") list(loglik = "MQL and PQL have no likelihood")
-  if (is.null(default$value) || is.null(tight$value) || stopped_short(survey, wemix, own, default$value, tight$value)) {
-    why <- if (is.null(default$value)) {
-      "WeMix gave no fit"
-    } else {
-      "WeMix stops short of the optimum, or has other quadrature nodes"
-    }
-    tight$said <- c(tight$said, paste0(why, ", so the reference is an independent likelihood."))
-    return(answers("WeMix", default, tight, unavailable = unavailable))
+  lacking <- wemix_lacks(model, survey)
+  default <- if (!length(lacking)) observe(as_estimated(model, survey, fit_wemix(survey)))
+  tight <- observe({
+    if (length(lacking)) message("WeMix has no ", lacking, ", so the reference is an independent likelihood.")
+    as_estimated(model, survey, fit_independently(model, survey))
+  })
+  answers(c(if (!length(lacking)) "WeMix", "numDeriv"), default, tight, reference = OWN_CODE)
+}
+
+audit <- function(model, fitted = fits(model)) {
+  model <- read_call(model)
+  survey <- fitted$tight$value$survey
+  wemix <- fitted$default$value$found
+  own <- fitted$tight$value$found
+  measured <- function(run) if (!is.null(run)) then(run, function(fit) quantities(fit$survey, fit$found))
+  fitted[c("default", "tight")] <- list(default <- measured(fitted$default), tight <- measured(fitted$tight))
+  if (model$method != "ml") fitted$unavailable <- list(loglik = "MQL and PQL have no likelihood")
+  if (is.null(default) || is.null(tight$value)) return(fitted)
+  if (is.null(default$value) || stopped_short(survey, wemix, own, default$value, tight$value)) {
+    why <- if (is.null(default$value)) "gave no fit" else "stops short of the optimum, or has other quadrature nodes"
+    fitted$tight$said <- c(tight$said, paste0("WeMix ", why, ", so the reference is an independent likelihood."))
+    return(fitted)
   }
   reference <- default
+  reference$value <- from("WeMix", default$value)
   reference$value$estimate$scale <- tight$value$estimate$scale # WeMix's errors may be NaN.
   faults <- c(
     variance_error = if (anyNA(own$errors)) "wemix-boundary" else if (length(survey$groups) > 1) "wemix-level-by-level"
   )
-  tests <- c("std_error", "correlation", "p_value", "variance_error")
+  tests <- c("std_error", "correlation", "statistic", "p_value", "variance_error")
   unstable <- any(grepl("instability|different scales", default$said))
   if (unstable) faults[setdiff(tests, names(faults))] <- "wemix-instability"
   if (model$family != "gaussian") faults[tests] <- "wemix-hessian"
   if (own$units > wemix$units) faults[c(tests, "groups")] <- "wemix-empty-clusters"
   independent <- Map(function(name, fault) c(tight$value[[name]], fault = fault), names(faults), faults)
-  answers("WeMix", default, reference, independent = independent)
+  c(replace(fitted, "tight", list(reference)), list(independent = independent))
 }
 
-benchmark <- function(model) timed(wemix_call(read_survey(model)), function(fit) fit$lnl)
+benchmark <- function(model) timed(wemix_call(read_survey(read_call(model))), function(fit) fit$lnl)

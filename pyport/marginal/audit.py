@@ -3,7 +3,14 @@
 import numpy as np
 import pandas as pd
 
-from pyport.fit.declaration import Declaration, Quantity, common_quantities, covariance_quantities, describe_contrasts
+from pyport.fit.declaration import (
+    Declaration,
+    Quantity,
+    common_quantities,
+    covariance_quantities,
+    describe_contrasts,
+    statistic_quantities,
+)
 from pyport.fit.fit import solution_of
 from pyport.marginal.fits import GeeFit, SorFit
 from pyport.marginal.sampling_checks import AUX
@@ -12,7 +19,7 @@ from pyport.marginal.sampling_checks import AUX
 def _quantities(fit: GeeFit | SorFit) -> dict[str, Quantity]:
     groups = Quantity.of(fit.glance().subjects, ["subjects"])
     own = {"groups": groups, "alpha": Quantity.of(fit.alpha), "fitted": Quantity.of(fit.fitted().dropna())}
-    return common_quantities(fit) | own
+    return common_quantities(fit) | statistic_quantities(fit) | own
 
 
 def declare_geeglm(fit: GeeFit) -> Declaration:

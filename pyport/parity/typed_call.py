@@ -16,9 +16,12 @@ from pyport.parity.transfer import describe_call
 _BY_ROW = ("weights", "offset", "subset")
 
 
-def _is_plain(value: Any) -> bool:
-    if isinstance(value, Mapping | list | tuple):
-        return all(map(_is_plain, value.values() if isinstance(value, Mapping) else value))
+def _is_plain(value: Any, rows: int) -> bool:
+    """Whether a value is a setting. One for each row is data, and travels as a column."""
+    if isinstance(value, Mapping):
+        return all(_is_plain(own, rows) for own in value.values())
+    if isinstance(value, list | tuple):
+        return len(value) != rows and all(_is_plain(own, rows) for own in value)
     return value is None or isinstance(value, str | numbers.Real | np.bool_)
 
 
@@ -44,6 +47,6 @@ def typed_call(fit: Fit) -> dict[str, Any]:
         is_by_row = typed is not None and (option in row_options or option in _BY_ROW)
         if is_by_row:
             row_options[option] = _row_option(design.specification, option, typed, row_options.get(option))
-        if option != "contrasts" and _is_plain(typed) and not (is_by_row and np.ndim(typed)):
+        if option != "contrasts" and _is_plain(typed, len(design.specification.table)):
             given[option] = known[option].read(typed)
     return described | {"row_options": row_options, "given": given, "called": call.model}

@@ -5,7 +5,7 @@ from typing import Any, Self
 
 import pandas as pd
 
-from pyport.fit.declaration import Declaration, Quantity, common_quantities, joined
+from pyport.fit.declaration import Declaration, Quantity, common_quantities, joined, statistic_quantities
 from pyport.fit.fit import Fit, solution_of
 from pyport.fit.update import fit_again
 from pyport.results.text import Summary
@@ -54,10 +54,11 @@ def declare(fit: SvymixFit) -> Declaration:
     }
     covariances = [term.covariance for term in solution.variances.terms]
     hints = {"covariances": covariances, "beta": solution.fixed.values, "variance": fit.sigma() ** 2}
+    hints["nodes_used"] = options["nodes"]
     t_tests, z_tests = (fit.tidy(ddf).query("effect == 'fixed'") for ddf in (None, "asymptotic"))
     return Declaration(
         options,
-        quantities | {"df": Quantity.of(t_tests.df, t_tests.term)},
+        quantities | statistic_quantities(fit) | {"df": Quantity.of(t_tests.df, t_tests.term)},
         hints,
         earlier=quantities | {"p_value": Quantity.of(z_tests.p_value, z_tests.term)},
     )
