@@ -44,7 +44,7 @@ def _run() -> int:
 
 
 def main() -> None:
-    """Exit with 0 on success, 1 for an audit that differs, and 2 for bad input."""
+    """Exit with 0 on success, 1 for an audit that differs, and 2 for bad input or an inconclusive audit."""
     shown: set[str] = set()
 
     def show_warning(message: Warning | str, *_where: Any, **_stream: Any) -> None:

@@ -9,8 +9,10 @@ from typing import Any
 
 from pyport.errors import ModelError, silenced
 from pyport.hints import with_hints
+from pyport.parity.calls import call_pairs
 from pyport.parity.comparison import Row, compare
 from pyport.parity.export.script import ScriptRequest
+from pyport.parity.findings import not_compared
 from pyport.parity.installation import SCRIPTS
 from pyport.parity.privacy import PrivateData
 from pyport.parity.provenance import chosen_options, own_versions, public_labels, summarise_data
@@ -42,12 +44,32 @@ def _doubts(request: Request, answers: dict[str, Any], rows: list[Row]) -> list[
     return list(dict.fromkeys(doubts))
 
 
+def _not_audited(request: Request, rows: list[Row]) -> list[str]:
+    parts = [request.main.declaration] if request.is_whole else []
+    sentences = [text for part in (*parts, *request.questions.values()) for text in part.not_audited]
+    sentences += not_compared(rows)
+    reported = {row.quantity for row in rows}
+    if unrecorded := [name for name in request.quantities() if name not in reported]:
+        sentences.append(f"The recording does not hold {', '.join(unrecorded)}. Record again to compare them.")
+    if not request.is_whole:
+        sentences.append("The fit's own summary. pp.audit(fit, result) covers both.")
+    sentences.append("Any result that is not among the calls shown. Pass it too, as in pp.audit(fit, fit.confint()).")
+    return list(dict.fromkeys(sentences))
+
+
+def _default_error(answers: dict[str, Any]) -> str:
+    """A run has no value after an error, which is the last thing that it said."""
+    run = answers["default"]
+    return (run["said"] or ["R gave no message"])[-1] if run and not run["value"] else ""
+
+
 @with_hints
 def audit(
     fit: Any,
     *results: Any,
     recording: str | os.PathLike[str] | None = None,
     record: bool = False,
+    strict: bool = False,
     timeout: float = DEFAULT_TIMEOUT,
 ) -> Report:
     """Give R the raw data and the call as it was typed, and compare the numbers that a user would report.
@@ -57,10 +79,11 @@ def audit(
         *results: Further results to audit in the same report.
         recording: A file of R's answers to compare with instead, which needs no R.
         record: Run R, and save its answers as `recording`.
+        strict: Fail on any verdict but `match`, so also where default R is off or a number was not compared.
         timeout: Seconds after which R is stopped.
 
     Returns:
-        The report. It prints as a table, and `passed` says whether everything agrees.
+        The report. It prints as a table, and its `outcome` is "passed", "failed" or "inconclusive".
 
     Example:
         >>> pp.audit(fit).passed
@@ -77,6 +100,7 @@ def audit(
             require_replaceable(Path(recording))
         quantities = request.quantities()
         answers = call_r(main.call["script"], "answer", timeout=timeout, folder=str(SCRIPTS), **request.for_r())
+        answers["session"] = call_r("session.R", "session_lines", timeout=timeout)
         if recording is not None:
             write_recording(Path(recording), request, answers)
     runs = {side: answers[run] for side, run in _RUNS.items() if answers[run]}
@@ -100,5 +124,10 @@ def audit(
         platform=f"{platform.system()} {platform.machine()}",
         script=exported.script(),
         request=exported,
+        strict=strict,
+        default_error=private.warning(_default_error(answers)),
+        not_audited=_not_audited(request, rows),
+        calls=call_pairs(request, answers),
+        session="\n".join(answers.get("session") or []),
         doubts=list(map(private.warning, _doubts(request, answers, rows))),
     )

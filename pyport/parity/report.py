@@ -6,7 +6,6 @@ import math
 import os
 from abc import ABC, abstractmethod
 from collections import Counter
-from collections.abc import Sequence
 from dataclasses import dataclass, fields
 from pathlib import Path
 from typing import Any, NamedTuple, TypeAlias
@@ -15,12 +14,14 @@ import pandas as pd
 
 from pyport.errors import ModelError
 from pyport.hints import methods_with_hints
-from pyport.parity.comparison import HEADINGS, VERDICTS, Row
+from pyport.parity.comparison import Row
 from pyport.parity.export.script import ScriptRequest
+from pyport.parity.export.text import report_text
+from pyport.parity.findings import EXIT_STATUS, Findings, Outcome
 from pyport.results.text import align
 from pyport.storage import save_text
 
-FORMAT, VERSION = "pyport-audit", 1
+FORMAT, VERSION = "pyport-audit", 2
 Target: TypeAlias = str | os.PathLike[str] | None
 
 
@@ -31,7 +32,7 @@ class Entry(NamedTuple):
 
     @property
     def outcome(self) -> str:
-        return "ERROR" if self.report is None else "PASSED" if self.report.passed else "FAILED"
+        return "ERROR" if self.report is None else self.report.outcome.upper()
 
 
 @methods_with_hints
@@ -40,7 +41,17 @@ class Exportable(ABC):
 
     @property
     @abstractmethod
-    def passed(self) -> bool: ...
+    def outcome(self) -> Outcome: ...
+
+    @property
+    def passed(self) -> bool:
+        """Whether the `outcome` is `"passed"`. An inconclusive audit has not passed."""
+        return self.outcome == "passed"
+
+    @property
+    def exit_status(self) -> int:
+        """0 if it passed, 1 if it failed, and 2 if it is inconclusive."""
+        return EXIT_STATUS[self.outcome]
 
     @abstractmethod
     def _as_several(self) -> "Reports": ...
@@ -72,42 +83,13 @@ class Exportable(ABC):
 
 @methods_with_hints
 @dataclass(frozen=True, eq=False, repr=False)
-class Report(Exportable):
+class Report(Findings, Exportable):
     """A fit beside R's answers, number by number. It prints as a readable table.
 
     Each export returns its text, and also writes it if given a path.
     """
 
-    model: str
-    formula: str
-    options: dict[str, str]
-    rows: list[Row]
-    data: dict[str, Any]  # The hash, rows used and dropped, columns, factors and groups.
-    versions: dict[str, str]
-    messages: dict[str, list[str]]  # From pyport, default R and converged R.
-    seconds: dict[str, float]  # Of the same three; empty if R did not run.
-    recorded: bool  # R's answers came from a recording.
-    created: str
-    platform: str
-    script: str
     request: ScriptRequest | None = None  # It holds the data, and is never exported.
-    doubts: Sequence[str] = ()  # Why the audit is inconclusive.
-
-    @property
-    def passed(self) -> bool:
-        """Whether the audit is conclusive, and nothing differs."""
-        return not self.doubts and all(row.verdict != "differs" for row in self.rows)
-
-    @property
-    def compared(self) -> set[str]:
-        """The quantities that were checked."""
-        return {row.quantity for row in self.rows if row.verdict != "not-compared"}
-
-    @property
-    def tally(self) -> str:
-        """How many rows got each verdict, in words."""
-        counts = Counter(row.verdict for row in self.rows)
-        return ", ".join(f"{counts[verdict]} {verdict}" for verdict in (*VERDICTS[1:], VERDICTS[0]) if counts[verdict])
 
     def table(self) -> pd.DataFrame:
         """Return one row per quantity and term; long vectors appear by their worst element."""
@@ -127,18 +109,7 @@ class Report(Exportable):
         return Reports(f"Audit of {self.model}", [Entry(self.model, self)])
 
     def __repr__(self) -> str:
-        versions = ", ".join(f"{name} {version}" for name, version in self.versions.items())
-        return "\n".join(
-            [
-                f"Audit {'PASSED' if self.passed else 'FAILED'}: {self.model}({self.formula})",
-                self.tally,
-                *self.doubts,
-                versions + (" (recorded answers)" if self.recorded else ""),
-                "",
-                *align([HEADINGS, *map(Row.texts, self.rows)], left=(0, 1, 7, 8)),
-                *(f"{source}: {message}" for source, messages in self.messages.items() for message in messages),
-            ]
-        )
+        return report_text(self)
 
 
 @methods_with_hints
@@ -150,9 +121,12 @@ class Reports(Exportable):
     entries: list[Entry]
 
     @property
-    def passed(self) -> bool:
-        """Whether every model was audited, and nothing differs."""
-        return all(entry.outcome == "PASSED" for entry in self.entries)
+    def outcome(self) -> Outcome:
+        """`"inconclusive"` if any audit is, or could not be made; else `"failed"` if any failed; else `"passed"`."""
+        outcomes = {entry.outcome for entry in self.entries}
+        if outcomes & {"INCONCLUSIVE", "ERROR"}:
+            return "inconclusive"
+        return "failed" if "FAILED" in outcomes else "passed"
 
     @property
     def errors(self) -> dict[str, str]:
@@ -161,9 +135,14 @@ class Reports(Exportable):
 
     @property
     def tally(self) -> str:
-        """How many audits passed, failed or could not be made, in words."""
+        """How many audits had each outcome, or could not be made, in words."""
         counts = Counter(entry.outcome for entry in self.entries)
-        words = {"PASSED": "passed", "FAILED": "failed", "ERROR": "could not be audited"}
+        words = {
+            "PASSED": "passed",
+            "FAILED": "failed",
+            "INCONCLUSIVE": "inconclusive",
+            "ERROR": "could not be audited",
+        }
         return ", ".join(f"{counts[outcome]} {word}" for outcome, word in words.items() if counts[outcome])
 
     def __getitem__(self, name: str) -> Report:
@@ -184,15 +163,17 @@ class Reports(Exportable):
 
     def __repr__(self) -> str:
         cells = [[own.outcome, own.name, own.error or self[own.name].tally] for own in self.entries]
-        failures = [f"\n{own.name}\n{own.report!r}" for own in self.entries if own.outcome == "FAILED"]
-        heading = f"{self.title}: {'PASSED' if self.passed else 'FAILED'} ({self.tally})"
-        return "\n".join([heading, *align(cells, left=(0, 1, 2)), *failures])
+        reports = [(name, report) for name, report, _ in self.entries if report is not None]
+        sources = dict.fromkeys(f"{key}: {value}" for _, report in reports for key, value in report.source.items())
+        failures = [f"\n{name}\n{report!r}" for name, report in reports if not report.passed]
+        heading = f"{self.title}: {self.outcome.upper()} ({self.tally})"
+        return "\n".join([heading, *align(cells, left=(0, 1, 2)), *sources, *failures])
 
 
-STORED_FIELDS = [field.name for field in fields(Report) if field.name not in ("request", "doubts")]
+STORED_FIELDS = [field.name for field in fields(Findings)]
 
 
-def _strict(cell: Any) -> Any:
+def _finite(cell: Any) -> Any:
     """JSON has no NaN or infinity."""
     if isinstance(cell, float) and not math.isfinite(cell):
         return None if math.isnan(cell) else str(cell)
@@ -200,12 +181,14 @@ def _strict(cell: Any) -> Any:
 
 
 def _content(report: Exportable) -> dict[str, Any]:
+    verdict = {"passed": report.passed, "outcome": report.outcome}
     if isinstance(report, Reports):
         audits = [
             {"name": name, "error": error, "report": None if own is None else _content(own)}
             for name, own, error in report.entries
         ]
-        return {"passed": report.passed, "title": report.title, "audits": audits}
+        return verdict | {"title": report.title, "audits": audits}
     assert isinstance(report, Report)
-    rows = [dict(zip(Row._fields, map(_strict, row), strict=True)) for row in report.rows]
-    return {"passed": report.passed} | {name: getattr(report, name) for name in STORED_FIELDS} | {"rows": rows}
+    rows = [dict(zip(Row._fields, map(_finite, row), strict=True)) for row in report.rows]
+    calls = [pair._asdict() for pair in report.calls]
+    return verdict | {name: getattr(report, name) for name in STORED_FIELDS} | {"rows": rows, "calls": calls}

@@ -1,7 +1,7 @@
 """Regression tests against R. pytest imports this package at every start, so it loads nothing heavy."""
 
 import os
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import pyport
 from pyport.hints import with_hints
@@ -12,14 +12,16 @@ if TYPE_CHECKING:
 
 @with_hints
 def assert_matches_r(
-    fit: "pyport.Fit", recording: str | os.PathLike[str] | None = None, *, record: bool = False
+    fit: Any, *results: Any, recording: str | os.PathLike[str] | None = None, record: bool = False, strict: bool = False
 ) -> "Report":
-    """Audit a fit, and raise `AssertionError` with the report if anything differs.
+    """Audit a fit or its results, and raise `AssertionError` with the report if it fails or is inconclusive.
 
     Args:
-        fit: Any pyport fit.
+        fit: Any pyport fit, or a result of one.
+        *results: Further results to audit with it. A path after them is the `recording`.
         recording: A file of R's answers to compare with instead, which needs no R.
         record: Run R, and save its answers as `recording`.
+        strict: Fail on any verdict but `match`.
 
     Returns:
         The report, which has passed.
@@ -29,6 +31,9 @@ def assert_matches_r(
         >>> report = assert_matches_r(fit, "answers.json", record=True)
     """
     __tracebackhide__ = True
-    if not (report := pyport.audit(fit, recording=recording, record=record)).passed:
+    if recording is None and results and isinstance(results[-1], str | os.PathLike | None):
+        recording, results = results[-1], results[:-1]
+    report = pyport.audit(fit, *results, recording=recording, record=record, strict=strict)
+    if not report.passed:
         raise AssertionError(repr(report))
     return report

@@ -4,7 +4,7 @@ import hashlib
 import re
 from collections.abc import Callable
 from itertools import count
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import pytest
 
@@ -12,7 +12,6 @@ from pyport.errors import RecordingError
 from pyport.testing import assert_matches_r
 
 if TYPE_CHECKING:
-    from pyport.fit.fit import Fit
     from pyport.parity.report import Report
 
 
@@ -27,16 +26,17 @@ def _file_name(test: str) -> str:
 
 
 @pytest.fixture
-def matches_r(request: pytest.FixtureRequest) -> Callable[["Fit"], "Report"]:
-    """Assert that a fit matches R's answers, as recorded beside the test file by `pytest --record-r`."""
+def matches_r(request: pytest.FixtureRequest) -> Callable[..., "Report"]:
+    """Assert that a fit and its results match R's answers, as recorded beside the test file by `pytest --record-r`."""
     folder, calls = request.path.parent / "recordings" / request.path.stem, count(1)
     name = _file_name(request.node.nodeid.partition("::")[2])
+    record = request.config.getoption("--record-r")
 
-    def check(fit: "Fit") -> "Report":
+    def check(fit: Any, *results: Any, strict: bool = False) -> "Report":
         __tracebackhide__ = True
         path = folder / f"{name}.{next(calls)}.json"
         try:
-            return assert_matches_r(fit, path, record=request.config.getoption("--record-r"))
+            return assert_matches_r(fit, *results, recording=path, record=record, strict=strict)
         except RecordingError as error:
             problem = str(error).replace("record=True", "pytest --record-r")
         pytest.fail(problem, pytrace=False)

@@ -6,8 +6,8 @@ from typing import NamedTuple
 
 from jinja2 import Environment, PackageLoader, StrictUndefined, Template
 
-from pyport.parity.comparison import HEADINGS
-from pyport.parity.export.entries import Findings
+from pyport.parity.export import text
+from pyport.parity.findings import Findings
 
 _DECADES = range(-6, 5)  # Of the plot's axis, on which 1 is the tolerance.
 
@@ -50,4 +50,4 @@ def _template() -> Template:
 
 
 def render(reports: object) -> str:
-    return _template().render(reports=reports, headings=HEADINGS, decades=_DECADES, lines_of=_lines)
+    return _template().render(reports=reports, text=text, decades=_DECADES, lines_of=_lines)
