@@ -137,12 +137,7 @@ class Reports(Exportable):
     def tally(self) -> str:
         """How many audits had each outcome, or could not be made, in words."""
         counts = Counter(entry.outcome for entry in self.entries)
-        words = {
-            "PASSED": "passed",
-            "FAILED": "failed",
-            "INCONCLUSIVE": "inconclusive",
-            "ERROR": "could not be audited",
-        }
+        words = {outcome.upper(): outcome for outcome in EXIT_STATUS} | {"ERROR": "could not be audited"}
         return ", ".join(f"{counts[outcome]} {word}" for outcome, word in words.items() if counts[outcome])
 
     def __getitem__(self, name: str) -> Report:
