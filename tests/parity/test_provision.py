@@ -254,3 +254,16 @@ def test_a_wrong_setting_is_named(monkeypatch, tmp_path):
     monkeypatch.setenv("PYPORT_R_PYTHON", sys.executable)
     with pytest.raises(pp.RError, match="Unset one"):
         find_installation()
+
+
+@pytest.mark.r
+def test_a_package_that_r_asks_for_is_added_and_the_call_repeated(tmp_path, monkeypatch):
+    script, added = tmp_path / "needs.R", tmp_path / "added"
+    script.write_text(
+        'f <- function(x) if (file.exists(x)) readLines(x) else stop("there is no package called `mets`")'
+    )
+    monkeypatch.setattr(session, "installed_packages", lambda prefix: set())
+    monkeypatch.setattr(provision, "add_for_audit", lambda packages: added.write_text(f"{packages}\n"))
+    assert session.call_r(script, "f", x=str(added)) == ["['mets']"]
+    with pytest.raises(pp.RError, match=r"no package called nonesuch\. Set PYPORT_RSCRIPT"):
+        r_eval("library(nonesuch)")
