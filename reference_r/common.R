@@ -277,9 +277,14 @@ answer <- function(models, questions, whole, folder) {
     use_default_contrasts(model)
     if (!is.null(model$functions[["fits"]])) model$functions$fits(model)
   })
+  # `model$audited()` gives the answers about the fit itself, worked out once, to the results that rest on them.
+  models <- Map(function(model, own) {
+    delayedAssign("audited", model$functions$audit(model, own))
+    c(model, audited = function() audited)
+  }, models, fitted)
   use_default_contrasts(model <- models[[1]])
   found <- if (is.null(fitted[[1]])) model$functions$audit(model) else if (whole) {
-    model$functions$audit(model, fitted[[1]])
+    model$audited()
   } else {
     own <- fitted[[1]]
     for (run in c("default", "tight")) if (!is.null(own[[run]])) own[[run]]["value"] <- list(NULL)
