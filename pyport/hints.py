@@ -22,7 +22,7 @@ _SYNONYMS = {
     "resid": "residuals",
     "coefficients": "coef",
     "params": "coef",
-    "beta": "coef",
+    "beta": "fixef",
     "covariance": "varcorr",
     "fitted_values": "fitted",
     "fittedvalues": "fitted",
@@ -104,7 +104,7 @@ def methods_with_hints(cls: _Class) -> _Class:
             setattr(cls, name, with_hints(member))
 
     def missing(self: object, name: str) -> Any:
-        raise unknown_name(cls.__name__, name, dir(self), {})
+        raise unknown_name(cls.__name__, name, [*dir(cls), *getattr(cls, "__annotations__", ())], {})
 
     cls.__getattr__ = missing  # type: ignore[attr-defined]
     return cls

@@ -74,7 +74,9 @@ class Fit(ABC, Generic[_Solution]):
     if not TYPE_CHECKING:
 
         def __getattr__(self, name: str) -> NoReturn:
-            raise unknown_name("The fit", name, dir(type(self)), _FUNCTIONS)
+            options = inspect.signature(self._call.function).parameters if name[0] != "_" else ()
+            elsewhere = _FUNCTIONS | {option: "fit.call for the options that were given" for option in options}
+            raise unknown_name("The fit", name, dir(type(self)), elsewhere)
 
     def __repr__(self) -> str:
         return f"<{self._call!r}: {self.nobs()} rows>"
@@ -223,6 +225,8 @@ class Fit(ABC, Generic[_Solution]):
         Example:
             >>> table = fit.anova(type=2, ddf="kenward-roger")
         """
+        if isinstance(type, Fit):
+            raise ModelError("To compare fits, write pyport.anova(first, second).")
         return term_tables.anova(self._solution, type, ddf)
 
     def contest(

@@ -45,6 +45,8 @@ def _is_by_row(value: Any, rows: int) -> bool:
 
 
 def fit_again(call: Call, design: Design, change: str | None, data: Any, changes: Mapping[str, Any]) -> Any:
+    if not isinstance(change, str | None):
+        raise ModelError('update takes a formula first, such as ". ~ . - x". For other data write update(data=...).')
     replaced = {*changes, *(qualifier for name in changes for qualifier in _QUALIFIERS.get(name, ()))}
     kept = {name: value for name, value in call.options.items() if name not in replaced}
     specification = design.specification

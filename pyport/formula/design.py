@@ -61,7 +61,7 @@ class Design:
     def index(self) -> pd.Index:
         """The caller's labels of the rows used."""
         index = self.specification.table.index
-        return index if self.rows is None else index[self.rows]
+        return index.copy() if self.rows is None else index[self.rows]
 
     @property
     def groupings(self) -> dict[str, Grouping]:

@@ -111,7 +111,7 @@ class Source:
                 if self.kept and not self.names:
                     raise DataError(f"The fit kept no column {name!r}, and its data are gone or changed. Pass data=.")
                 raise FormulaError(f"The data have no column {name!r}. {suggest(name, self.names)}")
-        return RawTable(columns | vectors, self.frame.index)
+        return RawTable(columns | vectors, self.frame.index.copy())  # An index can be renamed in place.
 
 
 def _numeric(column: pd.Series, kind: str) -> Numeric:

@@ -4,12 +4,14 @@ import numpy as np
 import pandas as pd
 
 from pyport.errors import ModelError
+from pyport.hints import methods_with_hints
 from pyport.numerics.arrays import Floats
 from pyport.results.call import remembered
 from pyport.results.parts import has, require
 from pyport.results.solution import Solution
 
 
+@methods_with_hints
 class Modes(dict[str, pd.DataFrame]):
     """Conditional modes: a frame per grouping factor, with a row per level and a column per effect.
 
@@ -23,7 +25,9 @@ class Modes(dict[str, pd.DataFrame]):
     def to_frame(self) -> pd.DataFrame:
         """Return R's `as.data.frame(ranef(m))`: one row per factor, effect and level."""
         if self.condvar is None:
-            raise ModelError("These random effects have no conditional variances. Call ranef(condvar=True).")
+            raise ModelError(
+                "These random effects have no conditional variances; ranef(condvar=True) adds any that exist."
+            )
         frames = []
         for group, modes in self.items():
             variances = self.condvar[group].diagonal(axis1=1, axis2=2)

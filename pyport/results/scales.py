@@ -61,7 +61,10 @@ def response_scale(link: Scale | None, response: Node) -> Scale | None:
     if transformation is None:
         if isinstance(response, Name) or (link and not _is_transformed(response)):
             return link
-        raise ModelError(f"The response {response.text} cannot be transformed back. Use type='link'.")
+        raise ModelError(
+            f"The response {response.text} cannot be transformed back. Use type='link', or write it as the logarithm "
+            "or root of a column plus a plain number, as in log(y + 0.5)."
+        )
     if link is None:
         return transformation
     is_logarithmic = link.of_differences is not None and link.of_differences.name == "ratios"

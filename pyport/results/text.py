@@ -9,6 +9,8 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
+from pyport.hints import methods_with_hints
+
 from pyport.numerics.arrays import Floats
 
 DIGITS = 4
@@ -17,6 +19,7 @@ _STARS = ((0.001, "***"), (0.01, "**"), (0.05, "*"), (0.1, "."))
 _LEGEND = ["---", "Signif. codes:  0 ‘***’ 0.001 ‘**’ 0.01 ‘*’ 0.05 ‘.’ 0.1 ‘ ’ 1"]
 
 
+@methods_with_hints
 @dataclass(frozen=True, eq=False, repr=False)
 class Summary:
     """A fit's printed summary, with the numbers of its coefficient table in `coefficients`."""

@@ -103,3 +103,27 @@ def test_a_type_error_inside_a_users_function_is_left_alone(fit):
 
 def test_formula_and_data_may_be_named(fit, sleep):
     assert_close(pp.lmer(data=sleep, formula=SLOPES).fixef(), fit.fixef(), 0)
+
+
+def test_renaming_an_index_reaches_neither_the_fit_nor_the_data(sleep):
+    fit = pp.lm("Reaction ~ Days", sleep)
+    fit.residuals().index.name = "row"
+    assert sleep.index.name is None
+    sleep.index.name = "visit"
+    assert fit.fitted().index.name is None
+
+
+@pytest.mark.parametrize(
+    ("mistake", "hint"),
+    [
+        (lambda fit: pp.emmeans(fit, "Days").pair, "Did you mean 'pairs'"),
+        (lambda fit: fit.summary().coefficient, "Did you mean 'coefficients'"),
+        (lambda fit: fit.ranef().to_frames, "Did you mean 'to_frame'"),
+        (lambda fit: fit.reml, "fit.call"),
+        (lambda fit: fit.anova(fit), r"pyport.anova\(first, second\)"),
+        (lambda fit: fit.update(pp.dataset("sleepstudy")), "data="),
+    ],
+)
+def test_mistakes_with_a_fit_or_its_results_get_hints(fit, mistake, hint):
+    with pytest.raises(pp.PyportError, match=hint):
+        mistake(fit)
