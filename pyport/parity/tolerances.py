@@ -73,6 +73,7 @@ RULES = {
     "profile": Rule(1e-3, long=True),
     "variance_share": Rule(1e-4),
     "bias": Rule(1e-8),
+    "sdcor": Rule(1e-4),
     # For one model only.
     "gamlss.deviance": Rule(1e-2),
     "gamlss.aic": Rule(1e-2),
