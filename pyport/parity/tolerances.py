@@ -74,6 +74,7 @@ RULES = {
     "variance_share": Rule(1e-4),
     "bias": Rule(1e-8),
     "sdcor": Rule(1e-4),
+    "ran_pars": Rule(1e-4, long=True),
     # For one model only.
     "gamlss.deviance": Rule(1e-2),
     "gamlss.aic": Rule(1e-2),
