@@ -75,6 +75,7 @@ RULES = {
     "bias": Rule(1e-8),
     "sdcor": Rule(1e-4),
     "ran_pars": Rule(1e-4, long=True),
+    "theta": Rule(1e-4),
     # For one model only.
     "gamlss.deviance": Rule(1e-2),
     "gamlss.aic": Rule(1e-2),
