@@ -120,4 +120,5 @@ KNOWN_FAULTS = {
     "performance-offset": "performance takes the mean count at an offset of zero",
     "performance-slopes": "performance leaves out the variance of some random slopes",
     "performance-no-variance": "performance gives no value if a variance is zero or only rows have effects",
+    "lme4-saturated-likelihood": "lme4 leaves the saturated model's likelihood out of logLik when nAGQ > 1",
 }
