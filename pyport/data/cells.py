@@ -47,10 +47,16 @@ def _as_numbers(name: str, labels: list[str], decimal_commas: bool) -> list[floa
         return None
 
 
+def distinct_cells(column: pd.Series) -> tuple[Any, list[str]]:
+    """Return each cell's place among the distinct ones, or -1 if it is missing, and those."""
+    codes, distinct = column.array.factorize()
+    return codes, np.asarray(distinct).tolist()
+
+
 def typed(column: pd.Series, decimal_commas: bool, day_first: bool | None) -> Any:
     """Give a column that pandas left as text its type, working on its distinct cells. None leaves it as it is."""
-    codes, distinct = pd.factorize(column)
-    name, raw = str(column.name), distinct.tolist()
+    codes, raw = distinct_cells(column)
+    name = str(column.name)
     stripped = list(map(str.strip, raw))
     labels = [label for label in stripped if label not in ("", "NA")]
 

@@ -13,7 +13,7 @@ from pandas.api.types import infer_dtype
 from pyport.data.cells import typed
 from pyport.data.footer import without_notes, without_totals
 from pyport.data.header import SAMPLE_ROWS, Row, find_header, find_separator, rows_of
-from pyport.data.identifiers import long_columns
+from pyport.data.identifiers import holds_long
 from pyport.data.ragged import check_lengths, check_quotes, is_empty, may_be_ragged
 from pyport.errors import DataError, DataWarning, warn
 
@@ -37,9 +37,11 @@ def _without_empty_rows(body: str, separator: str) -> str:
 
 
 def _needs_its_text(column: pd.Series, from_sheet: bool) -> bool:
-    """Whether pandas took an empty text for a missing one, or made objects of numbers too long for it."""
+    """Whether pandas took an empty text for a missing one, or met numbers too long for it."""
+    if column.dtype.kind != "O":
+        return holds_long(column, "fu")
     if (kind := infer_dtype(column)) == "string":
-        return column.hasnans and not from_sheet
+        return bool(column.array.isna().any()) and not from_sheet
     return kind != "boolean"
 
 
@@ -69,8 +71,7 @@ def _read_cells(content: bytes, separator: str, width: int, pointed: list[int], 
         dtype=dict.fromkeys(pointed, str) or None,
         **options,
     )
-    objects = [i for i, dtype in enumerate(frame.dtypes) if dtype.kind == "O"]
-    if again := long_columns(frame, "fu") + [i for i in objects if _needs_its_text(frame[i], from_sheet)]:
+    if again := [i for i, column in frame.items() if _needs_its_text(column, from_sheet)]:
         missing = ["NA", ""] if from_sheet else ["NA"]
         texts = pd.read_csv(_below_header(content), na_values=missing, dtype=dict.fromkeys(again, str), **options)
         frame.isetitem(again, texts[again])
@@ -165,8 +166,8 @@ def parse_table(
         check_lengths(odd, separator, expected, last_named, frame[expected - 1])
 
     frame = _named(frame.iloc[:, 1:] if row_names else frame, names)
-    for i, dtype in enumerate(frame.dtypes):
-        is_text = dtype.kind == "O" and infer_dtype(frame.iloc[:, i]) == "string"
-        if is_text and (converted := typed(frame.iloc[:, i], separator == ";" or bool(pointed), day_first)) is not None:
+    for i, (_, column) in enumerate(frame.items()):
+        is_text = column.dtype.kind == "O" and infer_dtype(column) == "string"
+        if is_text and (converted := typed(column, separator == ";" or bool(pointed), day_first)) is not None:
             frame.isetitem(i, converted)
     return frame

@@ -10,8 +10,9 @@ from typing import Any, NamedTuple
 
 import pandas as pd
 
+from pyport.data.cells import distinct_cells
 from pyport.data.delimited import parse_table
-from pyport.data.identifiers import LONG, with_exact_identifiers
+from pyport.data.identifiers import LONG, exact_identifiers, holds_long
 from pyport.data.r_frames import read_r_frame
 from pyport.data.value_labels import labelled_frame
 from pyport.errors import DataError, DataWarning, PyportError, suggest, warn
@@ -61,15 +62,7 @@ def _spreadsheet(file: Path, options: _Options) -> pd.DataFrame:
 def _parquet(file: Path, _: _Options) -> pd.DataFrame:
     from pyport.data.parquet import read_parquet
 
-    return _with_zones(read_parquet(file))
-
-
-def _with_zones(frame: pd.DataFrame) -> pd.DataFrame:
-    """Give date-times UTC if they have no zone, because a zone is what tells them from dates."""
-    for i, (_, column) in enumerate(frame.items()):
-        if pd.api.types.is_datetime64_dtype(column):
-            frame.isetitem(i, column.dt.tz_localize("UTC"))
-    return frame
+    return read_parquet(file)
 
 
 def _catalogue(file: Path) -> Path | None:
@@ -87,7 +80,8 @@ def _statistical(reader: str) -> Callable[[Path, _Options], pd.DataFrame]:
         encoding = {"encoding": options.encoding} if options.encoding else {}
         read_file = partial(getattr(pyreadstat, reader), file, **encoding)
         frame, about = read_file()
-        if times := [name for name, column in frame.items() if pd.api.types.infer_dtype(column) == "time"]:
+        objects = [name for name, dtype in zip(about.column_names, frame.dtypes, strict=True) if dtype == "O"]
+        if times := [name for name in objects if pd.api.types.infer_dtype(frame[name]) == "time"]:
             elapsed = read_file(usecols=times, disable_datetime_conversion=True)[0]  # A clock would wrap at 24 hours.
             frame[times] = elapsed[times] / (1000 if reader == "read_dta" else 1)
         labels = about.variable_value_labels
@@ -95,7 +89,7 @@ def _statistical(reader: str) -> Callable[[Path, _Options], pd.DataFrame]:
             formats = pyreadstat.read_sas7bcat(catalogue, **encoding)[1].value_labels
             labels = {name: formats[own] for name, own in about.variable_to_label.items() if own in formats}
         frame = frame.replace("", None).infer_objects()  # They have no other missing text.
-        return labelled_frame(_with_zones(frame), labels)
+        return labelled_frame(frame, labels)
 
     return read_labelled
 
@@ -117,20 +111,30 @@ _READERS: dict[str, Callable[[Path, _Options], pd.DataFrame]] = {
 }
 
 
-def _point_out_slips(frame: pd.DataFrame) -> None:
-    for i in [i for i, dtype in enumerate(frame.dtypes) if dtype.kind == "O"]:
-        name, column = frame.columns[i], frame.iloc[:, i]
-        if isinstance(column.dtype, pd.CategoricalDtype):
-            warn_of_lookalikes(str(name), list(map(str, column.cat.categories)))
-        elif pd.api.types.infer_dtype(column) == "string":
-            codes, distinct = pd.factorize(column)
-            warn_of_lookalikes(str(name), labels := distinct.tolist())
-            if (stray := stray_cell(labels, codes)) and stray[1]:
-                warn(
-                    f"Column {name!r} holds numbers, but is read as text because data row {stray[0] + 1} holds "
-                    f"{labels[codes[stray[0]]]!r}.",
-                    DataWarning,
-                )
+def _point_out_slips(name: str, column: pd.Series) -> None:
+    if isinstance(column.dtype, pd.CategoricalDtype):
+        warn_of_lookalikes(name, list(map(str, column.cat.categories)))
+    elif pd.api.types.infer_dtype(column) == "string":
+        codes, labels = distinct_cells(column)
+        warn_of_lookalikes(name, labels)
+        if (stray := stray_cell(labels, codes)) and stray[1]:
+            warn(
+                f"Column {name!r} holds numbers, but is read as text because data row {stray[0] + 1} holds "
+                f"{labels[codes[stray[0]]]!r}.",
+                DataWarning,
+            )
+
+
+def _finished(frame: pd.DataFrame, from_r: bool) -> pd.DataFrame:
+    """Do what every format needs, in one pass, because taking a column costs more than most checks of it."""
+    for i, (name, column) in enumerate(frame.items()):
+        if column.dtype.kind == "O":
+            _point_out_slips(str(name), column)
+        elif holds_long(column, "f"):
+            frame.isetitem(i, exact_identifiers(str(name), column))
+        elif pd.api.types.is_datetime64_dtype(column.dtype) and not from_r:
+            frame.isetitem(i, column.dt.tz_localize("UTC"))  # A zone is what tells date-times from R's dates.
+    return frame
 
 
 @with_hints
@@ -173,7 +177,7 @@ def read(
         raise DataError(f"header= must be the number of a line, counted from 1, not {header!r}.")
     try:
         file.open("rb").close()
-        frame = with_exact_identifiers(reader(file, _Options(encoding, table, day_first, header)))
+        frame = reader(file, _Options(encoding, table, day_first, header))
     except (PyportError, Warning):
         raise
     except ImportError:
@@ -187,5 +191,4 @@ def read(
         if isinstance(error, OSError) and error.strerror:
             raise DataError(f"Cannot read {file}: {error.strerror}.") from None
         raise DataError(f"Cannot read {file} as a table: {str(error).strip()}") from None
-    _point_out_slips(frame)
-    return frame
+    return _finished(frame, from_r=reader is _r_file)

@@ -1,6 +1,5 @@
 """Long whole numbers, such as identifiers, which must not pass through doubles."""
 
-from itertools import compress
 from typing import Any
 
 import numpy as np
@@ -21,24 +20,24 @@ def exact_integers(name: str, values: Any) -> Any:
     return pd.Series([None if cell is None else str(cell) for cell in cells]).array
 
 
-def long_columns(frame: pd.DataFrame, kinds: str) -> list[int]:
-    """The positions of the columns, of numpy's `kinds`, that hold a long number."""
-    positions = [i for i, dtype in enumerate(frame.dtypes) if isinstance(dtype, np.dtype) and dtype.kind in kinds]
-    values = frame.take(positions, axis=1).to_numpy(np.float64)
-    return list(compress(positions, (((values >= LONG) | (values <= -LONG)) & np.isfinite(values)).any(axis=0)))
+def holds_long(column: pd.Series, kinds: str) -> bool:
+    """Whether a column is of one of numpy's `kinds`, and holds a long number."""
+    if not (isinstance(dtype := column.dtype, np.dtype) and dtype.kind in kinds):
+        return False
+    sizes = np.abs(column.to_numpy(np.float64))
+    return bool(np.isfinite(sizes[sizes >= LONG]).any())
 
 
-def with_exact_identifiers(frame: pd.DataFrame) -> pd.DataFrame:
+def exact_identifiers(name: str, column: pd.Series) -> Any:
     """Make integers of long whole numbers that a file stores as doubles."""
-    for i in long_columns(frame, "f"):
-        name, values = str(frame.columns[i]), frame.iloc[:, i].to_numpy(np.float64)
-        largest = np.nanmax(np.abs(values))
-        if largest < _INT64 and np.array_equal(values, np.floor(values), equal_nan=True):
-            frame.isetitem(i, exact_integers(name, values.tolist()))
-            if largest > _EXACT_DOUBLES:
-                warn(
-                    f"Column {name!r} holds whole numbers with more digits than the file keeps, so some may have "
-                    "been rounded together. If they are identifiers, save them as text.",
-                    DataWarning,
-                )
-    return frame
+    values = column.to_numpy(np.float64)
+    largest = np.nanmax(np.abs(values))
+    if largest >= _INT64 or not np.array_equal(values, np.floor(values), equal_nan=True):
+        return column
+    if largest > _EXACT_DOUBLES:
+        warn(
+            f"Column {name!r} holds whole numbers with more digits than the file keeps, so some may have been rounded "
+            "together. If they are identifiers, save them as text.",
+            DataWarning,
+        )
+    return exact_integers(name, values.tolist())

@@ -23,11 +23,11 @@ def _enum_levels(field: Any) -> list[str] | None:
     return levels
 
 
-def _is_long_whole(field: Any, column: pd.Series) -> bool:
+def _is_long_whole(field: Any, stored: Any) -> bool:
     if pa.types.is_decimal(field.type):
         return field.type.scale == 0
-    if field.type == pa.uint64() or (field.type == pa.int64() and column.dtype.kind == "f"):
-        return bool((column.abs() >= LONG).any())
+    if field.type == pa.uint64() or (field.type == pa.int64() and stored.null_count):
+        return bool((stored.to_pandas().abs() >= LONG).any())
     return False
 
 
@@ -44,15 +44,13 @@ def read_parquet(file: Path) -> pd.DataFrame:
     for field, stored in zip(table.schema, table.columns, strict=True):
         if (i := positions.get(field.name)) is None:
             continue
-        column = frame.iloc[:, i]
-        if _is_long_whole(field, column):
-            column = pd.Series(exact_integers(field.name, stored.to_pylist()))
+        if _is_long_whole(field, stored):
+            frame.isetitem(i, exact_integers(field.name, stored.to_pylist()))
         if (levels := _enum_levels(field)) is not None:
-            column = pd.Categorical(column.astype(object), levels)
+            frame.isetitem(i, pd.Categorical(frame.iloc[:, i].astype(object), levels))
         elif pa.types.is_dictionary(field.type):
             if not (field.name in categorical or field.type.ordered or from_r):
-                column = stored.cast(field.type.value_type).to_pandas()
+                frame.isetitem(i, stored.cast(field.type.value_type).to_pandas())
         elif field.name in categorical:  # Parquet keeps a dictionary only for text.
-            column = pd.Categorical(column, ordered=categorical[field.name]["ordered"])
-        frame.isetitem(i, column)
+            frame.isetitem(i, pd.Categorical(frame.iloc[:, i], ordered=categorical[field.name]["ordered"]))
     return frame

@@ -118,7 +118,8 @@ def to_frame(frame: RObject) -> pd.DataFrame:
         if "haven_labelled" in column.classes and "labels" in column.attributes:
             labels[name] = {value: label for label, value in column.attributes["labels"].members.items()}
     table = pd.DataFrame(dict(enumerate(values for _, values in columns)))
-    return labelled_frame(table.set_axis([name for name, _ in columns], axis=1), labels)
+    table.columns = [name for name, _ in columns]
+    return labelled_frame(table, labels)
 
 
 def choose_object(file: Path, objects: dict[str, RObject], name: str | None, wanted: str, option: str) -> RObject:
