@@ -7,6 +7,7 @@ from pyport.errors import ModelError
 from pyport.hints import methods_with_hints
 from pyport.numerics.arrays import Floats
 from pyport.results.call import remembered
+from pyport.results.estimates import name_index
 from pyport.results.parts import has, require
 from pyport.results.solution import Solution
 
@@ -48,7 +49,7 @@ def ranef(solution: Solution, condvar: bool) -> Modes:
     for name, grouping in groupings.items():
         terms = [term for term in solution.design.random if term.grouping is grouping]
         modes = np.concatenate([effects.modes(term) for term in terms])
-        columns = [column for term in terms for column in term.coding.names]
+        columns = name_index(tuple(column for term in terms for column in term.coding.names))
         result[name] = pd.DataFrame(modes.T[grouping.order], index=grouping.levels, columns=columns)
     if condvar:
         result.condvar = {name: own[groupings[name].order] for name, own in effects.covariances().items()}

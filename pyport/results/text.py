@@ -106,7 +106,9 @@ def named_values(names: Sequence[str], texts: Sequence[str]) -> list[str]:
 
 
 def quartile_lines(values: Floats) -> list[str]:
-    quartiles = np.quantile(values, [0, 0.25, 0.5, 0.75, 1])
+    ordered = np.sort(values)  # This is faster than the selection in np.quantile.
+    below, quarters = np.divmod(np.arange(5) * (len(values) - 1), 4)
+    quartiles = ordered[below] + quarters / 4 * (ordered[below + (quarters > 0)] - ordered[below])
     largest = np.abs(quartiles).max()
     decimals = max(0, round(DIGITS + 1 - math.log10(largest))) if largest else DIGITS
     return named_values(["Min", "1Q", "Median", "3Q", "Max"], format_numbers(quartiles.round(decimals)))
