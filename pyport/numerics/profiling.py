@@ -63,6 +63,7 @@ class _Stop(NamedTuple):
     position: float  # ψ, signed so that it grows away from the optimum.
     zeta: float  # The root of the rise in deviance.
     slope: float  # Of zeta in position; NaN on a bound.
+    point: Point | None  # The deviance here, if it is known.
 
 
 class Profiler:
@@ -75,15 +76,18 @@ class Profiler:
         self._known: dict[tuple[object, ...], list[float]] = {}
 
     def _visit(
-        self, quantity: Quantity, side: int, start: Floats, *, target: float, zeta: float, slope: float, firmness: float
+        self, quantity: Quantity, side: int, start: _Stop, *, target: float, zeta: float, slope: float, firmness: float
     ) -> _Stop:
         """Aim at `target`, where the profile is thought to have this zeta and slope."""
         pull = 2 * zeta * slope
         stiffness = firmness * slope**2
         seen = [math.nan, math.nan]
+        latest = None
 
         def penalised(parameters: Floats) -> Point:
-            point = self.deviance(parameters)
+            nonlocal latest
+            point = start.point if start.point and parameters is start.parameters else self.deviance(parameters)
+            latest = point if math.isfinite(point.value) else None
             psi = quantity.function(parameters)
             if not math.isfinite(point.value + psi.value):
                 return REJECTED
@@ -92,12 +96,13 @@ class Profiler:
             curvature = point.curvature + force * psi.curvature + 2 * stiffness * psi.gradient[:, None] * psi.gradient
             return Point(point.value + gap * (stiffness * gap - pull), point.gradient + force * psi.gradient, curvature)
 
-        parameters = minimise(penalised, start)[0]
+        parameters = minimise(penalised, start.parameters)[0]
         value, position = seen
         self.lowest = min(self.lowest, value)
         reached = math.sqrt(max(value - self.best.value, 1e-12))
         rise = (pull - 2 * stiffness * (position - target)) / (2 * reached)
-        return _Stop(parameters, position, reached, math.nan if self._on_bound(quantity, side, position) else rise)
+        is_on_bound = self._on_bound(quantity, side, position)
+        return _Stop(parameters, position, reached, math.nan if is_on_bound else rise, latest)
 
     @staticmethod
     def _on_bound(quantity: Quantity, side: int, position: float) -> bool:
@@ -113,7 +118,7 @@ class Profiler:
         # Where ψ has neither slope nor curvature, as a fourth power at zero, no penalty could move a search.
         is_flat = not (centre.gradient.any() or centre.curvature.any())
         parameters = np.where(self.optimum == 0, 0.3, self.optimum) if is_flat else self.optimum
-        inside = _Stop(parameters, origin, 0.0, 1 / (error or quantity.unit))
+        inside = _Stop(parameters, origin, 0.0, 1 / (error or quantity.unit), None if is_flat else self.best)
         for zeta in zetas:
             last = inside
             outside = None
@@ -147,10 +152,8 @@ class Profiler:
                     slope = (zeta - inside.zeta + 0.1) / (furthest - inside.position)
                 slope = min(slope, _STEEPEST / (error or quantity.unit))
                 start = last if last.slope > 0 and last.zeta < zeta + _NEAR else inside
-                last = self._visit(
-                    quantity, side, start.parameters, target=min(target, bound), zeta=zeta, slope=slope,
-                    firmness=firmness,
-                )  # fmt: skip
+                target = min(target, bound)
+                last = self._visit(quantity, side, start, target=target, zeta=zeta, slope=slope, firmness=firmness)
                 if not math.isfinite(last.zeta):
                     break
                 # Where the profile bends sharply, a soft penalty lets the visits slide off their target.
