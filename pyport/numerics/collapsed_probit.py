@@ -52,32 +52,44 @@ class Categories(NamedTuple):
 class Workspace(NamedTuple):
     """The arrays whose first axis is 2 are for the current point, then the proposal."""
 
-    regressors: Floats  # (pairs, twin, parameters). After the slopes' come the bars, the largest of the rivals.
+    regressors: Floats  # (twin, parameters, pairs). After the slopes' come the bars, the largest of the rivals.
+    slopes: Floats  # Of the margins, in the same layout.
+    terms: Floats  # (9, pairs): the scores, then the information, in the two margins and the correlation.
+    distances: Floats  # (4, pairs): the sizes of the two margins, then each one's given the other's.
+    tails: Floats  # The normal chance beyond the size of each distance.
+    edges: Floats  # The density there.
+    corners: Floats  # (pairs,): the chance of being in both tails.
     kinds: Ints  # Of each regressor: 0 if conditioned on, 1 for a latent's mean and 2 for its half difference.
     sources: Ints  # The latent of each.
     rivals: Ints  # (pairs, twin): the category of a twin who does not have the level.
     evidence: Floats  # (pairs, cells): the likelihood of the categories and phenotypes.
-    vectors: Floats  # (6, parameters)
+    vectors: Floats  # (2, parameters)
     points: Floats  # (2, parameters)
     steps: Floats  # The scoring step, multiplied by the root.
     roots: Floats  # Of the information, lower triangular.
-    margins: Floats  # (2, pairs, twin): how far the expectation is over the bar, in total deviations.
+    margins: Floats  # (2, twin, pairs): how far the expectation is over the bar, in total deviations.
     chances: Floats  # (2, pairs, cells), times the evidence.
     stream: Any
 
     @classmethod
     def of(cls, pairs: int, parameters: int) -> "Workspace":
         return cls(
-            np.zeros((pairs, 2, parameters)),
+            np.zeros((2, parameters, pairs)),
+            np.zeros((2, parameters, pairs)),
+            np.zeros((9, pairs)),
+            np.zeros((4, pairs)),
+            np.zeros((4, pairs)),
+            np.zeros((4, pairs)),
+            np.zeros(pairs),
             np.zeros(parameters, dtype=np.int64),
             np.zeros(parameters, dtype=np.int64),
             np.zeros((pairs, 2), dtype=np.int64),
             np.zeros((pairs, 4)),
-            np.zeros((6, parameters)),
+            np.zeros((2, parameters)),
             np.zeros((2, parameters)),
             np.zeros((2, parameters)),
             np.zeros((2, parameters, parameters)),
-            np.zeros((2, pairs, 2)),
+            np.zeros((2, 2, pairs)),
             np.zeros((2, pairs, 4)),
             np.zeros(1, dtype=np.uint64),
         )
@@ -110,19 +122,19 @@ def _list_regressors(latents: State, latent: int, work: Workspace) -> int:
     total = math.hypot(between, within)
     for j in range(width):
         work.kinds[j], point[j] = 0, latents.coefficients[latent, j] / total
-        for i in range(len(work.regressors)):
+        for i in range(len(work.rivals)):
             half = 0.0 if shared else latents.given[1, j, i]
-            work.regressors[i, 0, j] = latents.given[0, j, i] + half
-            work.regressors[i, 1, j] = latents.given[0, j, i] - half
+            work.regressors[0, j, i] = latents.given[0, j, i] + half
+            work.regressors[1, j, i] = latents.given[0, j, i] - half
     size = width
     for part in range(1 if shared else 2):
         for other in range(len(latents.own)):
             if other != latent and (part == 0 or latents.own[other]):
                 work.kinds[size], work.sources[size] = 1 + part, other
                 point[size] = -latents.precisions[part, latent, other] * (within if part else between)
-                for i in range(len(work.regressors)):
-                    work.regressors[i, 0, size] = latents.deviations[part, other, i]
-                    work.regressors[i, 1, size] = (1 - 2 * part) * latents.deviations[part, other, i]
+                for i in range(len(work.rivals)):
+                    work.regressors[0, size, i] = latents.deviations[part, other, i]
+                    work.regressors[1, size, i] = (1 - 2 * part) * latents.deviations[part, other, i]
                 size += 1
     point[size], point[size + 1] = math.log(total), 0.0 if shared else math.log(between / within)
     return size
@@ -143,7 +155,7 @@ def _weigh_cells(latents: State, categories: Categories, start: int, level: int,
                 if other != level and latents.values[twin, start + other - 1, i] > bar:
                     bar = latents.values[twin, start + other - 1, i]
                     rival = other
-            work.regressors[i, twin, size], work.rivals[i, twin] = bar, rival
+            work.regressors[twin, size, i], work.rivals[i, twin] = bar, rival
         current = 2 * (categories.chosen[0, i] == level) + (categories.chosen[1, i] == level)
         for cell in range(4):
             changes = cell ^ current
@@ -192,21 +204,36 @@ def _prior(point: Floats, layout: _Layout, gradient: Floats, information: Floats
 
 
 @inlined
-def _cells(first: float, second: float, correlation: float, spread: float) -> tuple[Any, Any, Any, float]:
-    """Return the cells' chances, their slopes in each margin, and cell 3's slope in the correlation.
+def _find_tails(margins: Floats, correlation: float, spread: float, work: Workspace) -> None:
+    """Each function has a short loop of its own, which suits vector registers. The corners follow Owen's formula."""
+    distances, tails = work.distances, work.tails
+    for i in range(len(work.corners)):
+        h, k = max(abs(margins[0, i]), 1e-9), max(abs(margins[1, i]), 1e-9)
+        r = correlation if (margins[0, i] > 0) == (margins[1, i] > 0) else -correlation
+        distances[0, i], distances[2, i] = h, (h - r * k) / spread
+        distances[1, i], distances[3, i] = k, (k - r * h) / spread
+    for j in range(4):
+        for i in range(len(work.corners)):
+            size = abs(distances[j, i])
+            tails[j, i], work.edges[j, i] = below(-size), density(size)
+    for i in range(len(work.corners)):
+        work.corners[i] = (tails[0, i] + tails[1, i]) / 2
+    for j in range(2):
+        for i in range(len(work.corners)):
+            work.corners[i] -= owens_t(distances[j, i], distances[3 - j, i], tails[j, i], tails[3 - j, i])
 
-    The cell in both tails is worked out, by Owen's formula, and the others from it, so small chances keep their digits.
+
+@inlined
+def _cells(i: int, spread: float, work: Workspace) -> tuple[Any, Any, Any, float]:
+    """Return a pair's cells' chances, their slopes in each margin, and cell 3's slope in the correlation.
+
+    The others are worked out from the cell in both tails, so small chances keep their digits.
     """
-    h, k = max(abs(first), 1e-9), max(abs(second), 1e-9)
-    r = correlation if (first > 0) == (second > 0) else -correlation
-    h_tail = below(-h)
-    k_tail = below(-k)
-    k_given = (k - r * h) / spread
-    h_given = (h - r * k) / spread
-    k_rest, h_rest = below(-abs(k_given)), below(-abs(h_given))
-    tails = (h_tail + k_tail) / 2 - owens_t(h, k_given, h_tail, k_rest) - owens_t(k, h_given, k_tail, h_rest)
-    h_edge, k_edge = density(h), density(k)
-    bend = h_edge * density(k_given) / spread
+    h_given, k_given = work.distances[2, i], work.distances[3, i]
+    h_tail, k_tail, h_rest, k_rest = work.tails[0, i], work.tails[1, i], work.tails[2, i], work.tails[3, i]
+    h_edge, k_edge = work.edges[0, i], work.edges[1, i]
+    tails = work.corners[i]
+    bend = h_edge * work.edges[3, i] / spread
     h_part, k_part = h_edge * (k_rest if k_given > 0 else 1 - k_rest), k_edge * (h_rest if h_given > 0 else 1 - h_rest)
     chances = (1 - h_tail - k_tail + tails, k_tail - tails, h_tail - tails, tails)
     return (
@@ -218,32 +245,66 @@ def _cells(first: float, second: float, correlation: float, spread: float) -> tu
 
 
 @inlined
+def _find_margins(point: Floats, layout: _Layout, margins: Floats, work: Workspace) -> None:
+    """Write the margins and their slopes."""
+    total, between, within = _shape(point, layout)
+    size = layout.size
+    for twin in range(2):
+        regressors, slopes = work.regressors[twin], work.slopes[twin]
+        for i in range(len(work.rivals)):
+            slopes[size, i], slopes[size + 1, i] = regressors[size, i] / total, 0.0
+            margins[twin, i] = -slopes[size, i]
+        for j in range(size):
+            scale = (1.0, between, within)[work.kinds[j]]
+            turn = (0.0, between * within**2, -within * between**2)[work.kinds[j]]
+            value = point[j]
+            for i in range(len(work.rivals)):
+                regressor = regressors[j, i]
+                slopes[j, i] = scale * regressor
+                margins[twin, i] += scale * value * regressor
+                slopes[size + 1, i] += turn * value * regressor
+
+
+@inlined
+def _add_pairs(count: int, gradient: Floats, information: Floats, work: Workspace) -> None:
+    """Sum the pairs' terms for `count` parameters, of which only the last moves the correlation."""
+    first, second, terms = work.slopes[0], work.slopes[1], work.terms
+    last = count - 1
+    for j in range(count):
+        score = crossed = 0.0
+        for i in range(len(work.rivals)):
+            score += terms[0, i] * first[j, i] + terms[1, i] * second[j, i]
+            crossed += terms[6, i] * first[j, i] + terms[7, i] * second[j, i]
+        gradient[j] += score
+        information[last, j] += crossed * (2 if j == last else 1)
+        for k in range(j + 1):
+            total = 0.0
+            for i in range(len(work.rivals)):
+                total += (terms[3, i] * first[j, i] + terms[4, i] * second[j, i]) * first[k, i]
+                total += (terms[4, i] * first[j, i] + terms[5, i] * second[j, i]) * second[k, i]
+            information[j, k] += total
+    for i in range(len(work.rivals)):
+        gradient[last] += terms[2, i]
+        information[last, last] += terms[8, i]
+
+
+@inlined
 def _visit(at: int, layout: _Layout, missing: Mask, work: Workspace) -> float:
     """Return the log posterior at a point, and write its normal approximation, from the expected information."""
     point = work.points[at]
     gradient = work.steps[at]
     root = work.roots[at]
     size = layout.size
-    total, between, within = _shape(point, layout)
+    _, between, within = _shape(point, layout)
     height = _prior(point, layout, gradient, root)
     correlation = between**2 - within**2
     spread = 2 * between * within
-    scales = work.vectors[0]
-    turns = work.vectors[1]
-    for j in range(size):
-        scales[j] = (1.0, between, within)[work.kinds[j]]
-        turns[j] = (0.0, between * within**2, -within * between**2)[work.kinds[j]] * point[j]
-    slopes, margins, chances = work.vectors[2:4], work.margins[at], work.chances[at]
-    for i in range(len(margins)):
-        for twin in range(2):
-            slopes[twin, size] = work.regressors[i, twin, size] / total
-            margin, turn = -slopes[twin, size], 0.0
-            for j in range(size):
-                slopes[twin, j] = scales[j] * work.regressors[i, twin, j]
-                margin += slopes[twin, j] * point[j]
-                turn += turns[j] * work.regressors[i, twin, j]
-            margins[i, twin], slopes[twin, size + 1] = margin, turn
-        first, second = margins[i, 0], margins[i, 1]
+    margins, chances, terms = work.margins[at], work.chances[at], work.terms
+    _find_margins(point, layout, margins, work)
+    if not layout.shared:
+        _find_tails(margins, correlation, spread, work)
+    for i in range(len(chances)):
+        first, second = margins[0, i], margins[1, i]
         if layout.shared:
             tail = below(-abs(first))
             edge = density(first)
@@ -253,7 +314,7 @@ def _visit(at: int, layout: _Layout, missing: Mask, work: Workspace) -> float:
             by_second = zeros
             bend = 0.0
         else:
-            found, by_first, by_second, bend = _cells(first, second, correlation, spread)
+            found, by_first, by_second, bend = _cells(i, spread, work)
         # `_cells` counts from the likelier side of each bar.
         flip, first_sign, second_sign = 2 * (first > 0) + (second > 0), 1 - 2 * (first > 0), 1 - 2 * (second > 0)
         likelihood = a = b = c = aa = ab = bb = ac = bc = cc = 0.0  # Scores and information: two margins, correlation.
@@ -273,14 +334,10 @@ def _visit(at: int, layout: _Layout, missing: Mask, work: Workspace) -> float:
         a, b, c = a / likelihood, b / likelihood, c / likelihood
         if missing[0, i] or missing[1, i]:
             aa, ab, bb, ac, bc, cc = a * a, a * b, b * b, a * c, b * c, c * c
-        for j in range(size + 2):
-            gradient[j] += a * slopes[0, j] + b * slopes[1, j]
-            x, y = aa * slopes[0, j] + ab * slopes[1, j], ab * slopes[0, j] + bb * slopes[1, j]
-            for k in range(j + 1):
-                root[j, k] += x * slopes[0, k] + y * slopes[1, k]
-            root[size + 1, j] += (ac * slopes[0, j] + bc * slopes[1, j]) * (2 if j > size else 1)
-        gradient[size + 1] += c
-        root[size + 1, size + 1] += cc
+        terms[0, i], terms[1, i], terms[2, i] = a, b, c
+        terms[3, i], terms[4, i], terms[5, i] = aa, ab, bb
+        terms[6, i], terms[7, i], terms[8, i] = ac, bc, cc
+    _add_pairs(size + 2, gradient, root, work)
     for j in range(size + 2):  # Cholesky's factor, and the gradient divided by it.
         for k in range(j + 1):
             for m in range(k):
@@ -297,7 +354,7 @@ def _accepts(height: float, stride: float, layout: _Layout, missing: Mask, work:
     """Propose a point. A `stride` of 1 draws it from the normal approximation; less goes that part of the way."""
     count = layout.size + 2 - layout.shared
     spread = math.sqrt(stride * (2 - stride))
-    move = work.vectors[4]
+    move = work.vectors[0]
     odds = 0.0
     move[layout.size + 1] = 0.0
     for j in range(count - 1, -1, -1):
@@ -350,7 +407,7 @@ def _draw_pairs(
     total, between, within = _shape(work.points[at], layout)
     chances = work.chances[at]
     margins = work.margins[at]
-    for i in range(len(margins)):
+    for i in range(len(chances)):
         left = uniform(work.stream) * (chances[i, 0] + chances[i, 1] + chances[i, 2] + chances[i, 3])
         cell = 0
         for candidate in range(4):
@@ -359,15 +416,15 @@ def _draw_pairs(
                 cell = candidate
         sides = 1.0 if cell & 2 else -1.0, 1.0 if cell & 1 else -1.0
         if layout.shared:
-            first = second = positive(sides[0] * margins[i, 0], work.stream)
+            first = second = positive(sides[0] * margins[0, i], work.stream)
         else:
             correlation = sides[0] * sides[1] * (between**2 - within**2)
             first, second = positive_pair(
-                sides[0] * margins[i, 0], sides[1] * margins[i, 1], correlation, 2 * between * within, work.stream
+                sides[0] * margins[0, i], sides[1] * margins[1, i], correlation, 2 * between * within, work.stream
             )
         for twin in range(2):
             excess = total * sides[twin] * (second if twin else first)
-            latents.values[twin, latent, i] = work.regressors[i, twin, layout.size] + excess
+            latents.values[twin, latent, i] = work.regressors[twin, layout.size, i] + excess
             if categories.missing[twin, i]:
                 category = level if sides[twin] > 0 else work.rivals[i, twin]
                 categories.residuals[twin, i] -= _shift(categories, i, twin, category)

@@ -4,6 +4,8 @@ import math
 from typing import Any
 
 import numpy as np
+from numpy.polynomial.chebyshev import cheb2poly, chebinterpolate
+from scipy.special import erfcx
 
 from pyport.numerics.compiled import inlined
 from pyport.numerics.elementary import exp
@@ -12,14 +14,29 @@ _ROOT_HALF, _ROOT_TWO_PI = math.sqrt(0.5), math.sqrt(2 * math.pi)
 _NODES, _WEIGHTS = (np.ascontiguousarray(half[8:]) for half in np.polynomial.legendre.leggauss(16))
 
 
-@inlined
-def below(x: float) -> float:
-    return 0.5 * math.erfc(-x * _ROOT_HALF)
+def _scaled_tail(u: Any) -> Any:
+    """The tail beyond x over the density there, times x + 4. It is smooth in u = (x - 4) / (x + 4)."""
+    x = 4 * (1 + u) / (1 - u)
+    return (x + 4) * erfcx(x * _ROOT_HALF) * _ROOT_TWO_PI / 2
+
+
+_TAIL_SERIES = cheb2poly(chebinterpolate(_scaled_tail, 23))[::-1].copy()
 
 
 @inlined
 def density(x: float) -> float:
     return exp(max(-0.5 * x * x, -300.0)) / _ROOT_TWO_PI
+
+
+@inlined
+def below(x: float) -> float:
+    """Unlike the library's erfc, this lets a loop run on vector registers."""
+    scale = 1 / (abs(x) + 4)
+    total = 0.0
+    for i in range(len(_TAIL_SERIES)):
+        total = total * (1 - 8 * scale) + _TAIL_SERIES[i]
+    tail = density(x) * total * scale
+    return 1 - tail if x > 0 else tail
 
 
 @inlined
@@ -35,9 +52,9 @@ def _owens_integral(h: float, a: float) -> float:
 @inlined
 def owens_t(h: float, ah: float, h_tail: float, ah_tail: float) -> float:
     """T(h, ah / h) for a positive h, given the normal tails beyond h and beyond the size of ah."""
-    if abs(ah) <= h:
-        return _owens_integral(h, ah / h)
-    return math.copysign(0.5 * (h_tail + ah_tail) - h_tail * ah_tail - _owens_integral(ah, h / abs(ah)), ah)
+    larger = max(h, abs(ah))
+    integral = _owens_integral(larger, min(h, abs(ah)) / larger)
+    return math.copysign(integral if abs(ah) <= h else 0.5 * (h_tail + ah_tail) - h_tail * ah_tail - integral, ah)
 
 
 @inlined
@@ -78,9 +95,9 @@ def positive_pair(first: float, second: float, correlation: float, spread: float
     low = min(first, second)
     high = max(first, second)
     origin, slope = (high - correlation * low) / spread, correlation / spread
-    ceiling = below(origin) if slope < 0 else 1.0
-    value = positive(low, stream)
-    while uniform(stream) * ceiling > below(origin + slope * value):
+    while True:
         value = positive(low, stream)
-    other = spread * positive(origin + slope * value, stream)
-    return (value, other) if first <= second else (other, value)
+        # Under a negative slope, only what is already positive can remain so.
+        other = spread * ((positive(origin, stream) if slope < 0 else origin + normal(stream)) + slope * value)
+        if other > 0:
+            return (value, other) if first <= second else (other, value)

@@ -13,8 +13,9 @@ from typing import NamedTuple
 import numpy as np
 from scipy.linalg import lapack
 
-from pyport.numerics.arrays import Floats, Ints
+from pyport.numerics.arrays import Floats
 from pyport.numerics.collapsed_probit import Categories, State, Workspace, draw_levels
+from pyport.numerics.continuous_gaps import draw_gaps
 from pyport.numerics.triangular import identity, upper_triangle
 from pyport.twin.structure import RESEMBLANCE
 from pyport.twin.tetrachoric import level_correlations
@@ -65,7 +66,7 @@ def _wishart(deviations: Floats, extra_df: int, rng: np.random.Generator) -> Flo
     if not size:
         return np.empty((0, 0))
     factor = upper_triangle(rng.standard_normal((size, size))).T
-    factor.flat[:: size + 1] = np.sqrt(rng.chisquare(count + size + extra_df - np.arange(size)))
+    factor.flat[:: size + 1] = [math.sqrt(rng.chisquare(count + size + extra_df - i)) for i in range(size)]
     root = lapack.dtrtrs(lapack.dpotrf(identity(size) + deviations @ deviations.T)[0], factor)[0]
     return root @ root.T
 
@@ -87,12 +88,11 @@ class _Block:
             dtype=np.int64,
         )
         self.given = _halves(conditioned)
-        self.products = [part @ part.T for part in self.given]
+        self.products = self.given @ self.given.transpose(0, 2, 1)
         for covariate in covariates:
             if covariate.shared[zygosity]:
                 self.columns[:, covariate.columns] = np.fmax(*self.columns[:, covariate.columns])
-        self.gaps = [np.isnan(self.columns[:, own.columns.start]) for own in covariates]
-        self.missing = [[np.flatnonzero(twin) for twin in gaps] for gaps in self.gaps]
+        self.gaps = [np.isnan(self.columns[:, own.columns.start], order="C") for own in covariates]
         np.nan_to_num(self.columns, copy=False)
         self.latents = self.columns.copy()
         self.categories = {}
@@ -103,7 +103,7 @@ class _Block:
                 self.columns[:, place] = levels[chosen].transpose(0, 2, 1)
                 self.latents[:, place] = np.where(chosen[:, None] == np.arange(1, len(levels))[:, None], 0.5, -0.5)
         self.coefficients = np.zeros((self.latents.shape[1], width))
-        self.both_missing = [np.flatnonzero(gaps.all(axis=0)) for gaps in self.gaps]
+        self.deviations = _halves(self.latents)
         self.remembered: list[tuple[Floats, ...]] = []  # The coefficients and the two precisions.
         size, count = self.latents.shape[1:]
         self.differs = np.isin(np.arange(size), self.own)
@@ -113,70 +113,27 @@ class _Block:
     def _draw_distribution(self, rng: np.random.Generator) -> None:
         prior, own = self.chain.prior, self.own
         size, width = self.coefficients.shape
-        parts = _halves(self.latents)
-        means, differences = parts - self.coefficients @ self.given
+        means, differences = self.deviations
         self.precisions = np.zeros((2, size, size))
         self.precisions[0] = _wishart(means, prior.extra_df, rng)
         self.precisions[1][own[:, None], own] = _wishart(differences[own], prior.extra_df, rng)
-        precision, linear = identity(size * width) / prior.latent_mean_variance, np.zeros((size, width))
-        for weights, products, part, given in zip(self.precisions, self.products, parts, self.given, strict=True):
-            precision = precision + (weights[:, None, :, None] * products[:, None]).reshape(precision.shape)
-            linear += weights @ (part @ given.T)
+        precision = np.einsum("hik,hjl->ijkl", self.precisions, self.products).reshape(size * width, -1)
+        precision += identity(size * width) / prior.latent_mean_variance
+        parts = _halves(self.latents)
+        linear = (self.precisions @ (parts @ self.given.transpose(0, 2, 1))).sum(axis=0)
         self.coefficients = _normal(precision, linear.ravel(), rng).reshape(size, width)
         self.deviations = parts - self.coefficients @ self.given
 
-    def _law(self, latent: int, twin: int | None, rows: Ints) -> tuple[Floats, float]:
-        """The mean and precision of one twin's latent, or of both shifted together, given all the pair's others."""
-        between, within = self.precisions
-        means, differences = self.deviations
-        pull, precision = between[latent] @ means[:, rows], between[latent, latent]
-        if twin is not None:
-            pull = (pull + (1 - 2 * twin) * within[latent] @ differences[:, rows]) / 2
-            precision = (precision + within[latent, latent]) / 4
-        return self.latents[twin or 0, latent, rows] - pull / precision, precision
-
-    def _move(self, latent: int, twin: int | None, rows: Ints, values: Floats) -> None:
-        change = values - self.latents[twin or 0, latent, rows]
-        if twin is None:
-            self.latents[1, latent, rows] = values + (self.latents[1, latent, rows] - self.latents[0, latent, rows])
-        self.latents[twin or 0, latent, rows] = values
-        self.deviations[0][latent, rows] += change if twin is None else change / 2
-        if twin is not None:
-            self.deviations[1][latent, rows] += (0.5 - twin) * change
-
-    def _draw_continuous(self, latent: int, twin: int | None, rows: Ints, rng: np.random.Generator) -> None:
-        chain, pairs = self.chain, self.pairs.start + rows
-        mean, precision = self._law(latent, twin, rows)
-        slope = chain.coefficients[chain.width + latent]
-        current = self.latents[twin or 0, latent, rows]
-        pull, stiffness = chain.evidence(twin, pairs)
-        total = precision + slope**2 * stiffness
-        centre = current + (precision * (mean - current) + slope * pull) / total
-        values = centre + rng.standard_normal(len(rows)) / np.sqrt(total)
-        chain.shift(twin, pairs, slope * (values - current))
-        self._move(latent, twin, rows, values)
-        self.columns[:, latent, rows] = self.latents[:, latent, rows]
-
-    def _draw_categorical(self, number: int, tuning: float, rng: np.random.Generator) -> None:
+    def _draw_categorical(self, number: int, state: State, weights: Floats, residuals: Floats, tuning: float) -> None:
         chain, chosen = self.chain, self.categories[number]
         place, levels, _ = self.covariates[number]
         assert levels is not None
-        state = State(
-            self.given, self.latents, self.deviations, self.precisions, self.coefficients, self.differs, self.strides
-        )
-        categories = Categories(
-            chosen,
-            self.gaps[number],
-            levels @ chain.coefficients[chain.width :][place],
-            chain.weights[:, :, self.pairs].copy(),
-            chain.residuals[:, self.pairs].copy(),
-        )
-        self.work.stream[0] = rng.bit_generator.random_raw()
+        effects = levels @ chain.coefficients[chain.width :][place]
+        categories = Categories(chosen, self.gaps[number], effects, weights, residuals)
         prior = chain.prior
         # Short strides mark a hard posterior, as of a rare level or of very alike twins, which gets more steps.
         for _ in range(1 if tuning else min(math.ceil(_EASY_STRIDE / self.strides[place].min()), _MOST_ROUNDS)):
             draw_levels(state, categories, place.start, prior.extra_df, prior.latent_mean_variance, tuning, self.work)
-        chain.residuals[:, self.pairs] = categories.residuals
         self.columns[:, place] = levels.take(chosen, axis=0).transpose(0, 2, 1)
 
     def _rescale(self, place: slice, rng: np.random.Generator) -> None:
@@ -206,14 +163,19 @@ class _Block:
 
     def sweep(self, tuning: float, rng: np.random.Generator) -> None:
         self._draw_distribution(rng)
-        for number, (place, levels, shared) in enumerate(self.covariates):
+        chain, stream = self.chain, self.work.stream
+        stream[0] = rng.bit_generator.random_raw()
+        state = State(
+            self.given, self.latents, self.deviations, self.precisions, self.coefficients, self.differs, self.strides
+        )
+        weights, residuals = chain.weights[:, :, self.pairs].copy(), chain.residuals[:, self.pairs].copy()
+        for number, (place, levels, _) in enumerate(self.covariates):
             if levels is None:
-                for twin in () if shared[self.zygosity] else (0, 1):
-                    self._draw_continuous(place.start, twin, self.missing[number][twin], rng)
-                if len(self.both_missing[number]):  # Drawn one at a time, alike twins would hold each other still.
-                    self._draw_continuous(place.start, None, self.both_missing[number], rng)
+                slope = chain.coefficients[chain.width + place.start]
+                draw_gaps(state, place.start, self.gaps[number], slope, weights, residuals, stream)
+                self.columns[:, place] = self.latents[:, place]
             else:
-                self._draw_categorical(number, tuning, rng)
+                self._draw_categorical(number, state, weights, residuals, tuning)
                 if len(levels) > 2:
                     self._rescale(place, rng)
 
@@ -257,14 +219,6 @@ class Chain:
             for pairs, zygosity in spans
             if covariates and pairs.stop > pairs.start
         ]
-
-    def evidence(self, twin: int | None, pairs: Ints) -> tuple[Floats, Floats]:
-        """The slope and curvature of the phenotypes' log density in a shift of one twin's mean, or of both."""
-        weights = self.weights[:, :, pairs].sum(axis=0) if twin is None else self.weights[twin][:, pairs]
-        return (weights * self.residuals[:, pairs]).sum(axis=0), weights.sum(axis=0) if twin is None else weights[twin]
-
-    def shift(self, twin: int | None, pairs: Ints, change: Floats) -> None:
-        self.residuals[np.s_[:] if twin is None else twin, pairs] -= change
 
     def _heights(self, components: Floats, squares: Floats) -> Floats:
         """The log posterior of (components, count) values."""
