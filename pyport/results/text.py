@@ -10,7 +10,6 @@ import numpy as np
 import pandas as pd
 
 from pyport.hints import methods_with_hints
-
 from pyport.numerics.arrays import Floats
 
 DIGITS = 4
