@@ -1,13 +1,16 @@
 """Give each number its verdict."""
 
-from collections import Counter
-from collections.abc import Iterator
+import re
+from itertools import chain
 from typing import Any, NamedTuple
 
 import numpy as np
+import pandas as pd
 
 from pyport.fit.declaration import Quantity
 from pyport.numerics.arrays import Floats
+from pyport.parity.sketch import allowance
+from pyport.parity.summaries import change_in, sketch_of
 from pyport.parity.tolerances import KNOWN_FAULTS, RULES, Rule
 
 VERDICTS = ("not-compared", "match", "match-converged", "known-difference", "differs")  # A vector shows its last.
@@ -38,20 +41,8 @@ class Row(NamedTuple):
 HEADINGS = ("quantity", "term", "pyport", "default R", "converged R", "difference", "tolerance", "verdict", "cause")
 
 
-def _keys(terms: list[str] | None, count: int) -> list[tuple[str, int]]:
-    """Number repeated terms, so that each is matched once."""
-    if terms is None:
-        return [("", position) for position in range(count)]
-    seen: Counter[str] = Counter()
-    keys = []
-    for term in terms:
-        keys.append((term, seen[term]))
-        seen[term] += 1
-    return keys
-
-
 class _Side(NamedTuple):
-    keys: list[tuple[str, int]]
+    terms: list[str] | None  # None goes by position.
     values: Floats
     scale: Floats
 
@@ -59,13 +50,31 @@ class _Side(NamedTuple):
     def of(cls, answer: dict[str, Any] | None) -> "_Side":
         answer = answer or {"terms": None, "values": [], "scale": []}
         values, scale = (np.array(answer["values"], dtype=np.float64), np.array(answer["scale"], dtype=np.float64))
-        return cls(_keys(answer["terms"], len(values)), values, np.resize(scale, len(values)))
+        if len(scale) == 1:
+            return cls(answer["terms"], values, np.full(len(values), scale[0]))
+        return cls(answer["terms"], values, np.resize(scale, len(values)))
 
-    def on(self, keys: list[tuple[str, int]]) -> tuple[Floats, Floats, Any]:
-        """Return the values and scales at these keys, and which of the keys are present."""
-        position = {key: i for i, key in enumerate(self.keys)}
-        found = np.array([position.get(key, -1) for key in keys], dtype=np.int64)
-        return np.append(self.values, np.nan)[found], np.append(self.scale, np.nan)[found], found >= 0
+    def at(self, positions: Any) -> tuple[Floats, Floats, Any]:
+        """Return the values and scales at these positions, and which are present: -1 is not."""
+        return np.append(self.values, np.nan)[positions], np.append(self.scale, np.nan)[positions], positions >= 0
+
+
+def _keys(sides: list[_Side]) -> list[Any]:
+    """Number each side's elements so that equal terms agree. A repeated term is matched once each time."""
+    present = [side for side in sides if len(side.values)]
+    if all(side.terms == present[0].terms for side in present):
+        return [np.arange(len(side.values)) for side in sides]
+    terms = [[""] * len(side.values) if side.terms is None else side.terms[: len(side.values)] for side in sides]
+    codes, names = pd.factorize(np.fromiter(chain(*terms), dtype=object), use_na_sentinel=False)
+    parts = np.split(codes, np.cumsum([len(own) for own in terms])[:-1])
+    return [part + len(names) * pd.Series(part).groupby(part).cumcount().to_numpy() for part in parts]
+
+
+def _aligned(sides: list[_Side]) -> list[Any]:
+    """Return each side's positions of the first side's elements, and then of those that the second adds."""
+    keys = _keys(sides)
+    union = pd.unique(np.concatenate(keys[:2]))
+    return [pd.Index(own).get_indexer(union) for own in keys]
 
 
 def _answer(answers: dict[str, Any], run: str, name: str) -> dict[str, Any]:
@@ -87,14 +96,31 @@ def _usual_cause(answers: dict[str, Any]) -> str:
     return "its defaults stop short of full precision"
 
 
-def _compare(name: str, ours: Quantity, answers: dict[str, Any], rule: Rule) -> Iterator[Row]:
-    own = _Side(_keys(ours.terms, len(ours.values)), ours.values, ours.values)
+def _reveals_data(name: str) -> bool:
+    """A weight is a value of the data, and a residual with its fitted value gives one."""
+    kind = name.rpartition(": ")[2]
+    return kind == "weights" or "residuals" in name or kind == "residual"
+
+
+def _in_tolerances(row: Row, rule: Rule) -> Row:
+    """Return the row without its values, or their scale."""
+    difference = row.difference * rule.tolerance / row.tolerance if row.tolerance else np.sign(row.difference)
+    row = row._replace(pyport=np.nan, r_default=np.nan, r_converged=np.nan)
+    note = re.sub(r"^default R gives [-\d][^:]*", "default R differs", row.note)
+    return row._replace(difference=float(f"{difference:.1e}"), tolerance=rule.tolerance, note=note)
+
+
+def _compare(name: str, ours: Quantity, answers: dict[str, Any], rule: Rule) -> tuple[list[Row], Floats]:
+    """Return the rows, and the tolerance of each of pyport's elements."""
+    own = _Side(ours.terms, ours.values, ours.values)
     default, tight = (_Side.of(_answer(answers, run, name)) for run in ("default", "tight"))
     independent = (answers.get("independent") or {}).get(name)
-    keys = list(dict.fromkeys(own.keys + tight.keys))
-    values, _, in_ours = own.on(keys)
-    (default_values, _, in_default), (tight_values, scale, in_tight) = default.on(keys), tight.on(keys)
-    other_values, other_scale, in_other = _Side.of(independent).on(keys)
+    other = _Side.of(independent)
+    at_ours, at_tight, at_default, at_other = _aligned([own, tight, default, other])
+    values, _, in_ours = own.at(at_ours)
+    tight_values, scale, in_tight = tight.at(at_tight)
+    default_values, _, in_default = default.at(at_default)
+    other_values, other_scale, in_other = other.at(at_other)
 
     def agrees(reference: Floats, unit: Floats, present: Any) -> Any:
         with np.errstate(invalid="ignore"):
@@ -110,8 +136,7 @@ def _compare(name: str, ours: Quantity, answers: dict[str, Any], rule: Rule) -> 
     )
     absent = _answer(answers, "tight", name).get("absent")
     if absent:  # R has shown that these do not exist, as under separation.
-        positions = {tight.keys[int(number) - 1] for number in absent["positions"]}
-        verdicts[[key in positions for key in keys] & in_ours] = _NOT_COMPARED
+        verdicts[np.isin(at_tight + 1, absent["positions"]) & in_ours] = _NOT_COMPARED
     tolerances = rule.tolerance * np.where(known, other_scale, scale)
     with np.errstate(invalid="ignore", divide="ignore"):
         differences = values - np.where(known, other_values, tight_values)
@@ -132,18 +157,79 @@ def _compare(name: str, ours: Quantity, answers: dict[str, Any], rule: Rule) -> 
         gap = f"is off by {gaps[i]:.3g} tolerances" if np.isfinite(gaps[i]) else f"gives {default_values[i]:g}"
         return f"default R {gap.replace('gives nan', 'gives no value')}: {cause}"
 
-    worst = np.lexsort([np.nan_to_num(gaps, nan=0.0), verdicts])[-1:]
-    for i in worst.tolist() if rule.long else range(len(keys)):
-        label = f"element {i + 1}" if rule.personal or not keys[i][0] else keys[i][0]
-        term = f"worst of {len(keys)}: {label}" if rule.long else keys[i][0]
+    def row(i: int) -> Row:
+        terms, position = (own.terms, at_ours[i]) if in_ours[i] else (tight.terms, at_tight[i])
+        term = "" if terms is None else terms[position]
+        if rule.personal or (rule.long and not term):
+            term = f"element {i + 1}"
+        if rule.long:
+            term = f"worst of {len(values)}: {term}"
         numbers = (float(column[i]) for column in (values, default_values, tight_values, differences, tolerances))
         reference = _reference(answers, name, known[i])
-        yield Row(name, term, *numbers, VERDICTS[verdicts[i]], note(i), reference)  # type: ignore[arg-type, call-arg]
+        return Row(name, term, *numbers, VERDICTS[verdicts[i]], note(i), reference)  # type: ignore[arg-type, call-arg]
+
+    shown = np.lexsort([np.nan_to_num(gaps, nan=0.0), verdicts])[-1:].tolist() if rule.long else range(len(values))
+    return list(map(row, shown)), np.where(verdicts == _NOT_COMPARED, np.nan, tolerances)[: len(ours.values)]
 
 
 def rule_for(model: str, name: str) -> Rule:
     kind = name.rpartition(": ")[2]
-    return RULES.get(f"{model}.{kind}", RULES[kind])
+    return RULES.get(f"{model}.{kind}") or RULES[kind]
+
+
+def is_by_row(model: str, name: str, quantity: Quantity) -> bool:
+    """Whether the quantity may have a value for each row or subject. When in doubt, it has."""
+    rule = rule_for(model, name)
+    is_unnamed = ": " in name and quantity.terms is None and len(quantity.values) > 1
+    return rule.personal or is_unnamed or (rule.long and name.rpartition(": ")[2] != "correlation")
+
+
+def _unavailable(name: str, answers: dict[str, Any]) -> Row | None:
+    has_run = answers["tight"]["value"] or answers.get("summaries")
+    reason = (answers.get("unavailable") or {}).get(name)
+    if not has_run or name.partition(": ")[0] in (answers.get("failed") or []):
+        reason = ["R's tight run failed"]
+    return Row(name, "", np.nan, np.nan, np.nan, np.nan, np.nan, VERDICTS[_NOT_COMPARED], reason[0]) if reason else None
+
+
+def summarise(model: str, name: str, ours: Quantity, answers: dict[str, Any]) -> dict[str, Any]:
+    """Return what a recording keeps of a quantity by row: its verdict, and a sketch of the values that earned it."""
+    rule = rule_for(model, name)._replace(long=True)
+    if row := _unavailable(name, answers):
+        return {"verdict": row.verdict, "note": row.note}
+    rows, tolerances = _compare(name, ours, answers, rule)
+    summary: dict[str, Any] = {"sketch": sketch_of(ours, tolerances)}
+    for row in (_in_tolerances(row, rule) for row in rows):  # An empty quantity has none.
+        if row.verdict == VERDICTS[_NOT_COMPARED]:
+            return {"verdict": row.verdict, "note": row.note}
+        summary |= {"verdict": row.verdict, "note": row.note, "reference": row.reference, "difference": row.difference}
+    return summary
+
+
+def _from_summary(name: str, ours: Quantity, summary: dict[str, Any], rule: Rule) -> list[Row]:
+    row = Row(name, "", np.nan, np.nan, np.nan, np.nan, np.nan, summary.get("verdict", ""), summary.get("note", ""))
+    if "sketch" not in summary:
+        return [row]
+    sketch = summary["sketch"]
+    row = row._replace(term=f"summary of {len(ours.values)}", reference=summary.get("reference", ""))
+    row = row._replace(difference=summary.get("difference", np.nan), tolerance=rule.tolerance)
+    if row.verdict == VERDICTS[_DIFFERS]:
+        return [row._replace(note=f"{row.note or 'it differed'} when this was recorded; record again once mended")]
+    moved, change = change_in(ours, sketch)
+    if change:
+        allowed = rule.tolerance * allowance(sketch["count"], sketch["groups"])
+        difference = moved * allowed if allowed and np.isfinite(moved) else np.nan
+        return [row._replace(difference=difference, tolerance=allowed, verdict=VERDICTS[_DIFFERS], note=change)]
+    return [row] if row.verdict else []
+
+
+def _with_history(row: Row, answers: dict[str, Any]) -> Row:
+    """Say of a difference from a recording what has changed since it was made."""
+    if row.verdict != VERDICTS[_DIFFERS]:
+        return row
+    changes = [own for own in answers.get("changes", ()) if row.quantity in own.parts and own.term in row.term]
+    history = [f"since pyport {own.release}, {own.what}: record again" for own in changes] or [answers.get("origin")]
+    return row._replace(note="; ".join(filter(None, [row.note, *history])))
 
 
 def compare(model: str, quantities: dict[str, Quantity], answers: dict[str, Any]) -> list[Row]:
@@ -151,11 +237,12 @@ def compare(model: str, quantities: dict[str, Quantity], answers: dict[str, Any]
     order = {name: place for place, name in enumerate(RULES)}
     rows: list[Row] = []
     for name in sorted(quantities, key=lambda name: order.get(name, len(order))):
-        reason = (answers.get("unavailable") or {}).get(name)
-        if not answers["tight"]["value"] or name.partition(": ")[0] in (answers.get("failed") or []):
-            reason = ["R's tight run failed"]
-        if reason:
-            rows.append(Row(name, "", np.nan, np.nan, np.nan, np.nan, np.nan, VERDICTS[_NOT_COMPARED], reason[0]))
+        if summary := answers.get("summaries", {}).get(name):
+            rows += _from_summary(name, quantities[name], summary, rule_for(model, name))
+        elif unavailable := _unavailable(name, answers):
+            rows.append(unavailable)
         else:
-            rows += _compare(name, quantities[name], answers, rule_for(model, name))
-    return rows
+            rule = rule_for(model, name)
+            own, _ = _compare(name, quantities[name], answers, rule)
+            rows += [_in_tolerances(row, rule) for row in own] if rule.long and _reveals_data(name) else own
+    return [_with_history(row, answers) for row in rows]

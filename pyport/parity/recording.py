@@ -1,34 +1,40 @@
-"""R's answers on disk: versioned JSON that is tied to one model and one set of data."""
+"""R's answers on disk: versioned JSON that is tied to its models and data, and holds no label or row of them."""
 
+import hashlib
 import json
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from pyport.errors import RecordingError
+from pyport._version import __version__
+from pyport.errors import RecordingError, silenced
 from pyport.fit.declaration import Quantity
+from pyport.parity import fingerprint
+from pyport.parity.comparison import is_by_row, summarise
+from pyport.parity.privacy import PrivateData
+from pyport.parity.provenance import public_labels, summarise_data
+from pyport.parity.questions.follow_ups import follow_ups
+from pyport.parity.releases import as_first_recorded, changes_since
 from pyport.parity.request import Request
+from pyport.parity.requirements import SCRIPTS
 from pyport.parity.transfer import data_hash
 from pyport.storage import read_versioned, write_whole
 
-FORMAT, VERSION = "pyport-r-answers", 1
+FORMAT, VERSION = "pyport-r-answers", 2
+NOT_RECORDED = "not audited, as the recording lacks it; record again"
+_AGAIN = "Record it again with record=True."
+_RUNS = ("default", "tight")
+_BY_QUANTITY = ("independent", "unavailable", "causes", "summaries")  # Fields of the answers.
 
 
-def _plain(value: Any) -> Any:
-    return json.loads(json.dumps(value, default=lambda array: array.tolist()))
+def _scripts_hash() -> str:
+    texts = (path.read_text(encoding="utf-8") for path in sorted(SCRIPTS.glob("*.R"), key=lambda path: path.name))
+    return hashlib.sha256("".join(texts).encode()).hexdigest()
 
 
 def _short(item: Any) -> Any:
     """Every digit stays: a probability near 1 is compared in its last ones."""
     return int(item) if isinstance(item, float) and item.is_integer() and abs(item) < 1e15 else item
-
-
-def _layout(value: Any, indent: str = "") -> str:
-    """Write each vector on one line, so that a diff shows which quantities changed."""
-    if isinstance(value, dict) and value:
-        inner = indent + " "
-        entries = (f"{inner}{json.dumps(key)}: {_layout(item, inner)}" for key, item in value.items())
-        return "{\n" + ",\n".join(entries) + f"\n{indent}}}"
-    return json.dumps(value, separators=(",", ":"))
 
 
 def _stable(answers: Any) -> Any:
@@ -37,23 +43,98 @@ def _stable(answers: Any) -> Any:
     return [_short(item) for item in answers] if isinstance(answers, list) else answers
 
 
-def _identity(request: Request) -> dict[str, Any]:
-    main = request.main
-    return _plain(main.reading | {"model": main.model.script, "formula": main.fit.formula})
+def _layout(value: Any, indent: str = "") -> str:
+    """Write each quantity and column on one line, so that a diff shows which changed."""
+    inner = indent + " "
+    if isinstance(value, dict) and "values" not in value and any(isinstance(own, dict) for own in value.values()):
+        entries = (f"{inner}{json.dumps(key)}: {_layout(item, inner)}" for key, item in value.items())
+        return "{\n" + ",\n".join(entries) + f"\n{indent}}}"
+    if isinstance(value, list) and value and isinstance(value[0], dict):
+        return "[" + ", ".join(_layout(item, indent) for item in value) + "]"
+    return json.dumps(value, separators=(",", ":"))
 
 
-def write_recording(path: Path, request: Request, answers: dict[str, Any]) -> None:
-    content = {"format": FORMAT, "version": VERSION, "call": _identity(request)}
-    content["data_sha256"] = data_hash(request.main.data)
+def _with_texts(value: Any, change: Callable[[str], str]) -> Any:
+    if isinstance(value, dict):
+        return {key: _with_texts(item, change) for key, item in value.items()}
+    if isinstance(value, list):
+        return [_with_texts(item, change) for item in value]
+    return change(value) if isinstance(value, str) else value
+
+
+def _without_subset(call: str) -> str:
+    before, option, after = call.partition("subset")
+    return before + option + fingerprint.without_literals(after)
+
+
+def _private_data(request: Request) -> PrivateData:
+    parts, public = [], set()
+    for own in request.fits:
+        shown = public_labels(own.design, summarise_data(own.design, own.declaration.equations, ""))
+        parts.append(PrivateData.of_table(own.design.specification.table, shown))
+        public.update(shown)
+    for label in request.questions:
+        for column in (column for frame in request.frames(label).values() for column in frame.values()):
+            parts.append(PrivateData(set(column["levels"]) - public, [] if column["levels"] else [column["values"]]))
+    return PrivateData({own for part in parts for own in part.labels}, [own for part in parts for own in part.numbers])
+
+
+def _renamed(answers: dict[str, Any], names: dict[str, str]) -> dict[str, Any]:
+    """Return the answers with only these quantities, under their new names."""
+
+    def chosen(table: dict[str, Any] | None) -> dict[str, Any]:
+        return {names[name]: item for name, item in (table or {}).items() if name in names}
+
+    runs = {run: answers[run] | {"value": chosen(answers[run]["value"])} for run in _RUNS if answers[run]}
+    return answers | runs | {field: chosen(answers[field]) for field in _BY_QUANTITY if answers.get(field)}
+
+
+def _safe_answers(request: Request, quantities: dict[str, Quantity], answers: dict[str, Any]) -> dict[str, Any]:
+    model, private = request.main.model.script, _private_data(request)
+    by_row = [name for name, own in quantities.items() if is_by_row(model, name, own)]
+    safe = _renamed(answers, {name: name for name in (*quantities, "loglik") if name not in by_row})
+    safe["summaries"] = {name: summarise(model, name, quantities[name], answers) for name in by_row}
+    for part in filter(None, (safe, safe["default"], safe["tight"])):
+        part |= {key: _with_texts(part[key], private.warning) for key in ("said", "doubts") if key in part}
+        part |= {key: _with_texts(part[key], _without_subset) for key in ("r_call",) if key in part}
+    return _stable(safe)
+
+
+def _write(path: Path, request: Request, quantities: dict[str, Quantity], answers: dict[str, Any]) -> None:
+    labels = {name.rpartition(": ")[0] for name in quantities}
+    content = {
+        "format": FORMAT,
+        "version": VERSION,
+        "pyport": __version__,
+        "scripts_sha256": _scripts_hash(),
+        "fits": list(map(fingerprint.of_fit, request.fits)),
+        "questions": {label: fingerprint.of_question(request, label) for label in request.questions if label in labels},
+        "quantities": list(quantities),
+        "answers": _safe_answers(request, quantities, answers),
+    }
     try:
-        write_whole(path, _layout(content | {"answers": _stable(answers)}) + "\n")
+        write_whole(path, _layout(content) + "\n")
     except OSError as error:
         raise RecordingError(f"Cannot write the recording {path}: {error.strerror}.") from error
 
 
+def write_recording(path: Path, request: Request, answers: dict[str, Any]) -> None:
+    _write(path, request, request.quantities(), answers)
+
+
 def _load(path: Path) -> dict[str, Any]:
     remedy = "Choose another path or delete it." if path.exists() else "Make it with record=True."
-    return read_versioned(path, FORMAT, VERSION, (), "a recording of R's answers", RecordingError, remedy)
+
+    def read(version: int) -> dict[str, Any]:
+        return read_versioned(path, FORMAT, version, (), "a recording of R's answers", RecordingError, remedy)
+
+    try:
+        return read(VERSION)
+    except RecordingError as error:
+        try:
+            return read(1)
+        except RecordingError:
+            raise error from None
 
 
 def require_replaceable(path: Path) -> None:
@@ -62,35 +143,108 @@ def require_replaceable(path: Path) -> None:
         _load(path)
 
 
-def _read(path: Path, call: dict[str, Any], digest: str) -> dict[str, Any]:
-    """Return the recorded answers, if they are for this call on these data."""
-    content = _load(path)
+def _from_version_1(content: dict[str, Any]) -> dict[str, Any]:
+    """Such a file names no release, and holds one fit's own quantities."""
+    answers = content["answers"]
+    held = [*(answers["tight"]["value"] or {}), *(answers.get("unavailable") or {})]
+    own = [name for name in held if ": " not in name]
+    return content | {"pyport": "0.1.0", "scripts_sha256": None, "fits": [], "questions": {}, "quantities": own}
+
+
+def _main_mismatch(content: dict[str, Any], request: Request) -> fingerprint.Mismatch | None:
+    if content["version"] > 1:
+        return fingerprint.fit_mismatch(content["fits"][0], request.main)
+    call = fingerprint.reading(request.main)
+    if mismatch := fingerprint.call_mismatch(content["call"], call, call):
+        return mismatch
+    if content["data_sha256"] != data_hash(request.main.data):
+        return fingerprint.Mismatch("data", "other data")
+    return None
+
+
+def _is_follow_up(request: Request, label: str) -> bool:
+    """Whether the audit of a fit asked this by itself. Those questions come first."""
+    with silenced():
+        return request.is_whole and list(request.questions).index(label) < len(list(follow_ups(request.main.fit)))
+
+
+def _recorded_labels(path: Path, content: dict[str, Any], request: Request) -> dict[str, str]:
+    """Find each question by what it asks: its label changes when a release asks more."""
+    labels = {}
+    for label, question in request.questions.items():
+        mismatches = {
+            recorded: fingerprint.question_mismatch(stored, content["fits"], request, label)
+            for recorded, stored in content["questions"].items()
+            if stored["name"] == question.name and recorded.split()[0] == label.split()[0]
+        }
+        if found := [recorded for recorded, mismatch in mismatches.items() if not mismatch]:
+            unused = [recorded for recorded in found if recorded not in labels.values()]
+            labels[label] = (unused or found)[0]
+        elif not _is_follow_up(request, label):
+            nearest = f", only one for {mismatches.get(label) or list(mismatches.values())[-1]}" if mismatches else ""
+            raise RecordingError(f"{path} holds no answer for this result of {label.split()[0]}(){nearest}. {_AGAIN}")
+    return labels
+
+
+def _answers_for(content: dict[str, Any], labels: dict[str, str], names: list[str]) -> dict[str, Any]:
+    """Return the recorded answers under today's names, with the reason for those that are lacking."""
+    recorded = content["answers"]
+    answers = _renamed(recorded, {"loglik": "loglik"}) | {"unavailable": {}}
+    for name in names:
+        label, colon, kind = name.rpartition(": ")
+        earlier = f"{labels.get(label)}: {kind}" if colon else name
+        if earlier not in content["quantities"]:
+            answers["unavailable"][name] = [NOT_RECORDED]
+            continue
+        own = _renamed(recorded, {earlier: name})
+        for run in (run for run in _RUNS if own[run]):
+            answers[run]["value"] |= own[run]["value"]
+        for field in (field for field in _BY_QUANTITY if own.get(field)):
+            answers[field] |= own[field]
+    failed = [label for label, earlier in labels.items() if earlier in (recorded.get("failed") or [])]
+    return answers | {"failed": failed}
+
+
+def _origin(content: dict[str, Any]) -> str:
+    """Say what else than a fault could explain a difference."""
+    if content["version"] == 1:
+        return "the recording is from an earlier pyport"
+    others = [f"pyport {content['pyport']}"] if content["pyport"] != __version__ else []
+    if content["scripts_sha256"] != _scripts_hash():
+        others.append("other R scripts")
+    return f"recorded with {' and '.join(others)}" if others else ""
+
+
+def _replay(path: Path, content: dict[str, Any], request: Request) -> tuple[dict[str, Quantity], dict[str, Any]]:
+    changes = changes_since(content["pyport"], request.main)
+    if mismatch := _main_mismatch(content, request):
+        causes = "".join(f"Since pyport {own.release}, {own.what}. " for own in changes if mismatch.part in own.parts)
+        raise RecordingError(f"{path} was recorded for {mismatch.text}. {causes}{_AGAIN}")
+    if request.is_whole and content["version"] > 1 and all(": " in name for name in content["quantities"]):
+        raise RecordingError(f"{path} was recorded for results of this fit, and not for the fit itself. {_AGAIN}")
+    quantities = request.quantities()
+    if request.is_whole and content["version"] == 1:
+        quantities |= as_first_recorded(request.main, set(content["quantities"]))
+    answers = _answers_for(content, _recorded_labels(path, content, request), list(quantities))
+    return quantities, answers | {"origin": _origin(content), "changes": changes}
+
+
+def _is_whole(content: dict[str, Any]) -> bool:
+    keys = ["call", "data_sha256"]
+    if content["version"] > 1:
+        keys = ["pyport", "scripts_sha256", "fits", "questions", "quantities"]
     try:
-        recorded, answers = content["call"], content["answers"]
-        whole = (
-            all(key in answers[run] for run in ("default", "tight") if answers[run] for key in ("value", "said"))
-            and answers["versions"]
-        )
+        answers = content["answers"]
+        runs = [answers["tight"], *filter(None, [answers["default"]])]
+        has_runs = all("value" in run and "said" in run for run in runs)
+        return has_runs and bool(answers["versions"]) and all(content[key] is not None for key in keys)
     except (KeyError, TypeError):
-        whole = False
-    if not whole:
-        raise RecordingError(f"The recording {path} is incomplete. Make it again with record=True.")
-    for key, value in _plain(call).items():
-        if recorded.get(key) != value:
-            raise RecordingError(
-                f"{path} was recorded for another model: its {key} is {recorded.get(key)!r}, not {value!r}. "
-                "Make it again with record=True."
-            )
-    if content.get("data_sha256") != digest:
-        raise RecordingError(f"{path} was recorded for other data. Make it again with record=True.")
-    return answers
+        return False
 
 
 def replay(path: Path, request: Request) -> tuple[dict[str, Quantity], dict[str, Any]]:
     """Return pyport's numbers and the recorded answers. A recording is compared on what it holds."""
-    answers = _read(path, _identity(request), data_hash(request.main.data))
-    quantities, earlier = request.quantities(), request.main.declaration.earlier
-    held = {*(answers["tight"]["value"] or {}), *(answers.get("unavailable") or {})}
-    if earlier and "df" not in held:
-        quantities = earlier
-    return {name: own for name, own in quantities.items() if name in held}, answers
+    content = _load(path)
+    if not _is_whole(content):
+        raise RecordingError(f"The recording {path} is incomplete. {_AGAIN}")
+    return _replay(path, _from_version_1(content) if content["version"] == 1 else content, request)

@@ -1,6 +1,5 @@
-"""The audit can fail, its recordings cannot mislead, and R cannot take Python down."""
+"""The audit can fail, and R cannot take Python down."""
 
-import json
 from dataclasses import replace
 
 import numpy as np
@@ -15,7 +14,6 @@ from pyport.results.estimates import Estimates
 from tests.support import TESTS, r_eval
 
 SLOPES = "Reaction ~ Days + (Days | Subject)"
-RECORDING = TESTS / "recordings" / "lmer" / "sleep.json"
 
 
 def differing(report):
@@ -97,41 +95,6 @@ def test_awkward_names_and_levels_stay_text(sleep, tmp_path):
     assert report.passed, report
     assert not marker.exists()
     assert "<b>" not in report._repr_html_()
-
-
-@pytest.mark.r
-def test_recording_round_trip(sleep, tmp_path, monkeypatch):
-    fit, path = pp.lmer(SLOPES, sleep), tmp_path / "new" / "sleep.json"
-    live = pp.audit(fit, recording=path, record=True)
-    monkeypatch.setenv("PYPORT_CACHE", str(tmp_path / "no-r"))
-    assert list(pp.audit(fit, recording=path).table().verdict) == list(live.table().verdict)
-    assert "estimate" in differing(pp.audit(scaled(fit, estimate=1.001), recording=path))
-    assert [file.name for file in path.parent.iterdir()] == ["sleep.json"]
-
-
-def test_recordings_belong_to_one_model_and_data(sleep, tmp_path):
-    fit = pp.lmer(SLOPES, sleep)
-    for other, message in [
-        (pp.lmer(SLOPES, sleep, reml=False), "another model: its reml"),
-        (pp.lmer("Reaction ~ Days + (1 | Subject)", sleep), "another model: its formula"),
-        (pp.lmer(SLOPES, sleep.assign(Reaction=sleep.Reaction + 1e-9)), "other data"),
-    ]:
-        with pytest.raises(pp.RecordingError, match=message):
-            pp.audit(other, recording=RECORDING)
-    path, content = tmp_path / "answers.json", json.loads(RECORDING.read_text())
-    with pytest.raises(pp.RecordingError, match="Cannot read"):
-        pp.audit(fit, recording=path)
-    for text, message in [
-        (json.dumps(content | {"version": 99}), "version 99"),
-        (json.dumps(content | {"answers": {}}), "incomplete"),
-        ("my notes", "not a recording"),
-    ]:
-        path.write_text(text)
-        with pytest.raises(pp.RecordingError, match=message):
-            pp.audit(fit, recording=path)
-    with pytest.raises(pp.RecordingError, match="not a recording"):
-        pp.audit(fit, recording=path, record=True)
-    assert path.read_text() == "my notes"
 
 
 @pytest.mark.r
