@@ -88,7 +88,7 @@ def require_empty(folder: Path, suffixes: tuple[str, ...]) -> None:
 def read_versioned(
     path: Path, format: str, version: int, keys: tuple[str, ...], noun: str, problem: type[PyportError], remedy: str
 ) -> dict[str, Any]:
-    """Return one of pyport's JSON files, if it has this format, version and keys."""
+    """Return one of pyport's JSON files, if it has this format and these keys, in this version or an earlier one."""
     try:
         content = json.loads(path.read_bytes())
     except OSError as error:
@@ -96,7 +96,7 @@ def read_versioned(
     except (ValueError, RecursionError):
         content = None
     ours = isinstance(content, dict) and content.get("format") == format
-    if ours and content.get("version") != version:
+    if ours and content.get("version") not in range(1, version + 1):
         raise problem(f"{path} has format version {content.get('version')}; this pyport reads {version}. Upgrade it.")
     if not ours or not content.keys() >= set(keys):
         raise problem(f"{path} is damaged, or is not {noun}. {remedy}")

@@ -47,8 +47,6 @@ versions <- function(packages) {
     sapply(packages, function(name) packageDescription(name)$Version, simplify = FALSE))
 }
 
-audit_versions <- function() versions(c("lme4", "lmerTest", "Matrix", "OpenMx", "WeMix"))
-
 as_column <- function(column) {
   values <- replace(column$values, is.nan(column$values), NA)
   levels <- as.character(column$levels)

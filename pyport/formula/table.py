@@ -156,8 +156,8 @@ def _are_long_integers(decimals: pd.Series) -> bool:
 
 
 def _text(column: pd.Series, name: str) -> Factor:
-    codes, distinct = pd.factorize(column)
-    levels = distinct.tolist()
+    codes, distinct = column.array.factorize()
+    levels = np.asarray(distinct, dtype=object).tolist()
     for level in levels:
         if not isinstance(level, str):
             raise DataError(

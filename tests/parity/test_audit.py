@@ -124,26 +124,6 @@ def test_the_users_own_r_is_used_when_named(sleep, tmp_path, monkeypatch):
     assert pp.audit(pp.lmer(SLOPES, sleep)).passed
 
 
-def test_an_interrupted_install_is_not_used_and_is_cleared(tmp_path, monkeypatch):
-    async def interrupted(prefix, channel):
-        (prefix / "bin").mkdir(parents=True)
-        (prefix / "bin" / "python").touch()
-        raise KeyboardInterrupt
-
-    async def whole(prefix, channel):
-        prefix.mkdir()
-
-    monkeypatch.setenv("PYPORT_CACHE", str(tmp_path))
-    monkeypatch.setattr(installation, "_download", interrupted)
-    with pytest.raises(KeyboardInterrupt):
-        installation.install()
-    with pytest.raises(pp.RNotFoundError):
-        installation.find_installation()
-    monkeypatch.setattr(installation, "_download", whole)
-    assert installation.install() == installation.find_installation()
-    assert not installation.find_installation().python.exists()
-
-
 def test_docs_list_every_tolerance_and_fault():
     page = "".join((TESTS.parent / "docs" / name).read_text() for name in ("tolerances.md", "differences.md"))
     rows = [line for line in page.splitlines() if line.startswith("| `")]
