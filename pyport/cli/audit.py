@@ -7,7 +7,7 @@ from typing import Any
 import click
 
 import pyport
-from pyport.cli.models import ModelCommands
+from pyport.cli.models import Fitted, ModelCommands
 from pyport.cli.output import FORMAT, file_option, print_table, require_distinct
 from pyport.registry import MODELS
 
@@ -18,6 +18,7 @@ _EXPORTS = (
     file_option("--junit", "Save the verdicts as JUnit XML."),
 )
 _RUNNING = (
+    click.Option(["--strict"], is_flag=True, help="Fail on any verdict but match."),
     click.Option(["--record"], is_flag=True, help="Run R, and save its answers as the recording."),
     click.Option(
         ["--timeout"],
@@ -28,6 +29,12 @@ _RUNNING = (
     ),
 )
 _ONE_MODEL = (
+    click.Option(
+        ["--result", "results"],
+        multiple=True,
+        metavar="CALL",
+        help="""Also audit a result, such as "anova(type=2)" or "emmeans('arm').pairs()". Repeatable.""",
+    ),
     file_option("--r-script", "Save a script that repeats the R side without Python."),
     file_option("--recording", "Compare with this file of R's answers, without R."),
 )
@@ -41,22 +48,35 @@ def _finish(report: Any, format: str, html: Path | None, json: Path | None, juni
         print(report)
     else:
         print_table(report.table(), format)
-    sys.exit(2 if getattr(report, "errors", None) else 0 if report.passed else 1)
+    sys.exit(report.exit_status)
 
 
 def _audit_fit(
-    fit: "pyport.Fit", recording: Path | None, record: bool, timeout: float, r_script: Path | None, **exports: Any
+    fitted: Fitted,
+    results: tuple[str, ...],
+    recording: Path | None,
+    record: bool,
+    strict: bool,
+    timeout: float,
+    r_script: Path | None,
+    **exports: Any,
 ) -> None:
-    report = pyport.audit(fit, recording=recording, record=record, timeout=timeout)
+    from pyport.data.examples import open_data
+    from pyport.parity.files import with_file
+    from pyport.parity.requested_results import read_steps, result_of
+
+    found = [result_of(fitted.fit, read_steps(text), open_data) for text in results]
+    report = pyport.audit(fitted.fit, *found, recording=recording, record=record, strict=strict, timeout=timeout)
+    report = with_file(report, fitted.fit, fitted.file, Path(), fitted.reading, timeout)
     report.r_script(r_script)
     _finish(report, **exports)
 
 
 @click.command(params=[click.Argument(["file"]), *_EXPORTS, *_RUNNING], hidden=True)
-def plan(file: str, record: bool, timeout: float, **exports: Any) -> None:
+def plan(file: str, record: bool, strict: bool, timeout: float, **exports: Any) -> None:
     """Audit every model that a TOML file lists, into one report."""
     require_distinct([file], exports)
-    _finish(pyport.audit_plan(file, record=record, timeout=timeout), **exports)
+    _finish(pyport.audit_plan(file, record=record, strict=strict, timeout=timeout), **exports)
 
 
 class _ModelOrPlan(ModelCommands):
@@ -71,8 +91,8 @@ audit = _ModelOrPlan(
     _audit_fit,
     commands=[plan],
     help="Fit one model, or all in a plan, refit in R, and compare.\n\nThe exit status is 1 if anything differs, and 2 "
-    "if a model could not be audited. `pyport audit MODEL --help` and `pyport audit plan.toml --help` list the "
-    "options.",
+    "if an audit is inconclusive or could not be made. `pyport audit MODEL --help` and "
+    "`pyport audit plan.toml --help` list the options.",
     subcommand_metavar="(MODEL FORMULA FILE | PLAN.toml) [OPTIONS]",
 )
 

@@ -6,13 +6,13 @@ from typing import Any
 
 import click
 
-import pyport
-from pyport.cli.models import READING, ModelCommands
+from pyport.cli.models import READING, Fitted, ModelCommands
 from pyport.cli.output import FORMAT, file_option, print_table
 from pyport.errors import DataWarning, warn
 
 
-def _show(fitted: "pyport.Fit", format: str, plot: Path | None, plot_kind: str | None) -> None:
+def _show(made: Fitted, format: str, plot: Path | None, plot_kind: str | None) -> None:
+    fitted = made.fit
     if plot_kind and not plot:
         raise click.UsageError("--plot-kind needs --plot FILE.")
     if plot:

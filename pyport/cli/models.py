@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from functools import partial
 from types import NoneType
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import click
 
@@ -11,6 +11,7 @@ from pyport.cli.output import require_distinct
 from pyport.registry import MODELS, fitting_function
 
 if TYPE_CHECKING:
+    from pyport.fit.fit import Fit
     from pyport.fit.options import Option
 
 READING = (
@@ -20,6 +21,12 @@ READING = (
     click.Option(["--day-first/--month-first"], help="How to read dates such as 01/02/2024.", default=None),
 )
 _FILES = "FILE is delimited text; an Excel, Parquet, Stata, SPSS, SAS, RDS or RData file; or sleepstudy or cbpp."
+
+
+class Fitted(NamedTuple):
+    fit: "Fit"
+    file: str
+    reading: dict[str, Any]  # The options of `read`.
 
 
 def _flag(option: "Option") -> click.Option:
@@ -68,10 +75,11 @@ def _model_command(name: str, own: Sequence[click.Option], action: Callable[...,
 
     def run(formula: str, file: str, **arguments: Any) -> None:
         require_distinct([file, arguments.get("recording")], arguments)
-        data = open_data(file, **{str(option.name): arguments.pop(str(option.name)) for option in READING})
+        reading = {str(option.name): arguments.pop(str(option.name)) for option in READING}
+        data = open_data(file, **reading)
         given = {option: arguments.pop(option.name) for option in model.options.values()}
         chosen = {option.name: _value(option, value) for option, value in given.items() if value not in (None, ())}
-        action(function(formula, data, **chosen), **arguments)
+        action(Fitted(function(formula, data, **chosen), file, reading), **arguments)
 
     help = f"{model.description}\n\nFORMULA: {model.formula_help}\n\n{_FILES}".replace("`", "")
     flags = [*map(_flag, model.options.values()), *READING, *own]
@@ -80,7 +88,7 @@ def _model_command(name: str, own: Sequence[click.Option], action: Callable[...,
 
 
 class ModelCommands(click.Group):
-    """Each fits a model, and passes the fit and the group's `own` options to `action`. It is made only if asked for."""
+    """Each passes a `Fitted` model and the group's `own` options to `action`. It is made only if asked for."""
 
     def __init__(self, name: str, own: Sequence[click.Option], action: Callable[..., None], **settings: Any) -> None:
         super().__init__(name, **settings)

@@ -75,7 +75,7 @@ class Fit(ABC, Generic[_Solution]):
 
         def __getattr__(self, name: str) -> NoReturn:
             options = inspect.signature(self._call.function).parameters if name[0] != "_" else ()
-            elsewhere = _FUNCTIONS | {option: "fit.call for the options that were given" for option in options}
+            elsewhere = _FUNCTIONS | dict.fromkeys(options, "fit.call for the options that were given")
             raise unknown_name("The fit", name, dir(type(self)), elsewhere)
 
     def __repr__(self) -> str:
