@@ -52,6 +52,7 @@ precise_deviance <- function(model, problem) {
   state <- environment(lme4_deviance)
   origin <- state$lp0 + 0
   base_offset <- if (is.null(model.offset(parts$fr))) 0 else model.offset(parts$fr)
+  lme4_value <- NULL # The last, before any correction.
   function(x) {
     theta <- if (model$family == "negbin") tail(x, 1)^-2
     if (length(theta)) state$resp$setTheta(theta)
@@ -62,6 +63,7 @@ precise_deviance <- function(model, problem) {
       state$lp0 <- state$resp$eta - base_offset
       if (abs(value - (value <- lme4_deviance(x))) < 1e-11) break
     }
+    lme4_value <<- value
     log_density <- density_of(model$family, state$resp$y, state$resp$weights, state$resp$n, theta)
     if (!is.null(integral)) return(integral(state, log_density, as_family(model, theta)))
     # With quadrature lme4 leaves out the saturated likelihood. Without, it rounds weights that are not whole.
@@ -84,13 +86,13 @@ with_precise <- function(fit, covariance, loglik, has_hessian) {
   units <- tcrossprod(sqrt(diag(covariance)))
   information <- if (has_hessian) tryCatch(solve(covariance / units) / units, error = function(e) NULL)
   if (length(information)) {
-    fit@optinfo$derivs$Hessian <- as.matrix(Matrix::bdiag(diag(length(getME(fit, "par"))), 2 * information))
+    fit@optinfo$derivs$Hessian <- as.matrix(Matrix::bdiag(diag(length(parameters_of(fit))), 2 * information))
   }
   structure(fit, covariance = covariance, loglik = loglik)
 }
 
 fit_tightly <- function(model, default_fit) {
-  if (model$family == "negbin" && model$theta > 1e100 && !is.null(found <- poisson_boundary(model))) return(found)
+  if (model$family == "negbin" && isTRUE(model$theta > 1e100) && !is.null(found <- poisson_boundary(model))) return(found)
   problem <- standardised(mixed_caller(model)(lme4::glFormula, list(family = as_family(model, 1))))
   deviance_at <- precise_deviance(model, problem)
   own <- seq_along(problem$start)
@@ -102,7 +104,7 @@ fit_tightly <- function(model, default_fit) {
   theta <- if (model$family == "negbin") if (is.null(default_fit)) 1 else getME(default_fit, "glmer.nb.theta")
   starts <- list(as_start(problem$to_par(problem$start), numeric(length(fixed)), theta))
   if (!is.null(default_fit)) {
-    default_start <- as_start(getME(default_fit, "par"), fixef(default_fit), theta)
+    default_start <- as_start(parameters_of(default_fit), fixef(default_fit), theta)
     starts <- c(list(default_start), if (isSingular(default_fit)) starts)
   }
   free <- rep(Inf, length(fixed) + length(theta))
@@ -156,48 +158,82 @@ fit_tightly <- function(model, default_fit) {
     betas <- tail(seq_len(nrow(inverse)), length(fixed))
     problem$to_beta %*% (2 * inverse)[betas, betas] %*% t(problem$to_beta)
   }
-  structure(with_precise(fit, covariance, -deviance_at(x) / 2, length(fixed) > 0), x = x, shape = theta)
+  fit <- with_precise(fit, covariance, -deviance_at(x) / 2, length(fixed) > 0)
+  in_lme4 <- model$nagq <= 1 || has_own_quadrature(problem$parts$reTrms$cnms)
+  structure(fit, x = x, shape = theta, lme4_loglik = if (in_lme4) -environment(deviance_at)$lme4_value / 2)
 }
 
 quantities <- function(fit, covariance, loglik, theta) {
-  count <- attr(logLik(fit), "df") + identical(theta, Inf)
-  c(mixed_quantities(fit, covariance, loglik, count),
-    list(p_value = p_quantity(2 * pnorm(-abs(fixef(fit)) / sqrt(diag(covariance))), as.character(names(fixef(fit)))),
+  found <- mixed_quantities(fit, covariance, loglik, more = identical(theta, Inf))
+  dispersion <- dispersion_quantity(theta, fitted(fit))
+  if (length(theta)) {
+    dispersion$theta <- quantity(theta, if (is.finite(theta)) theta^2 * dispersion$overdispersion$scale else 1)
+  }
+  c(found, dispersion,
+    list(p_value = p_quantity(2 * pnorm(-abs(found$statistic$values)), found$statistic$terms),
          deviance = quantity(deviance(fit), sqrt(deviance(fit) + nobs(fit))),
-         fitted = quantity(unname(fitted(fit)), mean_unit(fit, fit@resp$eta))),
-    dispersion_quantity(theta, fitted(fit)))
+         fitted = quantity(unname(fitted(fit)), mean_unit(fit, fit@resp$eta))))
 }
 
 default_quantities <- function(model, fit) {
   theta <- if (model$family == "negbin") getME(fit, "glmer.nb.theta")
-  loglik <- as.numeric(logLik(fit))
-  if (model$nagq > 1) {
-    message("lme4 leaves the saturated likelihood out of logLik when nAGQ > 1; it is added here.")
-    loglik <- loglik + sum(density_of(model$family, fit@resp$y, fit@resp$weights, fit@resp$n, theta)(fit@resp$y))
-  }
-  quantities(fit, as.matrix(vcov(fit)), loglik, theta)
+  quantities(fit, as.matrix(vcov(fit)), as.numeric(logLik(fit)), theta)
 }
 
+FROM_HESSIAN <- c("std_error", "correlation", "statistic", "p_value")
+
 tight_quantities <- function(model, fit) {
-  found <- quantities(fit, attr(fit, "covariance"), attr(fit, "loglik"), attr(fit, "shape"))
+  is_lme4s <- !needs_own_code(model, fit)
+  found <- quantities(fit, attr(fit, "covariance"), attr(fit, if (is_lme4s) "lme4_loglik" else "loglik"),
+                      attr(fit, "shape"))
+  if (is_lme4s && model$nagq > 0) found[FROM_HESSIAN] <- from("lme4 and numDeriv", found[FROM_HESSIAN])
   design <- if (is.null(attr(fit, "design"))) getME(fit, "X") else attr(fit, "design")
   without_separated(model, found, design, getME(fit, "y"), fitted(fit))
 }
 
+# The criteria with the term that lme4's quadrature leaves out.
+complete_likelihood <- function(fit) {
+  count <- attr(logLik(fit), "df") + identical(attr(fit, "shape"), Inf)
+  lapply(likelihood_quantities(attr(fit, "loglik"), count, nobs(fit)), c, fault = "lme4-saturated-likelihood")
+}
+
+# Names the fault, if lme4 maximises something other than the likelihood, which moves every estimate.
+objective_fault <- function(model, fit) {
+  if (!isTRUE(abs(attr(fit, "lme4_loglik") / attr(fit, "loglik") - 1) > 1e-10)) return(NULL)
+  if (model$family == "binomial" && model$nagq <= 1) return("binomial-rounds-weights")
+  if (model$family == "negbin" && model$nagq > 1) "lme4-saturated-likelihood" # That term depends on theta.
+}
+
+needs_own_code <- function(model, fit) is.null(attr(fit, "lme4_loglik")) || !is.null(objective_fault(model, fit))
+
+as_typed_glmer <- function(model) as_typed(as_typed_family(model), nagq = 1)
+
 fits <- function(model) {
-  model <- as_typed(model, nagq = 1)
-  default <- observe(fitter(model)())
-  answers("lme4", default, observe(fit_tightly(model, default$value)))
+  model <- as_typed_glmer(model)
+  default <- observe(fitter(untouched(model))())
+  tight <- observe(fit_tightly(model, default$value))
+  fit <- tight$value
+  if (is.null(fit)) return(answers("lme4", default, tight))
+  answers("lme4", if (!is.null(attr(fit, "lme4_loglik"))) default, tight,
+          reference = if (needs_own_code(model, fit)) OWN_CODE else "lme4",
+          default_fault = c(objective_fault(model, fit), if (model$zero_weights) "zero-weights-kept")[1])
+}
+
+# Why default R's errors are not the tight run's.
+hessian_causes <- function(model, default_fit) {
+  if (is.null(default_fit) || model$nagq == 0 || !is.null(default_fit@optinfo$derivs$Hessian)) return(NULL)
+  cause <- "lme4 computed no Hessian (10,000 rows, 20 parameters or a singular fit) and took the variances as known"
+  sapply(FROM_HESSIAN, function(name) cause, simplify = FALSE)
 }
 
 audit <- function(model, fitted = fits(model)) {
-  model <- as_typed(model, nagq = 1)
-  default_fit <- fitted$default$value
-  fitted$default <- then(fitted$default, function(fit) default_quantities(model, fit))
+  model <- as_typed_glmer(model)
+  fit <- fitted$tight$value
+  fitted$causes <- hessian_causes(model, fitted$default$value)
+  if (!is.null(fit) && model$nagq > 1) fitted$independent <- complete_likelihood(fit)
+  fitted["default"] <- list(then(fitted$default, function(fit) default_quantities(model, fit)))
   fitted$tight <- then(fitted$tight, function(fit) tight_quantities(model, fit))
-  crude <- model$nagq > 0 && !is.null(default_fit) && is.null(default_fit@optinfo$derivs$Hessian)
-  cause <- "lme4 computed no Hessian (10,000 rows, 20 parameters or a singular fit) and took the variances as known"
-  c(fitted, list(causes = if (crude) list(std_error = cause, correlation = cause, p_value = cause)))
+  fitted
 }
 
 benchmark <- function(model) {

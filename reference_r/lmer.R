@@ -7,8 +7,13 @@ fitter <- function(model) {
   function(...) call_model(lme4::lmer, list(REML = model$reml, ...))
 }
 
+# lmerTest's derivatives cost several fits, so an audited fit keeps them for all its results.
 with_tests <- function(fit) {
-  eval(quote(lmerTest::as_lmerModLmerTest(.fit)), list(.fit = fit), environment(formula(fit)))
+  kept <- attr(fit, "kept")
+  if (identical(kept$fit, fit)) return(kept$tested)
+  tested <- eval(quote(lmerTest::as_lmerModLmerTest(.fit)), list(.fit = fit), environment(formula(fit)))
+  if (!is.null(kept)) list2env(list(fit = fit, tested = tested), kept)
+  tested
 }
 
 quantities <- function(fit) {
@@ -18,7 +23,8 @@ quantities <- function(fit) {
     error = function(e) message("lmerTest: ", conditionMessage(e))
   )
   if (is.null(tests)) tests <- matrix(NA, length(terms), 5)
-  c(mixed_quantities(fit),
+  found <- mixed_quantities(fit, as.matrix(vcov(fit)), as.numeric(logLik(fit)))
+  c(found, list(deviance = quantity(if (isREML(fit)) REMLcrit(fit) else deviance(fit), found$aic$scale)),
     from("lmerTest", list(df = quantity(tests[, 3], tests[, 3], terms), p_value = p_quantity(tests[, 5], terms))),
     list(fitted = quantity(unname(fitted(fit)), sigma(fit) / sqrt(mean(weights(fit))))))
 }
@@ -28,7 +34,7 @@ fit_tightly <- function(model, default_fit) {
   parts <- mixed_caller(model)(lme4::lFormula, options)
   problem <- standardised(parts, mean(c(model.weights(parts$fr), if (is.null(model.weights(parts$fr))) 1)))
   deviance_at <- do.call(mkLmerDevfun, problem$parts)
-  starts <- list(problem$start, if (!is.null(default_fit)) problem$from_par(getME(default_fit, "par")))
+  starts <- list(problem$start, if (!is.null(default_fit)) problem$from_par(parameters_of(default_fit)))
   x <- best_minimum(
     deviance_at, starts, problem$from_par(model$estimates), problem$lower, problem$upper, 1e-10, model$flat
   )
@@ -62,12 +68,12 @@ independent_tests <- function(model, fit, problem, deviance_at, x) {
 
 fits <- function(model) {
   model <- as_typed(model, reml = TRUE)
-  default <- observe(fitter(untouched(model))())
+  default <- observe(structure(fitter(untouched(model))(), kept = new.env()))
   tight <- observe({
     optimum <- fit_tightly(model, default$value)
-    structure(optimum$fit, optimum = optimum)
+    structure(optimum$fit, optimum = optimum, kept = new.env())
   })
-  answers(c("lme4", "lmerTest"), default, tight)
+  answers(c("lme4", "lmerTest"), default, tight, default_fault = if (model$zero_weights) "zero-weights-kept")
 }
 
 audit <- function(model, fitted = fits(model)) {
@@ -80,7 +86,7 @@ audit <- function(model, fitted = fits(model)) {
     without_terms(found, unidentified, "the variances are not identified", c("df", "p_value"))
   })
   df <- fitted$tight$value$df$values
-  disputed <- length(df) && disagree(df, model$df)
+  disputed <- length(df) && disagree(df, model$df, within = 2e-4)
   c(fitted, list(independent = if (disputed) observe(do.call(independent_tests, c(list(model), optimum)))$value))
 }
 

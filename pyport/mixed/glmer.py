@@ -5,7 +5,7 @@ from typing import Annotated, Any
 import numpy as np
 
 from pyport.errors import ModelError, require_choice
-from pyport.fit.declaration import Declaration, family_quantities
+from pyport.fit.declaration import Declaration, Quantity, family_quantities
 from pyport.fit.fit import Fit, solution_of
 from pyport.fit.model import model
 from pyport.fit.options import About, Column, Contrasts, LinkName, NaAction, Offset, Subset
@@ -51,7 +51,10 @@ def _declare(fit: GlmerFit) -> Declaration:
         "separated": bool(solution.estimates.separated),
     }
     options = solution.family.options | {"nagq": solution.nagq}
-    return Declaration(options, mixed_quantities(fit) | family_quantities(fit), hints)
+    own = family_quantities(fit)
+    if fit.theta:
+        own["theta"] = Quantity.of(fit.tidy().query("effect == 'dispersion'").estimate)
+    return Declaration(options, mixed_quantities(fit, own), hints)
 
 
 def _families() -> list[str]:

@@ -50,10 +50,14 @@ class LmerFit(Fit[LmerSolution]):
 
 def _declare(fit: LmerFit) -> Declaration:
     solution, tests = solution_of(fit), fit.tidy().query("effect == 'fixed'")
-    own = {"df": Quantity.of(tests.df, tests.term), "fitted": Quantity.of(fit.fitted().dropna())}
+    own = {
+        "deviance": Quantity.of(fit.deviance()),
+        "df": Quantity.of(tests.df, tests.term),
+        "fitted": Quantity.of(fit.fitted().dropna()),
+    }
     is_flat = not solution.estimates.convergence.identified
     hints = {"estimates": lme4_parameters(solution.effects), "df": own["df"].values, "flat": is_flat}
-    return Declaration({"reml": solution.reml}, mixed_quantities(fit) | own, hints)
+    return Declaration({"reml": solution.reml}, mixed_quantities(fit, own), hints)
 
 
 @model(LmerFit, script="lmer", declare=_declare)
