@@ -1,84 +1,100 @@
-# The end of an exported script: read the data, run the audit's R side and print its answers.
+# The end of an exported script: read the data, ask R, and judge pyport's numbers by the rules of its report.
 
-read_digits <- function(x, name) {
-  if (is.double(x) && !is.object(x)) stop("Column ", name, " must be text: R rounds numbers this long.", call. = FALSE)
-  x <- replace(x <- as.character(x), x %in% c("NA", ""), NA)
-  levels <- unique(x[!is.na(x)])
-  levels <- levels[order(as.numeric(levels), sign(as.numeric(levels)) * rank(levels))]
-  list(kind = "factor", values = as.numeric(match(x, levels)), levels = levels)
+source("standalone_data.R", local = TRUE)
+
+VERDICTS <- c("not-compared", "match", "match-converged", "known-difference", "differs") # A vector shows its last.
+
+# Numbers are matched by term, a repeated term by its turn, and numbers without terms by position.
+keys_of <- function(own) {
+  terms <- if (length(own$terms)) enc2utf8(as.character(own$terms)) else character(length(own$values))
+  paste(terms, ave(seq_along(terms), match(terms, terms), FUN = seq_along), recycle0 = TRUE)
 }
 
-# Text is in the column's zone unless it ends in an offset.
-read_times <- function(x, zone) {
-  if (inherits(x, "POSIXt")) return(as.numeric(as.POSIXct(x)))
-  text <- sub("^(.{10})$", "\\1 00:00:00", sub("Z$", "+0000", sub("T", " ", as.character(x))))
-  read <- function(format) as.numeric(as.POSIXct(text, zone, format = format))
-  ifelse(grepl(":.*[+-]", text), read("%Y-%m-%d %H:%M:%OS%z"), read("%Y-%m-%d %H:%M:%OS"))
+side_at <- function(own, keys) {
+  at <- match(keys, keys_of(own))
+  scale <- if (length(own$scale)) rep_len(own$scale, length(own$values)) else numeric()
+  list(values = as.numeric(own$values)[at], scale = scale[at], present = !is.na(at))
 }
 
-read_data <- function(path, layout) {
-  if (!file.exists(path)) stop("There is no file ", path, ". Run: Rscript audit.R data.csv", call. = FALSE)
-  data <- if (grepl("[.]rds$", path, ignore.case = TRUE)) readRDS(path) else {
-    # An apostrophe keeps a spreadsheet from running a cell as a formula.
-    plain <- function(text) sub(paste0("^'(?=", layout$guard, ")"), "", text, perl = TRUE)
-    cells <- read.csv(
-      path,
-      colClasses = "character", check.names = FALSE, na.strings = as.character(layout$missing), encoding = "UTF-8"
-    )
-    setNames(list2DF(lapply(cells, plain)), plain(names(cells)))
+judged <- function(name, claim, found) {
+  answer <- found$tight$value[[name]]
+  keys <- union(keys_of(claim), keys_of(answer))
+  ours <- side_at(claim, keys)
+  default <- side_at(found[["default"]]$value[[name]], keys)
+  tight <- side_at(answer, keys)
+  other <- side_at(found[["independent"]][[name]], keys)
+  agrees <- function(side, unit) {
+    close <- abs(ours$values - side$values) <= claim$tolerance * unit | ours$values == side$values
+    ours$present & side$present & (close %in% TRUE | is.na(ours$values) & is.na(side$values))
   }
-  absent <- setdiff(names(layout$columns), names(data))
-  if (length(absent)) stop(path, " has no column ", absent[1], ".", call. = FALSE)
-  if (nrow(data) != layout$rows) {
-    stop(path, " has ", nrow(data), " rows, but the audit had ", layout$rows, ".", call. = FALSE)
-  }
-  columns <- Map(function(column, name) {
-    x <- data[[match(name, names(data))]]
-    if (isTRUE(column$long)) return(list(kind = column$kind, digits = read_digits(x, name)))
-    levels <- if (column$kind == "text") unique(na.omit(as.character(x))) else column$levels
-    values <- if (length(levels)) match(as.character(x), levels) else switch(column$kind,
-      logical = ifelse(is.na(as.logical(x)), suppressWarnings(as.numeric(x)), as.logical(x)),
-      date = {
-        with_time <- sub("^(.{10})$", "\\1 00:00:00", as.character(x))
-        as.numeric(as.POSIXct(with_time, "UTC", "%Y-%m-%d %H:%M:%OS")) / 86400
-      },
-      `date-time` = read_times(x, column$zone),
-      suppressWarnings(as.numeric(x)))
-    bad <- is.na(values) & !is.na(x) & !as.character(x) %in% c("NA", "")
-    if (any(bad)) stop("Column ", name, " holds ", x[bad][1], ", which the audit's data did not.", call. = FALSE)
-    modifyList(column, list(values = as.numeric(values), levels = levels))
-  }, layout$columns, names(layout$columns))
-  given <- names(columns) %in% layout$vectors
-  list(columns = columns[!given], vectors = columns[given])
+  converged <- agrees(tight, tight$scale)
+  known <- agrees(other, other$scale) & !converged
+  verdict <- rep("differs", length(keys))
+  verdict[known] <- "known-difference"
+  verdict[converged] <- if (length(found[["default_fault"]])) "known-difference" else "match-converged"
+  verdict[converged & (is.null(found[["default"]]) | agrees(default, tight$scale))] <- "match"
+  verdict[keys %in% keys_of(answer)[answer$absent$positions] & ours$present] <- "not-compared"
+  reference <- c(answer[["reference"]], found[["reference"]], "")[1]
+  if (isTRUE(found$tight$restarted)) reference <- paste0(reference, ", restarted at pyport's estimates")
+  table <- list2DF(list(term = sub(" [0-9]+$", "", keys), verdict = verdict,
+                        reference = ifelse(known, OWN_CODE, reference), pyport = ours$values))
+  if (!is.null(found[["default"]])) table$`default R` <- default$values
+  table$`converged R` <- tight$values
+  if (any(known)) table$independent <- other$values
+  if (!isTRUE(claim$long) || !length(keys)) return(table)
+  gaps <- abs(ours$values - tight$values) / tight$scale
+  worst <- tail(order(match(verdict, VERDICTS), gaps, na.last = FALSE), 1)
+  replace(table[worst, ], "term", sprintf("worst of %d: element %d", length(keys), worst))
 }
 
-print_answers <- function(found, longest = 60) {
-  cat(paste(names(found$versions), found$versions, collapse = ", "), "\n")
-  for (name in names(Filter(length, found$tight$value))) {
-    tight <- found$tight$value[[name]]
-    if (!length(tight$values)) next
+# Prints one quantity, and returns its verdicts.
+report_on <- function(name, claim, found) {
+  reason <- found[["unavailable"]][[name]]
+  if (!length(found$tight$value) || sub(": .*", "", name) %in% found[["failed"]]) reason <- "R's tight run failed"
+  if (length(reason)) {
+    cat("\n", name, "\n not-compared: ", reason, ".\n", sep = "")
+    return("not-compared")
+  }
+  table <- judged(name, claim, found)
+  if (nrow(table)) {
     cat("\n", name, "\n", sep = "")
-    if (length(tight$values) > longest) {
-      cat(sprintf("%d values; see found$tight$value$%s\n", length(tight$values), name))
-      next
-    }
-    column <- function(own) {
-      if (is.null(own)) return(NA)
-      if (is.null(tight$terms)) return(own$values[seq_along(tight$values)])
-      own$values[match(make.unique(tight$terms), make.unique(own$terms))]
-    }
-    table <- cbind(`default R` = column(found$default$value[[name]]), `converged R` = tight$values,
-                   independent = if (length(found$independent[[name]])) column(found$independent[[name]]))
-    print(`rownames<-`(table, tight$terms), digits = 9, width = 1000)
+    columns <- Map(function(heading, column) {
+      if (is.numeric(column)) format(c(heading, format(column, digits = 9)), justify = "right")
+      else format(c(heading, column))
+    }, names(table), table)
+    writeLines(do.call(paste, unname(columns)))
   }
-  cat(
-    "\n",
-    paste0("default R: ", found$default$said, "\n", recycle0 = TRUE),
-    paste0("converged R: ", found$tight$said, "\n", recycle0 = TRUE),
-    sep = ""
-  )
+  table$verdict
 }
 
-use_default_contrasts(model)
-found <- reference$audit(c(model, read_data(c(commandArgs(TRUE), "data.csv")[1], data_layout), claims))
-print_answers(found)
+# Prints the report, and returns the exit status.
+report <- function(found, claims, settings) {
+  cat(paste(names(found$versions), found$versions, collapse = ", "), "\n")
+  if (is.null(found[["default"]])) cat("There is no default R run, because no R package fits this model.\n")
+  verdicts <- Map(report_on, names(claims), claims, list(found))
+  every <- unlist(verdicts)
+  needed <- if (length(verdicts[["estimate"]])) verdicts[["estimate"]] else every
+  doubts <- c(unlist(settings$doubts), found[["doubts"]])
+  if (all(needed == "not-compared")) doubts <- c(doubts, "No estimate was compared.")
+  fails <- if (settings$strict) every != "match" else every == "differs"
+  status <- if (length(doubts)) 2 else as.numeric(any(fails))
+  counts <- table(factor(every, VERDICTS))
+  left_out <- paste(settings$left_out, collapse = ", ")
+  writeLines(c(
+    "",
+    paste("default R:", found[["default"]]$said, recycle0 = TRUE),
+    paste("converged R:", found$tight$said, recycle0 = TRUE),
+    if (nzchar(left_out)) strwrap(paste0("Compared only by the script from save_r(): ", left_out, "."), 120),
+    paste("Inconclusive:", unique(doubts), recycle0 = TRUE),
+    paste0("Audit ", c("PASSED", "FAILED", "INCONCLUSIVE")[status + 1], if (settings$strict) " (strict)", ": ",
+           paste(counts[counts > 0], names(counts)[counts > 0], collapse = ", "))))
+  status
+}
+
+files <- unique(vapply(data_layouts, `[[`, "", "file"))
+paths <- setNames(replace(files, seq_along(commandArgs(TRUE)), commandArgs(TRUE)), files)
+models <- Map(function(model, layout, own) c(model, read_data(paths[[layout$file]], layout), own),
+              models, data_layouts, hints)
+found <- answer(models, questions, settings$whole, settings$folder)
+status <- report(found, claims, settings)
+if (!interactive()) quit(status = status)

@@ -11,6 +11,7 @@ import click
 from pyport._version import __version__
 from pyport.cli import audit, fit, r, study
 from pyport.errors import PyportError
+from pyport.results.console import SPELL_OUT
 
 _BAD_INPUT, _FAULT, _INTERRUPTED = 2, 3, 130
 
@@ -53,6 +54,7 @@ def main() -> None:
             print(f"warning: {message}", file=sys.stderr)
 
     warnings.showwarning = show_warning
-    if isinstance(sys.stdout, io.TextIOWrapper):
-        sys.stdout.reconfigure(errors="backslashreplace")  # A console may lack a label's letters.
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(errors=SPELL_OUT)  # A console may lack a label's letters.
     sys.exit(_run())

@@ -7,6 +7,8 @@ from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
 
+import pandas as pd
+
 from pyport.errors import ModelError, silenced
 from pyport.hints import with_hints
 from pyport.parity.calls import call_pairs
@@ -33,15 +35,27 @@ def _seconds(audited: Audited) -> float:
     return time.perf_counter() - started
 
 
+def _own_doubts(request: Request) -> list[str]:
+    """Return the reasons, known without R, for which the comparison would prove nothing."""
+    doubts = [] if all(own.fit.converged for own in request.fits) else ["The fit did not converge."]
+    return doubts + [doubt for own in request.fits for doubt in own.declaration.doubts]
+
+
 def _doubts(request: Request, answers: dict[str, Any], rows: list[Row]) -> list[str]:
-    """Return the reasons for which the comparison proves nothing."""
-    doubts = ["The fit did not converge."] * any(not own.fit.converged for own in request.fits)
-    doubts += [doubt for own in request.fits for doubt in own.declaration.doubts]
-    doubts += answers.get("doubts") or []
+    doubts = _own_doubts(request) + (answers.get("doubts") or [])
     needed = [row for row in rows if row.quantity == "estimate"] or rows
     if all(row.verdict == "not-compared" for row in needed):
         doubts.append("No estimate was compared.")
     return list(dict.fromkeys(doubts))
+
+
+def _private_data(request: Request, public: list[str]) -> PrivateData:
+    """R's messages can quote any fit's data, and the rows that a result was given."""
+    tables = [PrivateData.of_table(own.design.specification.table, public) for own in request.fits]
+    frames = [frame for question in request.questions.values() for frame in question.frames.values()]
+    parts = tables + [PrivateData.of_frame(pd.DataFrame(frame)) for frame in frames]
+    labels = {label for part in parts for label in part.labels}.difference(public)
+    return PrivateData(labels, [numbers for part in parts for numbers in part.numbers])
 
 
 def _not_audited(request: Request, rows: list[Row]) -> list[str]:
@@ -105,9 +119,9 @@ def audit(
             write_recording(Path(recording), request, answers)
     runs = {side: answers[run] for side, run in _RUNS.items() if answers[run]}
     seconds = {} if replaying else {"pyport": _seconds(main)} | {side: run["seconds"][0] for side, run in runs.items()}
-    exported = ScriptRequest(main.model.script, main.call, main.declaration.hints, main.design.specification)
     summary = summarise_data(main.design, main.declaration.equations, data_hash(main.data))
-    private = PrivateData.of_table(main.design.specification.table, public_labels(main.design, summary))
+    private = _private_data(request, public_labels(main.design, summary))
+    exported = ScriptRequest.of(request, strict, list(map(private.warning, _own_doubts(request))))
     messages = {"pyport": main.fit.notes()} | {side: run["said"] for side, run in runs.items()}
     rows = compare(main.model.script, quantities, answers)
     return Report(

@@ -15,9 +15,10 @@ import pandas as pd
 from pyport.errors import ModelError
 from pyport.hints import methods_with_hints
 from pyport.parity.comparison import Row
-from pyport.parity.export.script import ScriptRequest
+from pyport.parity.export.script import ScriptRequest, with_source
 from pyport.parity.export.text import report_text
 from pyport.parity.findings import EXIT_STATUS, Findings, Outcome
+from pyport.results.console import Printable
 from pyport.results.text import align
 from pyport.storage import save_text
 
@@ -36,7 +37,7 @@ class Entry(NamedTuple):
 
 
 @methods_with_hints
-class Exportable(ABC):
+class Exportable(Printable, ABC):
     """Each export returns its text, and also writes it if given a path. None holds a row of the data."""
 
     @property
@@ -96,14 +97,17 @@ class Report(Findings, Exportable):
         return pd.DataFrame(self.rows)
 
     def r_script(self, path: Target = None) -> str:
-        """Export a script that repeats the R side without Python: `Rscript audit.R data.csv`."""
-        return save_text(self.script, path)
+        """Export a script that repeats the audit without Python: `Rscript audit.R data.csv`.
+
+        It holds no row of the data, so it leaves long vectors, and results that need rows, to `save_r`.
+        """
+        return save_text(with_source(self.script, self.source), path)
 
     def save_r(self, folder: str | os.PathLike[str]) -> None:
-        """Write that script as `audit.R` into a new or empty folder, with **the model's columns** as `data.csv`."""
+        """Write the whole audit as `audit.R` into a new or empty folder, with **the model's columns** as `data.csv`."""
         if self.request is None:
             raise ModelError("A stored report holds no data. Use r_script(), with your own copy of them.")
-        self.request.save(Path(folder))
+        self.request.save(Path(folder), self.source)
 
     def _as_several(self) -> "Reports":
         return Reports(f"Audit of {self.model}", [Entry(self.model, self)])

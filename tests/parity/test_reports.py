@@ -1,8 +1,11 @@
 """What an auditor takes away: the page, the JSON and the R script."""
 
+import io
 import json
+import pickle
 import re
 import subprocess
+import sys
 from dataclasses import replace
 from html.parser import HTMLParser
 from xml.etree import ElementTree
@@ -12,13 +15,47 @@ import pandas as pd
 import pytest
 
 import pyport as pp
+from pyport.fit.declaration import Quantity
 from pyport.parity.installation import find_installation
+from pyport.parity.report import Entry, Reports
 from pyport.parity.validation import audit_check
 from pyport.parity.validation.suite import SUITE
-from tests.support import TESTS, assert_close
+from tests.support import TESTS, assert_close, quietly
 from tests.support.scripts import converged, run_script
 
 QUICK = ("glm", "lmer", "growth_outcome", "gamlss")
+
+
+def rscript(folder, *arguments):
+    own = find_installation()
+    command = [own.prefix / "bin" / "Rscript", "--vanilla", *arguments]
+    return subprocess.run(command, cwd=folder, env=own.environment(), capture_output=True, text=True)
+
+
+def verdict_of(folder, *arguments):
+    """Return a script's exit status, its outcome, and the parts of its tally."""
+    result = rscript(folder, *arguments)
+    last = re.search(r"^Audit (\w+).*: (.*)\n\Z", result.stdout, re.MULTILINE)
+    assert last, result.stderr
+    return result.returncode, last[1], set(last[2].split(", "))
+
+
+def counts(report):
+    return set(report.tally.split(", "))
+
+
+def exports(report):
+    return repr(report), report.to_html(), report.to_json(), report.to_junit()
+
+
+@pytest.fixture
+def stored():
+    return pp.read_report(TESTS / "stored" / "audit-2.json")["primary"]
+
+
+def with_verdict(report, verdict, **changes):
+    rows = [row._replace(verdict="match") for row in report.rows]
+    return replace(report, rows=[rows[0]._replace(verdict=verdict, note="for a reason"), *rows[1:]], **changes)
 
 
 @pytest.mark.parametrize("check", SUITE, ids=lambda check: f"{check.name}-recorded")
@@ -38,17 +75,12 @@ def test_every_model_exports_and_reads_back(check, tmp_path, request):
 def test_the_script_repeats_the_r_side_without_python(check, tmp_path):
     report = audit_check(check, live=True)
     assert report.passed, report
-    assert set(report.seconds) == {"pyport", "default R", "converged R"}
+    assert set(report.seconds) == set(report.messages) >= {"pyport", "converged R"}
     report.save_r(tmp_path)
-    if len(converged(report)):
-        assert_close(run_script(tmp_path), converged(report), rtol=1e-6)
-    else:  # A smooth curve has no estimates to compare.
-        subprocess.run(
-            [find_installation().prefix / "bin" / "Rscript", "audit.R"],
-            cwd=tmp_path,
-            env=find_installation().environment(),
-            check=True,
-        )
+    report.r_script(tmp_path / "short.R")
+    assert verdict_of(tmp_path, "audit.R") == (0, "PASSED", counts(report))
+    assert verdict_of(tmp_path, "short.R")[:2] == (0, "PASSED")
+    assert max(map(len, (tmp_path / "audit.R").read_text().splitlines())) <= 120
 
 
 @pytest.mark.r
@@ -69,6 +101,9 @@ def test_the_script_reads_the_users_own_file_and_refuses_another(sleep, tmp_path
     assert_close(run_script(tmp_path, "mine.csv"), converged(report), rtol=1e-7)
     frame[1:].to_csv(tmp_path / "mine.csv")
     assert "has 179 rows" in run_script(tmp_path, "mine.csv")
+    frame.assign(Reaction=frame.Reaction + 0.001 * (frame.index == 5)).to_csv(tmp_path / "mine.csv")
+    changed = rscript(tmp_path, "audit.R", "mine.csv")
+    assert changed.returncode == 2 and "hash differs" in changed.stderr
 
 
 @pytest.mark.r
@@ -78,13 +113,15 @@ def test_reports_hold_no_rows_and_name_no_subject(sleep):
     for fit in (
         pp.lmer("Reaction ~ Days + (Days | Subject)", frame, weights=weights),
         pp.gamlss("Reaction ~ pb(Days)", frame),
+        pp.lm("Reaction ~ Days", frame, subset="!is.na(Subject)"),
     ):
         report = pp.audit(fit)
         for text in (report.to_html(), report.to_json(), report.r_script(), report.to_junit()):
             assert "patient-" not in text
             assert not [value for value in frame.Reaction if f"{value:.4f}" in text]
             assert f"{weights[2]:.6f}" not in text
-        assert "fitted = " not in report.r_script().partition("library(splines)")[0]
+        opening = report.r_script().partition("library(splines)")[0]
+        assert "fitted = " not in opening and "save_r()" in opening
 
 
 @pytest.mark.r
@@ -111,10 +148,98 @@ def test_names_and_levels_stay_text_in_every_export(sleep, tmp_path):
 
 
 def test_stored_reports_open_whole(tmp_path):
-    stored = TESTS / "stored" / "audit-1.json"
-    reports = pp.read_report(stored)
-    assert json.loads(reports.to_json()) == json.loads(stored.read_text())
-    assert "1 passed, 1 could not be audited" in reports.to_html()
-    (tmp_path / "later.json").write_text(json.dumps({"format": "pyport-audit", "version": 2}))
-    with pytest.raises(pp.RecordingError, match="version 2"):
+    stored = TESTS / "stored" / "audit-2.json"
+    assert json.loads(pp.read_report(stored).to_json()) == json.loads(stored.read_text())
+    (tmp_path / "later.json").write_text(json.dumps({"format": "pyport-audit", "version": 3}))
+    with pytest.raises(pp.RecordingError, match="version 3"):
         pp.read_report(tmp_path / "later.json")
+
+
+def test_a_report_of_version_1_loses_nothing():
+    def within(old, new):
+        if isinstance(old, dict):
+            return {key: within(value, new[key]) for key, value in old.items()}
+        return [within(*pair) for pair in zip(old, new, strict=True)] if isinstance(old, list) else new
+
+    stored = TESTS / "stored" / "audit-1.json"
+    old, reports = json.loads(stored.read_text()), pp.read_report(stored)
+    assert within(old, json.loads(reports.to_json())) == old | {"version": 2}
+    assert reports["primary"].outcome == "passed"
+    assert "1 passed, 1 could not be audited" in reports.to_html()
+
+
+@pytest.mark.parametrize(
+    ("verdict", "changes", "outcome", "status"),
+    [
+        ("match", {"strict": True}, "passed", 0),
+        ("differs", {}, "failed", 1),
+        ("match", {"doubts": ["The chains did not mix."]}, "inconclusive", 2),
+        ("differs", {"doubts": ["The chains did not mix."]}, "inconclusive", 2),
+        *((verdict, {}, "passed", 0) for verdict in ("match-converged", "known-difference", "not-compared")),
+        *((own, {"strict": True}, "failed", 1) for own in ("match-converged", "known-difference", "not-compared")),
+    ],
+)
+def test_every_export_gives_the_outcome(stored, tmp_path, verdict, changes, outcome, status):
+    report = with_verdict(stored, verdict, **changes)
+    several = Reports("Two", [Entry("a", stored), Entry("b", report)])
+    for own in (report, several):
+        assert (own.outcome, own.exit_status, own.passed, bool(own)) == (outcome, status, not status, not status)
+        assert outcome.upper() in repr(own).splitlines()[0] and f"<h1>{outcome.upper()}" in own.to_html()
+        assert json.loads(own.to_json(tmp_path / "a.json"))["outcome"] == outcome
+        assert pp.read_report(tmp_path / "a.json").outcome == outcome
+        junit = ElementTree.fromstring(own.to_junit().encode())
+        assert junit.get("errors") == str(int(status == 2))
+        assert junit.get("failures") == str(int(status == 1 or verdict == "differs"))
+    if verdict != "match":
+        assert all("for a reason" in text for text in exports(report))
+
+
+def test_every_export_gives_the_source_references_calls_and_gaps(stored):
+    source = {"input file": "<b>\nstop().csv", "input SHA-256": "0123abcd"}
+    messages = stored.messages | {"default R": ["a warning"]}
+    report = replace(stored, source=source, messages=messages, not_audited=["the moon"], default_error="no luck")
+    for text in exports(report):
+        for part in ("0123abcd", "a warning", "the moon", "no luck", "lmerTest::lmer(", stored.versions["lme4"]):
+            assert part in text
+    assert re.search(r"^df .* lmerTest", repr(report), re.MULTILINE)
+    assert all("Matrix products" in text for text in exports(report)[1:])
+    assert "<b>" not in report.to_html()
+    assert report.r_script().startswith("# input file: <b>\\U{a}stop().csv\n# input SHA-256: 0123abcd\n")
+
+
+def test_a_report_without_a_default_run_shows_none(stored):
+    report = replace(stored, messages={"pyport": [], "converged R": []})
+    assert "no default R run" in repr(report) and repr(report).count("default R") == 1
+    assert ">default R<" in stored.to_html() and ">default R<" not in report.to_html()
+
+
+@pytest.mark.r
+def test_a_live_report_has_rs_session_without_paths(sleep):
+    report = pp.audit(pp.lmer("Reaction ~ Days + (1 | Subject)", sleep, reml=False, subset="Days > 1"))
+    assert report.calls[0].r == (
+        "m <- lmerTest::lmer(Reaction ~ Days + (1 | Subject), data = d, subset = Days > 1, REML = FALSE)"
+    )
+    assert "lme4_" in report.session and not re.search(r"(^|\s)/", report.session)
+    assert pickle.loads(pickle.dumps(report)).to_json() == report.to_json()
+
+
+@pytest.mark.r
+def test_the_script_fails_a_wrong_number_and_doubts_a_separated_fit(sleep, tmp_path):
+    report = pp.audit(pp.lm("Reaction ~ Days", sleep))
+    report.request.quantities["estimate"] = Quantity.of([251.405105, 10.5], ["(Intercept)", "Days"])
+    report.save_r(tmp_path / "wrong")
+    status, outcome, tally = verdict_of(tmp_path / "wrong", "audit.R")
+    assert (status, outcome) == (1, "FAILED") and "1 differs" in tally
+    with quietly():
+        separated = pp.audit(pp.glm("I(Days > 4) ~ Days", sleep, family="binomial"))
+    separated.save_r(tmp_path / "separated")
+    assert separated.outcome == "inconclusive"
+    assert verdict_of(tmp_path / "separated", "audit.R") == (2, "INCONCLUSIVE", counts(separated))
+
+
+@pytest.mark.parametrize("encoding", ["cp1252", "cp437"])
+def test_a_report_prints_on_a_windows_console(stored, monkeypatch, encoding):
+    report = replace(stored, messages=stored.messages | {"pyport": ["The λ of ‘年齢’ is held."]})
+    monkeypatch.setattr(sys, "stdout", io.TextIOWrapper(io.BytesIO(), encoding))
+    print(report, flush=True)
+    assert re.search(rb"The lambda of .\\u5e74\\u9f62. is held", sys.stdout.buffer.getvalue())

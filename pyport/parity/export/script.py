@@ -1,68 +1,31 @@
-"""The R side of an audit as one script, which needs no Python and holds no data."""
+"""An audit as one R script, which needs no Python."""
 
 import re
-from dataclasses import dataclass, replace
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
-import pandas as pd
 
 from pyport._version import __version__
-from pyport.formula.labels import RESERVED_WORDS
-from pyport.formula.long_integers import is_long
-from pyport.formula.specification import Specification, unit_variables, vector_name
-from pyport.formula.syntax import names_in
-from pyport.formula.values import Factor, Value, as_factor
+from pyport.fit.declaration import Quantity
+from pyport.formula.specification import Specification
+from pyport.parity.comparison import rule_for
+from pyport.parity.export.r_code import comment, literal
+from pyport.parity.export.script_data import data_files, layouts
 from pyport.parity.installation import SCRIPTS
-from pyport.parity.transfer import column_traits, column_uses
-from pyport.storage import SPREADSHEET_FORMULA, csv_text, require_empty, save_text
+from pyport.parity.request import Request
+from pyport.storage import require_empty, save_text
 
-_SOURCE = re.compile(r'^source\("(\w+\.R)", local = (\w+)\)$', re.MULTILINE)
-_BY_ROW = ("fitted",)  # Hints from which rows could be recovered.
-_MISSING = ("NA", "", "<NA>")
-
-
-def _text(text: str) -> str:
-    """Only printable ASCII is written as it is, so the script reads the same in any locale."""
-    return (
-        '"'
-        + re.sub(
-            r'[^ -~]|["\\]', lambda found: "\\" + (found[0] if found[0] in '"\\' else f"U{{{ord(found[0]):x}}}"), text
-        )
-        + '"'
-    )
-
-
-def literal(value: Any, indent: str = "") -> str:
-    """Write a value as the R code for what the driver would make of it."""
-    if isinstance(value, np.ndarray) and value.ndim > 1:
-        return f"array({literal(value.ravel(order='F'))}, {literal(list(value.shape))})"
-    if isinstance(value, np.ndarray | np.generic):
-        return literal(value.tolist()) if value.size else "numeric()"
-    if isinstance(value, dict):
-        if not all(re.fullmatch("[A-Za-z][A-Za-z0-9_]*", key) and key not in RESERVED_WORDS for key in value):
-            items = ", ".join(literal(item, indent) for item in value.values())
-            return f"setNames(list({items}), {literal(list(value))})"
-        entries = [f"{key} = {literal(item, indent + '  ')}" for key, item in value.items()]
-        return (
-            f"list({', '.join(entries)})"
-            if sum(map(len, entries)) < 90
-            else "list(" + ",".join(f"\n{indent}  {entry}" for entry in entries) + ")"
-        )
-    if isinstance(value, list | tuple):
-        plain = value and any(all(isinstance(item, kind) for item in value) for kind in (str, int | float))
-        return f"{'c' if plain else 'list'}({', '.join(literal(item, indent) for item in value)})"
-    if isinstance(value, str):
-        return _text(value)
-    return (
-        "NULL"
-        if value is None
-        else str(value).upper()
-        if isinstance(value, bool)
-        else repr(value).replace("inf", "Inf").replace("nan", "NaN")
-    )
+_SOURCE = re.compile(r'^source\("(\w+\.R)", local = (\w+)\)( *#.*)?$', re.MULTILINE)
+_FOLDER = "reference_r"
+_OPENING = """\
+# An audit by pyport {version}, which repeats in R alone. Run: Rscript audit.R {files}
+# The data are a UTF-8 CSV file with a header, or an RDS file. R's answers stand in `found` afterwards.
+# The exit status is 0 if the audit passes, 1 if it fails, and 2 if it is inconclusive or cannot run.
+if (!interactive()) options(error = function() quit(status = 2))"""
 
 
 @cache
@@ -73,70 +36,96 @@ def _inlined(name: str) -> str:
     return _SOURCE.sub(inline, (SCRIPTS / name).read_text(encoding="utf-8"))
 
 
-def _cells(value: Value) -> Any:
-    if isinstance(value, Factor):
-        return value.labels()
-    if value.kind == "date-time":  # In UTC, since a zone's clock shows one hour twice a year.
-        labels = as_factor(replace(value, zone="UTC")).labels()
-        return [label and (label if " " in label else f"{label} 00:00:00") + "Z" for label in labels]
-    return as_factor(value).labels() if value.kind in ("logical", "date") or is_long(value) else value.values
+def _loaded(name: str) -> str:
+    """`load_script` then finds the script in place, and reads no file."""
+    opening = f'scripts[["{_FOLDER}/{name}"]] <- suppressPackageStartupMessages(local({{'
+    return f"{opening}\n{_inlined(name)}environment()\n}}))"
+
+
+def _is_by_row(value: Any, counts: Collection[int]) -> bool:
+    """Whether any part of a hint has an element for each row, or for each subject."""
+    if isinstance(value, Mapping):
+        return any(_is_by_row(part, counts) for part in value.values())
+    if isinstance(value, list | tuple):
+        return len(value) in counts or any(_is_by_row(part, counts) for part in value)
+    return any(size in counts for size in np.shape(value))
+
+
+def with_source(script: str, source: Mapping[str, str]) -> str:
+    return "".join(comment(f"{name}: {value}") + "\n" for name, value in source.items()) + script
 
 
 @dataclass(frozen=True, slots=True, eq=False)
 class ScriptRequest:
-    """What R was asked."""
+    """What R was asked, and what pyport claimed. Unlike a `Request` it holds no fit, so a report can be pickled."""
 
-    model: str
-    call: dict[str, Any]
-    hints: dict[str, Any]
-    specification: Specification
+    calls: list[dict[str, Any]]
+    hints: list[dict[str, Any]]
+    specifications: list[Specification]
+    questions: dict[str, dict[str, Any]]
+    quantities: dict[str, Quantity]
+    settings: dict[str, Any]  # `whole`, `strict` and pyport's own `doubts`.
+    row_counts: set[int]
+    group_counts: set[int]
 
-    def _missing(self) -> list[str]:
-        """The spellings of a missing value that no column uses as a label."""
-        factors = [value for value in self.specification.table.columns.values() if isinstance(value, Factor)]
-        return [text for text in _MISSING if not any(text in factor.levels for factor in factors)]
-
-    def _layout(self) -> dict[str, Any]:
-        """Identifiers are read as text, so that the script names no subject."""
-        formula, options = self.specification.formula, self.specification.row_options
-        units = {name for node in unit_variables(formula, options) for name in names_in(node)}
-        coded = [formula.fixed, *(term.effects for term in formula.random)]
-        units -= {name for terms in coded for node in terms.variables for name in names_in(node)}
-        uses = column_uses(self.specification)
-        columns: dict[str, Any] = {}
-        for name, value in self.specification.table.columns.items():
-            columns[name] = {"kind": "text" if name in units and isinstance(value, Factor) else value.kind}
-            if isinstance(value, Factor) and columns[name]["kind"] != "text":
-                columns[name]["levels"] = list(value.levels)
-            if columns[name]["kind"] != "text":
-                columns[name] |= column_traits(value) | uses.get(name, {})
-        vectors = [name for name in map(vector_name, options) if name in columns]
-        facts = {
-            "rows": len(self.specification.table),
-            "missing": self._missing(),
-            "guard": SPREADSHEET_FORMULA.pattern,
-        }
-        return {"columns": columns, "vectors": vectors} | facts
-
-    def script(self, by_row: bool = False) -> str:
-        hints = {name: value for name, value in self.hints.items() if by_row or name not in _BY_ROW}
-        return "\n".join(
-            [
-                f"# The R side of an audit by pyport {__version__}. Run: Rscript audit.R data.csv",
-                "# The data are a UTF-8 CSV file with a header, or an RDS file. Answers stand in `found` afterwards.\n",
-                f"model <- {literal(self.call)}\n",
-                f"data_layout <- {literal(self._layout())}\n",
-                "# pyport's results. R fits on its own, and turns to them only to settle a disagreement.",
-                f"claims <- {literal(hints)}\n",
-                _inlined("common.R"),
-                "reference <- new.env()\nsuppressPackageStartupMessages(local(envir = reference, "
-                f"{{\n{_inlined(f'{self.model}.R')}}}))\n",
-                _inlined("standalone.R"),
-            ]
+    @classmethod
+    def of(cls, request: Request, strict: bool, doubts: list[str]) -> Self:
+        designs = [own.design for own in request.fits]
+        return cls(
+            calls=[own.call for own in request.fits],
+            hints=[own.declaration.hints for own in request.fits],
+            specifications=[design.specification for design in designs],
+            questions=request.for_r()["questions"],
+            quantities=request.quantities(),
+            settings={"whole": request.is_whole, "strict": strict, "doubts": doubts},
+            row_counts={count for design in designs for count in (len(design), len(design.specification.table))},
+            group_counts={int(grouping.count) for design in designs for grouping in design.groupings.values()},
         )
 
-    def save(self, folder: Path) -> None:
+    def _needs_rows(self, question: dict[str, Any]) -> bool:
+        return bool(question["frames"]) or _is_by_row(question["hints"], self.row_counts | self.group_counts)
+
+    def _claims(self, with_rows: bool) -> dict[str, dict[str, Any]]:
+        claims = {}
+        for name, quantity in self.quantities.items():
+            rule = rule_for(self.calls[0]["script"].removesuffix(".R"), name)
+            label = name.rpartition(": ")[0]
+            needs_rows = label in self.questions and self._needs_rows(self.questions[label])
+            if with_rows or not (rule.long or rule.personal or needs_rows):
+                terms = {} if quantity.terms is None else {"terms": quantity.terms}
+                claims[name] = terms | {"values": quantity.values, "tolerance": rule.tolerance}
+                claims[name] |= {"long": True} if rule.long else {}
+        return claims
+
+    def script(self, with_rows: bool = False) -> str:
+        """Without rows, the script holds nothing from which a row or a subject's label could be recovered."""
+        claims = self._claims(with_rows)
+        labels = {name.rpartition(": ")[0] for name in claims}
+        questions = {label: question for label, question in self.questions.items() if label in labels}
+        hints = [
+            {name: hint for name, hint in own.items() if with_rows or not _is_by_row(hint, self.row_counts)}
+            for own in self.hints
+        ]
+        left_out = [name for name in self.quantities if name not in claims]
+        data = layouts(self.specifications, with_rows)
+        scripts = dict.fromkeys(own["script"] for own in (*self.calls, *questions.values()))
+        parts = [
+            _OPENING.format(version=__version__, files=" ".join(dict.fromkeys(own["file"] for own in data))),
+            f"models <- {literal(self.calls)}",
+            f"data_layouts <- {literal(data)}",
+            f"# The results that are audited with the fit.\nquestions <- {literal(questions)}",
+            f"# R fits on its own, and turns to these only to settle a disagreement.\nhints <- {literal(hints)}",
+            f"# pyport's numbers, with their tolerances in units that R supplies.\nclaims <- {literal(claims)}",
+            "# `left_out` are long vectors and results that need rows. Only the script from save_r() compares them.\n"
+            f"settings <- {literal(self.settings | {'left_out': left_out, 'folder': _FOLDER})}",
+            _inlined("common.R"),
+            *(_loaded(name) for name in scripts if (SCRIPTS / name).exists()),
+            _inlined("standalone.R"),
+        ]
+        return "\n\n".join(parts)
+
+    def save(self, folder: Path, source: Mapping[str, str]) -> None:
         require_empty(folder, (".R", ".csv"))
-        frame = pd.DataFrame({name: _cells(value) for name, value in self.specification.table.columns.items()})
-        save_text(csv_text(frame, self._missing()[0]), folder / "data.csv")
-        save_text(self.script(by_row=True), folder / "audit.R")
+        for file in dict.fromkeys(data_files(self.specifications)):
+            save_text(file.text(), folder / file.name)
+        save_text(with_source(self.script(with_rows=True), source), folder / "audit.R")
