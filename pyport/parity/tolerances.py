@@ -76,6 +76,7 @@ RULES = {
     "sdcor": Rule(1e-4),
     "ran_pars": Rule(1e-4, long=True),
     "theta": Rule(1e-4),
+    "restatement": Rule(0.0, long=True, personal=True),
     # For one model only.
     "gamlss.deviance": Rule(1e-2),
     "gamlss.aic": Rule(1e-2),
