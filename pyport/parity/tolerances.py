@@ -122,4 +122,5 @@ KNOWN_FAULTS = {
     "performance-slopes": "performance leaves out the variance of some random slopes",
     "performance-no-variance": "performance gives no value if a variance is zero or only rows have effects",
     "lme4-saturated-likelihood": "lme4 leaves the saturated model's likelihood out of logLik when nAGQ > 1",
+    "predict-relearns": "predict works out a mean, or a nested scale or basis, anew from the new rows",
 }
