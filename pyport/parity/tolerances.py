@@ -123,4 +123,5 @@ KNOWN_FAULTS = {
     "performance-no-variance": "performance gives no value if a variance is zero or only rows have effects",
     "lme4-saturated-likelihood": "lme4 leaves the saturated model's likelihood out of logLik when nAGQ > 1",
     "predict-relearns": "predict works out a mean, or a nested scale or basis, anew from the new rows",
+    "emmeans-defaults": "emmeans takes z tests past 3,000 rows, and approximates the multivariate t",
 }
