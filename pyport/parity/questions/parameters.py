@@ -1,0 +1,75 @@
+"""A fit's table of parameters, their intervals and their profiles."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import pandas as pd
+
+from pyport.errors import ModelError
+from pyport.fit.declaration import Quantity, Question
+from pyport.fit.fit import Fit, solution_of
+from pyport.fit.model import model_of
+from pyport.parity.questions.held_tables import by_column, claims, other_columns, plain, r_call
+from pyport.parity.questions.replicates import ask_bootstrap_confint_of_fit
+from pyport.results.call import MethodCall
+from pyport.results.estimates import parameter_label
+
+_BY_LME4 = ("lmer", "glmer")
+
+
+def _script(fit: Fit) -> str:
+    return model_of(fit.call.function).script
+
+
+def _require_r_profile(fit: Fit) -> None:
+    if _script(fit) not in (*_BY_LME4, "glm"):
+        raise ModelError(f"The profiles of {fit.call.model} cannot be audited: R has no function that gives them.")
+
+
+def _claims_by_term(quantities: Mapping[str, Quantity]) -> dict[str, Any]:
+    return {"claimed": {name: {"terms": own.terms, "values": own.values} for name, own in quantities.items()}}
+
+
+def ask_confint(table: pd.DataFrame, call: MethodCall) -> Question:
+    fit, title = call.subject, table.heading[0]
+    if "bootstrap" in title:
+        return ask_bootstrap_confint_of_fit(table, call)
+    if not title.startswith(("Wald", "Profile")):
+        raise ModelError(f"{title} of {fit.call.model} cannot be audited.")
+    prefix, left_out = "", []
+    if title.startswith("Profile"):
+        _require_r_profile(fit)
+        prefix = "profile_"
+    elif _script(fit) not in _BY_LME4:
+        is_other = table.index.isin([own.label for own in solution_of(fit).interval_parameters()])
+        left_out = [f"The Wald interval of {name}" for name in table.index[is_other & table.notna().any(axis=1)]]
+        table = table[~is_other]
+    limits = table.iloc[:, :2].set_axis([f"{prefix}lower", f"{prefix}upper"], axis=1)
+    quantities, arguments = by_column(limits, table.index), plain(call.given)
+    shown = r_call("confint", arguments).replace("'wald'", "'Wald'")
+    hints = _claims_by_term(quantities)
+    return Question((fit,), "results_intervals", "confint", arguments, quantities, shown, {}, hints, left_out)
+
+
+def ask_profile(table: pd.DataFrame, call: MethodCall) -> Question:
+    _require_r_profile(call.subject)
+    terms = [f"{name} at {zeta:.15g}" for name, zeta in zip(table.parameter, table.zeta, strict=True)]
+    quantities, arguments = {"profile": Quantity.of(table.value, terms)}, plain(call.given)
+    shown = r_call("profile", {"which": own for own in arguments.values()})
+    hints = _claims_by_term(quantities)
+    return Question((call.subject,), "results_intervals", "profile", arguments, quantities, shown, hints=hints)
+
+
+def ask_tidy(table: pd.DataFrame, call: MethodCall) -> Question:
+    fit, arguments = call.subject, plain(call.given)
+    labels = pd.Series(list(map(parameter_label, table.group, table.term)), table.index)
+    is_fixed = table.effect == "fixed"
+    is_deviation = (table.effect == "ran_pars") & (_script(fit) in _BY_LME4)
+    quantities = by_column(table[is_fixed], labels[is_fixed])
+    hints = claims(quantities)
+    if _script(fit) in _BY_LME4:
+        quantities["variance"] = Quantity.of(table.estimate[is_deviation], labels[is_deviation])
+    left_out = [f"The row {label}: audit the fit for it" for label in labels[~is_fixed & ~is_deviation]]
+    left_out += other_columns(table, ["effect", "group", "term"])
+    shown = f"coef({r_call('summary', arguments)})"
+    return Question((fit,), "results_intervals", "tidy", arguments, quantities, shown, {}, hints, left_out)

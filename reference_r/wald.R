@@ -1,0 +1,97 @@
+# What Wald tests and intervals need of any fit, and how results show a known difference.
+
+estimates_of <- function(fit) if (inherits(fit, "merMod")) lme4::fixef(fit) else coef(fit)[!is.na(coef(fit))]
+
+covariance_of <- function(fit) {
+  covariance <- as.matrix(if (is.null(attr(fit, "covariance"))) vcov(fit) else attr(fit, "covariance"))
+  terms <- names(estimates_of(fit))
+  if (nrow(covariance) > length(terms)) covariance <- covariance[terms, terms, drop = FALSE]
+  `dimnames<-`(covariance, list(terms, terms))
+}
+
+errors_of <- function(fit) sqrt(diag(covariance_of(fit)))
+
+rows_of <- function(fit) if (inherits(fit, "estimated")) fit$rows else as.integer(rownames(model.frame(fit)))
+
+is_lm <- function(fit) inherits(fit, "lm") && !inherits(fit, "glm")
+is_lmer <- function(fit) inherits(fit, "lmerMod")
+is_robust <- function(fit) inherits(fit, "sandwiched")
+
+has_dispersion <- function(fit) {
+  inherits(fit, "lm") && !inherits(fit, c("negbin", "geeglm")) && !family(fit)$family %in% c("binomial", "poisson")
+}
+
+# The typed `ddf`, or the model's own for this `use`: "single" tests, "joint" tests or "intervals".
+ddf_of <- function(fit, model, ddf, use) {
+  if (length(ddf)) return(tolower(ddf))
+  if (is_lm(fit) || model$script == "svymix.R") return("residual")
+  if (use == "intervals") return("asymptotic")
+  if (is_lmer(fit)) return("satterthwaite")
+  if (model$script == "gamlss.R" || (use == "single" && has_dispersion(fit))) "residual" else "asymptotic"
+}
+
+fixed_df <- function(fit, model, ddf) {
+  if (ddf == "asymptotic") return(Inf)
+  if (ddf == "design") return(fit$design_df)
+  if (model$script == "geeglm.R") return(length(rows_of(fit)) - length(estimates_of(fit)))
+  if (inherits(fit, "estimated")) fit$df else df.residual(fit)
+}
+
+# The units of a table's columns. Sums of squares are measured against the residual `variance`.
+column_quantities <- function(table, terms = rownames(table), variance = 0) {
+  at_least <- function(x, floor) ifelse(is.finite(x), pmax(abs(x), floor), 1)
+  sapply(names(table), simplify = FALSE, function(name) {
+    x <- table[[name]]
+    if (name == "p_value") return(p_quantity(x, as.character(terms)))
+    quantity(x, terms = as.character(terms), scale = switch(name,
+      estimate = , std_error = , lower = , upper = , bias = table$std_error,
+      sum_sq = , mean_sq = at_least(x, variance),
+      deviance = , residual_deviance = at_least(x, variance) + variance,
+      loglik = at_least(x / 1e5, 1),
+      aic = , bic = at_least(x / 1e5, 2),
+      df = , den_df = at_least(x, 0),
+      at_least(x, 1)))
+  })
+}
+
+# One t or z test and interval for each row of `contrasts`.
+single_tests <- function(contrasts, estimates, covariance, df, rhs = 0, level = 0.95) {
+  estimate <- c(contrasts %*% estimates)
+  std_error <- sqrt(rowSums(contrasts %*% covariance * contrasts))
+  statistic <- (estimate - rhs) / std_error
+  reach <- qt((1 + level) / 2, df) * std_error
+  data.frame(estimate, std_error, df = rep_len(df, length(estimate)), lower = estimate - reach,
+             upper = estimate + reach, statistic, p_value = 2 * pt(-abs(statistic), df))
+}
+
+# Whether pyport's `claimed` values of some quantity are not R's. Independent calculations run only then.
+disputed <- function(found, claimed) {
+  close <- function(own, theirs) {
+    length(theirs) == length(own$values) &&
+      isTRUE(all(abs(theirs - own$values) <= 1e-6 * own$scale | theirs == own$values | is.na(theirs) & is.na(own$values)))
+  }
+  names <- intersect(names(found), names(claimed))
+  !all(unlist(Map(close, found[names], claimed[names])))
+}
+
+with_independent <- function(found, independent, fault) {
+  for (name in intersect(names(found), names(independent))) {
+    found[[name]]$independent <- c(independent[[name]], fault = fault)
+  }
+  found
+}
+
+# Carries over what the fit's own audit found of each coefficient: that it does not exist, or that R has it wrong.
+# `redo` makes the quantities again from other estimates and errors.
+as_audited <- function(found, model, redo = NULL) {
+  if (model$run != "tight") return(found)
+  audited <- model$audited()
+  errors <- audited$tight$value$std_error
+  lacking <- errors$terms[errors$absent$positions]
+  found <- lapply(found, function(own) without(own, own$terms %in% lacking, errors$absent$reason))
+  other <- audited$independent
+  if (is.null(redo) || is.null(other$std_error)) return(found)
+  estimates <- if (is.null(other$estimate)) audited$tight$value$estimate else other$estimate
+  named <- function(own) setNames(own$values, own$terms)
+  with_independent(found, redo(named(estimates), named(other$std_error)), other$std_error$fault)
+}
