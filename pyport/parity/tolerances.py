@@ -124,4 +124,5 @@ KNOWN_FAULTS = {
     "lme4-saturated-likelihood": "lme4 leaves the saturated model's likelihood out of logLik when nAGQ > 1",
     "predict-relearns": "predict works out a mean, or a nested scale or basis, anew from the new rows",
     "emmeans-defaults": "emmeans takes z tests past 3,000 rows, and approximates the multivariate t",
+    "gamlss-weight-scale": "gamlss takes weights as they come, so its smoothing depends on their scale",
 }
