@@ -125,4 +125,5 @@ KNOWN_FAULTS = {
     "predict-relearns": "predict works out a mean, or a nested scale or basis, anew from the new rows",
     "emmeans-defaults": "emmeans takes z tests past 3,000 rows, and approximates the multivariate t",
     "gamlss-weight-scale": "gamlss takes weights as they come, so its smoothing depends on their scale",
+    "gamlss-frozen-lambda": "gamlss never moves a smoothing parameter that has touched its limit",
 }
