@@ -126,4 +126,5 @@ KNOWN_FAULTS = {
     "emmeans-defaults": "emmeans takes z tests past 3,000 rows, and approximates the multivariate t",
     "gamlss-weight-scale": "gamlss takes weights as they come, so its smoothing depends on their scale",
     "gamlss-frozen-lambda": "gamlss never moves a smoothing parameter that has touched its limit",
+    "openmx-indefinite": "OpenMx lets the covariance of the subjects' effects become indefinite",
 }
