@@ -77,6 +77,7 @@ RULES = {
     "ran_pars": Rule(1e-4, long=True),
     "theta": Rule(1e-4),
     "restatement": Rule(0.0, long=True, personal=True),
+    "family": Rule(0.0),
     # For one model only.
     "gamlss.deviance": Rule(1e-2),
     "gamlss.aic": Rule(1e-2),
