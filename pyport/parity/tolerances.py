@@ -78,6 +78,7 @@ RULES = {
     "theta": Rule(1e-4),
     "restatement": Rule(0.0, long=True, personal=True),
     "family": Rule(0.0),
+    "age_limits": Rule(1e-4, long=True),
     # For one model only.
     "gamlss.deviance": Rule(1e-2),
     "gamlss.aic": Rule(1e-2),
