@@ -91,6 +91,7 @@ RULES = {
     "glmer.p_value": Rule(1e-2),
     "glmer.correlation": Rule(1e-3, long=True),
     "ace_bayes.correlation": Rule(5.0, long=True),
+    "gamlss.bic": Rule(1e-2),
 }
 
 KNOWN_FAULTS = {
