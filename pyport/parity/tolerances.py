@@ -92,6 +92,7 @@ RULES = {
     "glmer.correlation": Rule(1e-3, long=True),
     "ace_bayes.correlation": Rule(5.0, long=True),
     "gamlss.bic": Rule(1e-2),
+    "gamlss.statistic": Rule(2e-2),
 }
 
 KNOWN_FAULTS = {
