@@ -93,6 +93,7 @@ RULES = {
     "ace_bayes.correlation": Rule(5.0, long=True),
     "gamlss.bic": Rule(1e-2),
     "gamlss.statistic": Rule(2e-2),
+    "gamlss.p_value": Rule(4e-2),
 }
 
 KNOWN_FAULTS = {
