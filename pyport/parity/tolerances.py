@@ -94,6 +94,7 @@ RULES = {
     "gamlss.bic": Rule(1e-2),
     "gamlss.statistic": Rule(2e-2),
     "gamlss.p_value": Rule(4e-2),
+    "gamlss.lower": Rule(3e-2),
 }
 
 KNOWN_FAULTS = {
