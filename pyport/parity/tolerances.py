@@ -95,6 +95,7 @@ RULES = {
     "gamlss.statistic": Rule(2e-2),
     "gamlss.p_value": Rule(4e-2),
     "gamlss.lower": Rule(3e-2),
+    "gamlss.upper": Rule(3e-2),
 }
 
 KNOWN_FAULTS = {
