@@ -96,6 +96,7 @@ RULES = {
     "gamlss.p_value": Rule(4e-2),
     "gamlss.lower": Rule(3e-2),
     "gamlss.upper": Rule(3e-2),
+    "gamlss.prediction": Rule(1e-3, long=True),
 }
 
 KNOWN_FAULTS = {
