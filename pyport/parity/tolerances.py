@@ -97,6 +97,7 @@ RULES = {
     "gamlss.lower": Rule(3e-2),
     "gamlss.upper": Rule(3e-2),
     "gamlss.prediction": Rule(1e-3, long=True),
+    "gamlss.prediction_error": Rule(1e-2, long=True),
 }
 
 KNOWN_FAULTS = {
