@@ -98,6 +98,7 @@ RULES = {
     "gamlss.upper": Rule(3e-2),
     "gamlss.prediction": Rule(1e-3, long=True),
     "gamlss.prediction_error": Rule(1e-2, long=True),
+    "gamlss.prediction_limits": Rule(3e-2, long=True),
 }
 
 KNOWN_FAULTS = {
