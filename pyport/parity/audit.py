@@ -4,6 +4,7 @@ import os
 import platform
 import time
 from datetime import UTC, datetime
+from itertools import takewhile
 from pathlib import Path
 from typing import Any
 
@@ -71,10 +72,27 @@ def _not_audited(request: Request, rows: list[Row]) -> list[str]:
     return list(dict.fromkeys(sentences))
 
 
-def _default_error(answers: dict[str, Any]) -> str:
+def _default_stopped(answers: dict[str, Any]) -> bool:
+    return bool(answers["default"]) and not answers["default"]["value"]
+
+
+def _default_error(request: Request, answers: dict[str, Any]) -> str:
     """A run has no value after an error, which is the last thing that it said."""
-    run = answers["default"]
-    return (run["said"] or ["R gave no message"])[-1] if run and not run["value"] else ""
+    if answers.get("default_stopped") or (request.is_whole and _default_stopped(answers)):
+        return (answers["default"]["said"] or ["R gave no message"])[-1]
+    return ""
+
+
+def _ask_r(request: Request, timeout: float) -> dict[str, Any]:
+    answers = call_r(request.main.call["script"], "answer", timeout=timeout, folder=str(SCRIPTS), **request.for_r())
+    if _default_stopped(answers):  # A recording of values by row alone has no value either.
+        answers["default_stopped"] = [True]
+    return answers | {"session": call_r("session.R", "session_lines", timeout=timeout)}
+
+
+def _for_recording(answers: dict[str, Any]) -> dict[str, Any]:
+    """Keep the session's R and system. Its loaded packages depend on earlier audits, and `versions` has those used."""
+    return answers | {"session": list(takewhile(lambda line: line != "locale:", answers["session"]))}
 
 
 @with_hints
@@ -113,10 +131,9 @@ def audit(
         if recording is not None:
             require_replaceable(Path(recording))
         quantities = request.quantities()
-        answers = call_r(main.call["script"], "answer", timeout=timeout, folder=str(SCRIPTS), **request.for_r())
-        answers["session"] = call_r("session.R", "session_lines", timeout=timeout)
+        answers = _ask_r(request, timeout)
         if recording is not None:
-            write_recording(Path(recording), request, answers)
+            write_recording(Path(recording), request, _for_recording(answers))
     runs = {side: answers[run] for side, run in _RUNS.items() if answers[run]}
     seconds = {} if replaying else {"pyport": _seconds(main)} | {side: run["seconds"][0] for side, run in runs.items()}
     summary = summarise_data(main.design, main.declaration.equations, data_hash(main.data))
@@ -139,9 +156,9 @@ def audit(
         script=exported.script(),
         request=exported,
         strict=strict,
-        default_error=private.warning(_default_error(answers)),
+        default_error=private.warning(_default_error(request, answers)),
         not_audited=_not_audited(request, rows),
         calls=call_pairs(request, answers),
-        session="\n".join(answers.get("session") or []),
+        session="\n".join(answers.get("session") or []).strip(),
         doubts=list(map(private.warning, _doubts(request, answers, rows))),
     )

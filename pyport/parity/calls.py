@@ -80,8 +80,8 @@ def _r_call(own: Audited, answers: Mapping[str, Any]) -> str:
     model, call = own.model.name, own.call
     script = f"reference_r/{call['script']}"
     if model not in _FUNCTIONS or not answers["default"]:
-        [reference] = answers.get("reference") or ["R"]
-        return f"<no single call: {reference}, in {script}>"
+        uses = "".join(f", which uses {reference}" for reference in answers.get("reference") or [])
+        return f"<no single call; see {script}{uses}>"
     function, first = _FUNCTIONS[model], call["formula"]
     if call["given"].get("family", "").lower() == "negbin":
         function = _NEGATIVE_BINOMIAL.get(model, function)

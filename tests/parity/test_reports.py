@@ -224,6 +224,22 @@ def test_a_live_report_has_rs_session_without_paths(sleep):
 
 
 @pytest.mark.r
+def test_the_script_repeats_results_and_names_no_subject(sleep, tmp_path):
+    frame = sleep.assign(Subject=sleep.Subject.cat.rename_categories(lambda label: f"patient-{label}"))
+    fit, smaller = (pp.lmer(f"Reaction ~ {fixed} + (1 | Subject)", frame, reml=False) for fixed in ("Days", "1"))
+    report = pp.audit(fit, fit.confint(method="wald"), pp.anova(smaller, fit), fit.predict(frame[:7]))
+    assert report.passed, report
+    assert not any("patient-" in text for text in (*exports(report), report.r_script()))
+    report.save_r(tmp_path)
+    assert sorted(path.name for path in tmp_path.iterdir()) == ["audit.R", "data.csv"]
+    assert verdict_of(tmp_path, "audit.R") == (0, "PASSED", counts(report))
+    report.r_script(tmp_path / "short.R")
+    printed = rscript(tmp_path, "short.R").stdout
+    assert "\nconfint: lower\n" in printed and "\nanova: " in printed and "Audit PASSED" in printed
+    assert "predict:" in printed.partition("save_r()")[2]
+
+
+@pytest.mark.r
 def test_the_script_fails_a_wrong_number_and_doubts_a_separated_fit(sleep, tmp_path):
     report = pp.audit(pp.lm("Reaction ~ Days", sleep))
     report.request.quantities["estimate"] = Quantity.of([251.405105, 10.5], ["(Intercept)", "Days"])
@@ -235,6 +251,17 @@ def test_the_script_fails_a_wrong_number_and_doubts_a_separated_fit(sleep, tmp_p
     separated.save_r(tmp_path / "separated")
     assert separated.outcome == "inconclusive"
     assert verdict_of(tmp_path / "separated", "audit.R") == (2, "INCONCLUSIVE", counts(separated))
+
+
+@pytest.mark.r
+def test_a_report_says_that_default_r_stopped_and_so_does_its_recording(tmp_path):
+    frame = pd.DataFrame({"x": np.arange(12.0), "y": [1, 0, 1, 2, 1, 3, 2, 6, 9, 12, 20, 31]})
+    frame["y"] += 1 * (frame.x < 2)
+    fit = pp.glm("y ~ x", frame, family="poisson", link="identity")
+    for record in (True, False):
+        report = pp.audit(fit, recording=tmp_path / "r.json", record=record)
+        assert "Default R stopped with an error: no valid set of coefficients" in repr(report)
+        assert report.session.startswith("R version")
 
 
 @pytest.mark.parametrize("encoding", ["cp1252", "cp437"])

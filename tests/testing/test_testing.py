@@ -53,3 +53,25 @@ def test_a_stored_recording_of_format_1_opens(sleep):
     report = pp.audit(fit, recording=TESTS / "stored" / "recording-1.json")
     assert report.passed
     assert report.compared >= {"estimate", "std_error", "variance", "ranef", "fitted"}
+
+
+@pytest.mark.r
+def test_results_are_checked_with_their_fit(sleep, tmp_path):
+    fit, path = pp.lm("Reaction ~ Days", sleep), tmp_path / "answers.json"
+    limits = fit.confint(level=0.9)
+    assert_matches_r(fit, limits, recording=path, record=True, strict=True)
+    limits.iloc[1, -1] += 0.1
+    with pytest.raises(AssertionError, match=r"confint.*: upper +Days .* differs"):
+        assert_matches_r(fit, limits, path)
+
+
+@pytest.mark.r
+def test_strict_fails_where_only_converged_r_agrees(sleep, tmp_path):
+    fit, path = pp.lm("Reaction ~ Days", sleep), tmp_path / "answers.json"
+    assert_matches_r(fit, path, record=True)
+    content = json.loads(path.read_text())
+    content["answers"]["default"]["value"]["estimate"]["values"][1] += 0.01
+    path.write_text(json.dumps(content))
+    assert "match-converged" in assert_matches_r(fit, path).tally
+    with pytest.raises(AssertionError, match="The audit is strict"):
+        assert_matches_r(fit, path, strict=True)

@@ -12,7 +12,7 @@ import numpy as np
 from pyport._version import __version__
 from pyport.fit.declaration import Quantity
 from pyport.formula.specification import Specification
-from pyport.parity.comparison import rule_for
+from pyport.parity.comparison import is_by_row, rule_for
 from pyport.parity.export.r_code import comment, literal
 from pyport.parity.export.script_data import data_files, layouts
 from pyport.parity.installation import SCRIPTS
@@ -42,13 +42,13 @@ def _loaded(name: str) -> str:
     return f"{opening}\n{_inlined(name)}environment()\n}}))"
 
 
-def _is_by_row(value: Any, counts: Collection[int]) -> bool:
+def _holds_rows(value: Any, counts: Collection[int]) -> bool:
     """Whether any part of a hint has an element for each row, or for each subject."""
     if isinstance(value, Mapping):
-        return any(_is_by_row(part, counts) for part in value.values())
+        return any(_holds_rows(part, counts) for part in value.values())
     if isinstance(value, list | tuple):
-        return len(value) in counts or any(_is_by_row(part, counts) for part in value)
-    return any(size in counts for size in np.shape(value))
+        return len(value) in counts or any(_holds_rows(part, counts) for part in value)
+    return np.size(value) > 1 and any(np.size(value) % count == 0 for count in counts)
 
 
 def with_source(script: str, source: Mapping[str, str]) -> str:
@@ -83,15 +83,15 @@ class ScriptRequest:
         )
 
     def _needs_rows(self, question: dict[str, Any]) -> bool:
-        return bool(question["frames"]) or _is_by_row(question["hints"], self.row_counts | self.group_counts)
+        return bool(question["frames"]) or _holds_rows(question["hints"], self.row_counts | self.group_counts)
 
     def _claims(self, with_rows: bool) -> dict[str, dict[str, Any]]:
-        claims = {}
+        claims, model = {}, self.calls[0]["script"].removesuffix(".R")
         for name, quantity in self.quantities.items():
-            rule = rule_for(self.calls[0]["script"].removesuffix(".R"), name)
+            rule = rule_for(model, name)
             label = name.rpartition(": ")[0]
             needs_rows = label in self.questions and self._needs_rows(self.questions[label])
-            if with_rows or not (rule.long or rule.personal or needs_rows):
+            if with_rows or not (rule.long or needs_rows or is_by_row(model, name, quantity)):
                 terms = {} if quantity.terms is None else {"terms": quantity.terms}
                 claims[name] = terms | {"values": quantity.values, "tolerance": rule.tolerance}
                 claims[name] |= {"long": True} if rule.long else {}
@@ -103,7 +103,7 @@ class ScriptRequest:
         labels = {name.rpartition(": ")[0] for name in claims}
         questions = {label: question for label, question in self.questions.items() if label in labels}
         hints = [
-            {name: hint for name, hint in own.items() if with_rows or not _is_by_row(hint, self.row_counts)}
+            {name: hint for name, hint in own.items() if with_rows or not _holds_rows(hint, self.row_counts)}
             for own in self.hints
         ]
         left_out = [name for name in self.quantities if name not in claims]
