@@ -79,6 +79,7 @@ RULES = {
     "restatement": Rule(0.0, long=True, personal=True),
     "family": Rule(0.0),
     "age_limits": Rule(1e-4, long=True),
+    "mixture_p": Rule(1e-3),
     # For one model only.
     "gamlss.deviance": Rule(1e-2),
     "gamlss.aic": Rule(1e-2),
