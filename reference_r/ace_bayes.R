@@ -86,7 +86,7 @@ block_model <- function(twins, letters, chosen, zygosity, b) {
   list(lines = c(outside, sprintf("for (i in 1:%d) {", sum(chosen)), inside, "}"), data = data, inits = inits)
 }
 
-compile_model <- function(model, twins) {
+compile_model <- function(model, twins, chains) {
   letters <- strsplit(model$components, "")[[1]]
   categorical <- Filter(function(own) length(own$levels), twins$modelled)
   blocks <- if (model$pooled) list(twins$dz | TRUE) else list(!twins$dz, twins$dz)
@@ -103,58 +103,164 @@ compile_model <- function(model, twins) {
       sprintf("effect_%d[%d] <- %s", own$columns[1], seq_len(nrow(own$levels)),
               apply(own$levels, 1, function(row) paste(sprintf("%.17g * b[%d]", row, own$columns), collapse = " + ")))
     })), field("lines"))
-  inits <- c(
-    field("inits"),
-    list(v = rep(0.3, length(letters)), b = numeric(ncol(twins$x)), .RNG.name = "base::Mersenne-Twister", .RNG.seed = 1)
-  )
+  inits <- lapply(seq_len(chains), function(chain) {
+    c(field("inits"), list(v = rep(0.3 * chain^2, length(letters)), b = numeric(ncol(twins$x)),
+                           .RNG.name = "base::Mersenne-Twister", .RNG.seed = chain))
+  })
   data <- c(field("data"), list(resemblance = RESEMBLANCE[, letters, drop = FALSE]))
-  jags.model(textConnection(c("model {", lines, "}")), data, inits, n.adapt = 500, quiet = TRUE)
+  jags.model(textConnection(c("model {", lines, "}")), data, inits, chains, n.adapt = 500, quiet = TRUE)
 }
 
 # Standardised twins, with each categorical covariate's rows of the model matrix in the order of its levels.
 prepare <- function(model) {
-  twins <- in_units(read_twins(c(model, missing = "fiml")), TRUE)
+  twins <- in_units(read_twins(model), TRUE)
   twins$modelled <- lapply(twins$modelled, function(own) {
     c(own, list(levels = if (length(own$examples)) twins$x[own$examples, own$columns, drop = FALSE]))
   })
   twins
 }
 
+# One draw's variances of the `count` latents' pair means or half differences, from their chain of regressions.
+latent_variances <- function(draw, part, count, b) {
+  weights <- diag(count)
+  pairs <- which(lower.tri(weights), arr.ind = TRUE)
+  weights[pairs] <- -draw[paste("slope", part, pairs[, 1], pairs[, 2], b, sep = "_", recycle0 = TRUE)]
+  if (count) c(solve(weights)^2 %*% (1 / draw[paste("precision", part, seq_len(count), b, sep = "_")]))
+}
+
+# The correlation between co-twins in each incomplete covariate that has a single latent.
+latent_correlations <- function(model, twins, draws) {
+  columns <- lapply(twins$modelled, `[[`, "columns")
+  single <- rep(lengths(columns) == 1, lengths(columns))
+  if (!any(single)) return(NULL)
+  do.call(cbind, lapply(if (model$pooled) 1 else sort(unique(twins$dz + 1)), function(b) {
+    differs <- !rep(vapply(twins$modelled, function(own) own$shared[b], NA), lengths(columns))
+    found <- matrix(apply(draws, 1, function(draw) {
+      between <- latent_variances(draw, "mean", length(differs), b)
+      within <- 0 * between
+      if (any(differs)) within[differs] <- latent_variances(draw, "difference", sum(differs), b)
+      (between - within) / (between + within)
+    }), ncol = length(differs), byrow = TRUE)
+    colnames(found) <- paste0(if (model$pooled) "twins" else c("MZ", "DZ")[b], ": cor__", colnames(twins$x)[unlist(columns)])
+    found[, single, drop = FALSE]
+  }))
+}
+
+# A matrix for each chain, in the data's units.
 draw <- function(model, twins, sampler, count) {
-  draws <- jags.samples(sampler, c("b", "v"), count, progress.bar = "none")
   letters <- strsplit(model$components, "")[[1]]
-  variances <- t(matrix(draws$v, length(letters))) * twins$unit^2
-  beta <- t(matrix(apply(matrix(draws$b, ncol(twins$x)), 2, twins$beta), ncol(twins$x)))
-  colnames(beta) <- colnames(twins$x)
-  colnames(variances) <- letters
-  cbind(beta, variances, do.call(rbind, apply(variances, 1, shares_of, simplify = FALSE)))
+  monitored <- c("b", "v", grep("^(precision|slope)_", variable.names(sampler), value = TRUE))
+  lapply(coda.samples(sampler, monitored, count, progress.bar = "none"), function(chain) {
+    own <- function(name) unclass(chain)[, sub("\\[.*", "", colnames(chain)) == name, drop = FALSE]
+    variances <- `colnames<-`(own("v") * twins$unit^2, letters)
+    beta <- `colnames<-`(t(matrix(apply(own("b"), 1, twins$beta), ncol(twins$x))), colnames(twins$x))
+    shares <- do.call(rbind, apply(variances, 1, shares_of, simplify = FALSE))
+    cbind(beta, variances, shares, latent_correlations(model, twins, unclass(chain)))
+  })
+}
+
+ENOUGH <- 400 # Effective draws. Fewer on either side make the audit inconclusive, and never widen its tolerance.
+LARGEST_R_HAT <- 1.02
+MOST_DRAWS <- 1e5 # Of each chain.
+
+diagnosed <- function(chains) {
+  spread <- apply(do.call(rbind, chains), 2, sd)
+  varies <- spread > 1e-12 * abs(colMeans(chains[[1]]))
+  scaled <- coda::mcmc.list(lapply(chains, function(own) coda::mcmc(scale(own, FALSE, spread)[, varies, drop = FALSE])))
+  r_hats <- coda::gelman.diag(scaled, autoburnin = FALSE, multivariate = FALSE)$psrf[, 1]
+  sizes <- replace(spread + Inf, varies, coda::effectiveSize(scaled))
+  list(sizes = sizes, mixed = replace(!varies, varies, r_hats < LARGEST_R_HAT) & sizes > ENOUGH)
+}
+
+# Draws until the phenotype's parameters have mixed. The covariates' own correlations may lag, and get twice as long.
+posterior <- function(model) {
+  twins <- prepare(model)
+  sampler <- compile_model(model, twins, 2)
+  chains <- list(NULL, NULL)
+  limit <- MOST_DRAWS
+  repeat {
+    chains <- Map(rbind, chains, draw(model, twins, sampler, max(1000, NROW(chains[[1]]) %/% 4)))
+    state <- diagnosed(chains)
+    main <- !grepl(": cor__", names(state$sizes), fixed = TRUE)
+    if (all(state$mixed[main])) limit <- min(limit, 2 * nrow(chains[[1]]))
+    due <- if (all(state$mixed[main])) limit else MOST_DRAWS
+    if (all(state$mixed) || nrow(chains[[1]]) >= due) break
+  }
+  draws <- do.call(rbind, chains)
+  fixed <- draws[, seq_len(ncol(twins$x)), drop = FALSE]
+  claimed <- unlist(model$effective_sizes)[colnames(draws)]
+  twin_estimates(model, read_twins(model), colMeans(fixed), cov(fixed), all = colMeans(draws),
+                 errors = apply(draws, 2, sd), draws = draws, mixed = state$mixed, main = main,
+                 sizes = cbind(jags = pmax(state$sizes, ENOUGH), pyport = pmax(claimed, ENOUGH, na.rm = TRUE)))
+}
+
+fits <- function(model) {
+  tight <- observe(posterior(as_twin_call(model)))
+  unmixed <- if (length(tight$value)) with(tight$value, names(all)[main & !mixed])
+  doubts <- if (length(unmixed)) paste0("JAGS's chains did not mix for ", toString(unmixed), ".")
+  answers("rjags", NULL, tight, reference = OWN_CODE, doubts = doubts)
 }
 
 # Differences are measured in Monte Carlo errors, those of both samplers together.
-posterior <- function(model) {
-  twins <- prepare(model)
-  sampler <- compile_model(model, twins)
-  draws <- NULL
-  repeat {
-    draws <- rbind(draws, draw(model, twins, sampler, 2000))
-    spread <- apply(draws, 2, sd)
-    sizes <- ifelse(spread > 0, coda::effectiveSize(scale(draws, scale = spread + (spread == 0))), Inf)
-    if (min(sizes) > 400) break
-    if (nrow(draws) >= 2e5) stop("JAGS does not mix.")
-  }
-  errors <- spread * sqrt(1 / sizes + 1 / model$effective_size) + 1e-12
-  c(sample_quantities(twins), list(estimate = quantity(colMeans(draws), errors), std_error = quantity(spread, errors)))
+monte_carlo_errors <- function(fit) fit$errors * sqrt(rowSums(1 / fit$sizes)) + 1e-12
+
+sampled <- function(fit, values, units, chosen) {
+  found <- quantity(values[chosen], units[chosen], chosen)
+  without(found, !fit$mixed[chosen], "JAGS's chains did not mix for this parameter")
 }
 
-audit <- function(model) {
-  found <- observe(posterior(model))
-  answers("rjags", found, found)
+moment_quantities <- function(fit, chosen) {
+  units <- monte_carlo_errors(fit)
+  list(posterior_mean = sampled(fit, fit$all, units, chosen), posterior_sd = sampled(fit, fit$errors, units, chosen))
 }
+
+# The units are those for a normal posterior as wide. An HPD interval's width is known to the square root of the
+# number of draws, but its position only to the cube root.
+hpd_quantities <- function(fit, chosen, level) {
+  limits <- coda::HPDinterval(coda::mcmc(fit$draws), level)
+  width <- limits[, 2] - limits[, 1]
+  z <- qnorm((1 + level) / 2)
+  spread <- pmax(fit$errors, width / (2 * z)) + 1e-12
+  in_width <- spread * sqrt(level * (1 - level) * rowSums(1 / fit$sizes)) / dnorm(z) + 1e-12
+  in_position <- 0.6 * spread * sqrt(rowSums((z^2 * dnorm(z) * fit$sizes)^(-2 / 3)))
+  units <- sqrt(in_position^2 + in_width^2 / 4)
+  list(posterior_lower = sampled(fit, limits[, 1], units, chosen),
+       posterior_upper = sampled(fit, limits[, 2], units, chosen), posterior_width = sampled(fit, width, in_width, chosen))
+}
+
+result_posterior <- function(fit, model, level = 0.95) {
+  c(moment_quantities(fit, names(fit$all)), hpd_quantities(fit, names(fit$all), level))
+}
+
+result_confint <- function(fit, model, parm = NULL, level = 0.95, ...) {
+  fixed <- names(coef(fit))
+  hpd_quantities(fit, chosen_parameters(parm, fixed, setdiff(names(fit$all), fixed)), level)
+}
+
+result_heritability <- function(fit, model, level = 0.95, kind = "broad") {
+  share <- genetic_share(as_twin_call(model), kind)
+  c(moment_quantities(fit, share), hpd_quantities(fit, share, level))
+}
+
+result_components <- function(fit, model) {
+  setNames(component_quantities(fit, monte_carlo_errors(fit)), c("posterior_mean", "posterior_sd"))
+}
+
+quantities <- function(fit) {
+  main <- moment_quantities(fit, names(fit$all)[fit$main])
+  correlation <- coefficient_quantities(coef(fit), vcov(fit))$correlation
+  correlation$scale <- sqrt(max(rowSums(1 / fit$sizes)[seq_along(coef(fit))]))
+  c(sample_quantities(fit$twins), result_posterior(fit),
+    list(estimate = main$posterior_mean, std_error = main$posterior_sd, correlation = correlation))
+}
+
+audit <- function(model, fitted = fits(model)) replace(fitted, "tight", list(then(fitted$tight, quantities)))
 
 # Seconds for each effective draw of A, once JAGS has compiled and adapted.
 benchmark <- function(model) {
+  model <- as_twin_call(model)
   twins <- prepare(model)
-  sampler <- compile_model(model, twins)
-  found <- observe(draw(model, twins, sampler, 3000)[, "A"])
+  sampler <- compile_model(model, twins, 1)
+  found <- observe(draw(model, twins, sampler, 3000)[[1]][, "A"])
   list(seconds = found$seconds / coda::effectiveSize(found$value), check = mean(found$value))
 }

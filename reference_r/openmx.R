@@ -5,6 +5,10 @@ mxOption(key = "Number of Threads", value = 1)
 
 run <- function(model, ...) mxRun(mxModel(model, ...), silent = TRUE, suppressWarnings = TRUE)
 
+evaluate_at <- function(model, x) {
+  run(omxSetParameters(model, names(x), values = x), mxComputeOnce("fitfunction", "fit"))
+}
+
 run_by_default <- function(model) {
   fit <- run(model)
   if (fit$output$status$code) message("OpenMx ended with status ", fit$output$status$code, ".")

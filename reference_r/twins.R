@@ -12,6 +12,20 @@ shares_of <- function(variances) {
   }
 }
 
+as_twin_call <- function(model) {
+  model <- as_typed(model, missing = "fiml", pooled = FALSE, bounded = TRUE, codes = NULL, liability = NULL)
+  replace(model, "components", c(model$given[["model"]], "ACE")[1])
+}
+
+# A zygosity's label, or its meaning under `codes`. A code may have been typed as 1, 1.0 or True.
+decoded <- function(labels, codes) {
+  number <- function(text) suppressWarnings(as.numeric(text))
+  place <- match(labels, names(codes))
+  place[is.na(place)] <- match(number(labels), number(names(codes)), incomparables = NA)[is.na(place)]
+  place[is.na(place)] <- match(as.logical(labels), as.logical(names(codes)), incomparables = NA)[is.na(place)]
+  ifelse(is.na(place), labels, vapply(codes, function(own) c(own, NA_character_)[1], "")[place])
+}
+
 read_twins <- function(model) {
   contrasts <- if (length(model$contrasts)) lapply(model$contrasts, as_contrast)
   model$contrasts <- NULL
@@ -20,9 +34,7 @@ read_twins <- function(model) {
   pair <- match(frame$`(pair)`, unique(frame$`(pair)`))
   second <- duplicated(pair)
   cotwin <- ifelse(second, match(pair, pair), length(pair) + 1 - match(pair, rev(pair)))
-  meaning <- vapply(as.character(frame$`(zygosity)`), function(code) {
-    if (code %in% names(model$codes)) c(model$codes[[code]], NA_character_)[1] else code
-  }, "")
+  meaning <- decoded(as.character(frame$`(zygosity)`), model[["codes"]])
   dz <- ifelse(is.na(meaning), NA, !grepl("mz|mono|ident", meaning, ignore.case = TRUE))
   dz <- unname(ifelse(is.na(dz), dz[cotwin], dz))
 
@@ -31,11 +43,8 @@ read_twins <- function(model) {
   gap <- function(name) !complete.cases(frame[name])
   measured <- complete.cases(frame[c(1, attr(layout, "offset"))]) & !is.na(dz)
   complete <- complete.cases(frame[c(names(frame)[1], covariates)]) & measured
-  used <- switch(model$missing,
-    fiml = measured,
-    twinwise = complete,
-    pairwise = complete & complete[cotwin] & cotwin != seq_along(pair)
-  )
+  kept <- list(fiml = measured, twinwise = complete, pairwise = complete & complete[cotwin] & cotwin != seq_along(pair))
+  used <- kept[[model$missing]]
   shared <- list()
   for (name in Filter(function(name) any(gap(name) & used), covariates)) {
     cells <- as.matrix(frame[[name]])
@@ -58,7 +67,8 @@ read_twins <- function(model) {
   y <- if (liability) as.integer(factor(y)) else as.numeric(y) - offset
   modelled <- lapply(names(shared), function(name) {
     levels <- factor(frame[[name]])
-    list(columns = which(attr(x, "assign") == which(attr(layout, "factors")[match(name, names(frame)), ] > 0)),
+    list(name = name,
+         columns = which(attr(x, "assign") == which(attr(layout, "factors")[match(name, names(frame)), ] > 0)),
          shared = shared[[name]], # A categorical one has an example of each level.
          examples = if (!is.numeric(frame[[name]]) || nlevels(levels) == 2) match(levels(levels), levels))
   })
@@ -67,7 +77,7 @@ read_twins <- function(model) {
   incomplete <- as.integer(unlist(lapply(modelled, `[[`, "columns")))
   list(y = y, x = x, categories = categories, modelled = modelled, incomplete = incomplete, places = places,
        conditioned = setdiff(seq_len(ncol(x)), incomplete), dz = dz[used][match(seq_len(max(pair)), pair)],
-       rows = as.integer(rownames(frame)))
+       rows = as.integer(rownames(frame)), kept = vapply(kept, sum, 0), frame = frame, offset = offset)
 }
 
 # Adds the function `beta` and the `unit` of the phenotype, which lead back from standard units, if those are wanted.
@@ -97,10 +107,46 @@ twin_columns <- function(twins, twin, columns, fill = FALSE) {
   twins$x[if (fill) ifelse(is.na(own), twins$places[, 3 - twin], own) else own, columns, drop = FALSE]
 }
 
+complete_pairs <- function(twins) {
+  both <- rowSums(is.na(matrix(twins$y[twins$places], ncol = 2))) == 0
+  c(MZ = sum(both & !twins$dz), DZ = sum(both & twins$dz))
+}
+
 sample_quantities <- function(twins) {
   list(
     nobs = quantity(sum(!is.na(twins$y))),
     rows = quantity(twins$rows),
-    groups = quantity(c(MZ = sum(!twins$dz), DZ = sum(twins$dz)))
+    groups = quantity(c(MZ = sum(!twins$dz), DZ = sum(twins$dz))),
+    twin_counts = quantity(c(complete = complete_pairs(twins), kept = twins$kept))
   )
+}
+
+# The fit that results are computed from. `...` has `all` the estimates, with their `errors`.
+twin_estimates <- function(model, twins, coefficients, covariance, ...) {
+  estimated(model, coefficients, covariance, link = if (length(twins$categories)) "probit" else "identity",
+            formula = formula(terms(twins$frame)), rows = twins$rows, twins = twins, ...)
+}
+
+# Each variance and share of the full model, with its error. One that was left out is zero.
+component_quantities <- function(fit, units) {
+  others <- -seq_along(coef(fit))
+  dominant <- "D" %in% names(fit$all[others])
+  letters <- c("A", if (dominant) "D" else "C", "E")
+  names <- c(letters, if (dominant) c("a2", "d2", "e2") else c("h2", "c2", "e2"))
+  terms <- c(letters, paste("share of", letters))
+  zero_if_absent <- function(values) ifelse(names %in% names(values), values[names], 0)
+  units <- zero_if_absent(units[others])
+  list(variance = quantity(zero_if_absent(fit$all[others]), units, terms),
+       variance_error = quantity(fit$errors[others][names], units, terms))
+}
+
+genetic_share <- function(model, kind) if (kind == "narrow" && model$components == "ADE") "a2" else "h2"
+
+chosen_parameters <- function(parm, fixed, others) {
+  if (is.null(parm)) return(c(others, fixed))
+  if (identical(parm, "beta_")) fixed else if (identical(parm, "theta_")) others else unlist(parm)
+}
+
+wald_limits <- function(estimates, errors, chosen, level) {
+  estimates[chosen] + outer(errors[chosen], qnorm((1 + level) / 2) * c(-1, 1))
 }

@@ -14,7 +14,7 @@ from pyport.results import text
 from pyport.results.table import Table
 from pyport.twin import comparisons
 from pyport.twin.ace_solution import AceSolution
-from pyport.twin.audit import declare_ace
+from pyport.twin.audit import ACE_ASKERS, declare_ace
 from pyport.twin.description import pair_lines
 from pyport.twin.options import Codes, ModelName, Pair, Pooled, Zygosity
 from pyport.twin.pairs import Reading, Twins
@@ -94,7 +94,7 @@ def _require_normal_covariates(twins: Twins) -> None:
             )
 
 
-@model(AceFit, script="ace", declare=declare_ace)
+@model(AceFit, script="ace", declare=declare_ace, askers=ACE_ASKERS)
 def ace(
     formula: str,
     data: Any,

@@ -14,7 +14,7 @@ from pyport.inference.replicates import read_seed
 from pyport.numerics.arrays import Floats
 from pyport.results import text
 from pyport.results.table import Table
-from pyport.twin.audit import declare_ace_bayes
+from pyport.twin.audit import BAYES_ASKERS, declare_ace_bayes
 from pyport.twin.bayes_solution import BayesSolution, Sampling
 from pyport.twin.description import pair_lines
 from pyport.twin.options import Codes, ModelName, Pair, Pooled, Zygosity
@@ -73,7 +73,7 @@ class BayesFit(Fit[BayesSolution]):
         return self._solution.components.heritability(kind, level, self.confint)
 
 
-@model(BayesFit, script="ace_bayes", declare=declare_ace_bayes)
+@model(BayesFit, script="ace_bayes", declare=declare_ace_bayes, askers=BAYES_ASKERS)
 def ace_bayes(
     formula: str,
     data: Any,
