@@ -41,7 +41,9 @@ comparison_quantities <- function(fit, model, fitted, parents, mixtures = list()
   independent <- tabulated(deviances, statistics, mixed_p(statistics))
   if (needs_exact(fit, model)) found <- with_exact(found, independent)
   if (length(mixtures)) found$p_value$independent <- c(independent$p_value, fault = "openmx-boundary-test")
-  c(found, list(twin_counts = quantity(counts), df = quantity(compared$diffdf, 1, tests)))
+  # Agreeing with mxCompare is not enough where a mixture is due.
+  c(found, from(OWN_CODE, list(mixture_p = independent$p_value)),
+    list(twin_counts = quantity(counts), df = quantity(compared$diffdf, 1, tests)))
 }
 
 result_compare <- function(fit, model) {

@@ -114,6 +114,8 @@ def _ask_comparisons(table: pd.DataFrame, call: MethodCall) -> Question:
     tests = tests.set_axis([f"{name} against {parent}" for name, parent in tests.against.items()])
     quantities = _columns(table, ("loglik", "aic", "bic")) | _columns(tests, ("statistic", "df", "p_value"))
     quantities["twin_counts"] = Quantity.of(table.npar, table.index)
+    if call.method == "compare":
+        quantities["mixture_p"] = quantities["p_value"]
     return _question(call, quantities, "mxCompare(larger, smaller)")
 
 
