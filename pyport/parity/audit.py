@@ -15,7 +15,7 @@ from pyport.hints import with_hints
 from pyport.parity.calls import call_pairs
 from pyport.parity.comparison import Row, compare
 from pyport.parity.export.script import ScriptRequest
-from pyport.parity.findings import not_compared
+from pyport.parity.findings import CallPair, not_compared
 from pyport.parity.installation import SCRIPTS
 from pyport.parity.privacy import PrivateData
 from pyport.parity.provenance import chosen_options, own_versions, public_labels, summarise_data
@@ -60,8 +60,8 @@ def _private_data(request: Request, public: list[str]) -> PrivateData:
 
 
 def _not_audited(request: Request, rows: list[Row]) -> list[str]:
-    parts = [request.main.declaration] if request.is_whole else []
-    sentences = [text for part in (*parts, *request.questions.values()) for text in part.not_audited]
+    sentences = list(request.main.declaration.not_audited) if request.is_whole else []
+    sentences += [text for question in request.questions.values() for text in question.not_audited]
     sentences += not_compared(rows)
     reported = {row.quantity for row in rows}
     if unrecorded := [name for name in request.quantities() if name not in reported]:
@@ -158,7 +158,7 @@ def audit(
         strict=strict,
         default_error=private.warning(_default_error(request, answers)),
         not_audited=_not_audited(request, rows),
-        calls=call_pairs(request, answers),
+        calls=[CallPair(*map(private.call, pair)) for pair in call_pairs(request, answers)],
         session="\n".join(answers.get("session") or []).strip(),
         doubts=list(map(private.warning, _doubts(request, answers, rows))),
     )

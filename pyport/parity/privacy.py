@@ -79,6 +79,10 @@ class PrivateData:
             self._without_labels(message),
         )
 
+    def call(self, text: str) -> str:
+        """Keep all but the labels that were typed as values, as in a few rows of new data."""
+        return _QUOTED.sub(lambda quoted: WITHHELD if quoted[0][1:-1] in self.labels else quoted[0], text)
+
     def error(self, message: str, typed: str) -> str:
         """Keep only counts and what the user `typed`: an error can show a function of a value, such as its log."""
         known = set(_NUMBER.findall(typed)) - set(self.labels)

@@ -17,7 +17,8 @@ _NUMBERS = [name for name, kind in Row.__annotations__.items() if kind is float]
 
 
 def _row(cells: dict[str, Any]) -> Row:
-    return Row(**cells | {name: math.nan if cells[name] is None else float(cells[name]) for name in _NUMBERS})
+    numbers: dict[str, Any] = {name: math.nan if cells[name] is None else float(cells[name]) for name in _NUMBERS}
+    return Row(**cells | numbers)
 
 
 def _report(content: dict[str, Any]) -> Report:

@@ -80,6 +80,11 @@ def test_warnings_keep_counts_statistics_and_fixed_levels():
     )
 
 
+def test_calls_keep_their_options_and_lose_subjects_labels():
+    call = "predict(newdata={'id': ['p1'], 'arm': ['drug']}, level=0.95, type='link')"
+    assert PrivateData({"p1"}, []).call(call) == call.replace("'p1'", "[withheld]")
+
+
 @posix
 def test_saving_keeps_a_files_mode_and_follows_a_link(tmp_path):
     report = pp.read_report(TESTS / "stored" / "audit-1.json")
