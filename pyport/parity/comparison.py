@@ -16,6 +16,7 @@ from pyport.parity.tolerances import KNOWN_FAULTS, RULES, Rule
 VERDICTS = ("not-compared", "match", "match-converged", "known-difference", "differs")  # A vector shows its last.
 _NOT_COMPARED, _MATCH, _CONVERGED, _KNOWN, _DIFFERS = range(5)
 OWN_CODE = "pyport's own R code"
+_BY_PARAMETER = ("correlation", "ran_pars", "profile")  # Long, but not by row.
 
 
 class Row(NamedTuple):
@@ -181,13 +182,12 @@ def is_by_row(model: str, name: str, quantity: Quantity) -> bool:
     """Whether the quantity may have a value for each row or subject. When in doubt, it has."""
     rule = rule_for(model, name)
     is_unnamed = ": " in name and quantity.terms is None and len(quantity.values) > 1
-    return rule.personal or is_unnamed or (rule.long and name.rpartition(": ")[2] != "correlation")
+    return rule.personal or is_unnamed or (rule.long and name.rpartition(": ")[2] not in _BY_PARAMETER)
 
 
 def _unavailable(name: str, answers: dict[str, Any]) -> Row | None:
-    has_run = answers["tight"]["value"] or answers.get("summaries")
     reason = (answers.get("unavailable") or {}).get(name)
-    if not has_run or name.partition(": ")[0] in (answers.get("failed") or []):
+    if not answers["tight"]["value"] or name.partition(": ")[0] in (answers.get("failed") or []):
         reason = ["R's tight run failed"]
     return Row(name, "", np.nan, np.nan, np.nan, np.nan, np.nan, VERDICTS[_NOT_COMPARED], reason[0]) if reason else None
 

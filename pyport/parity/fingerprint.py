@@ -4,7 +4,7 @@ import inspect
 import json
 import math
 import re
-from collections.abc import Container
+from collections.abc import Callable, Container
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -23,9 +23,13 @@ def plain(value: Any) -> Any:
     return json.loads(json.dumps(value, default=lambda array: array.tolist()))
 
 
-def without_literals(code: str) -> str:
-    """A subset may name subjects, and even a hash of so short a text would give them away."""
-    return _LITERAL.sub(lambda found: WITHHELD if found[1] else found[0], code)
+def literals(code: str) -> set[str]:
+    return {text.strip("'\"") for text in _LITERAL.findall(code) if text}
+
+
+def without_literals(code: str, is_private: Callable[[str], bool] = bool) -> str:
+    """An expression may name subjects, and even a hash of so short a text would give them away."""
+    return _LITERAL.sub(lambda found: WITHHELD if found[1] and is_private(found[1]) else found[0], code)
 
 
 class _Content(NamedTuple):
@@ -91,20 +95,27 @@ def reading(audited: Audited) -> dict[str, Any]:
 
 
 def _call(audited: Audited) -> dict[str, Any]:
-    """What was typed counts too, or an option that pyport ignored would match a recording made without it."""
-    call, parameters = reading(audited), inspect.signature(audited.fit.call.function).parameters
-    typed = audited.fit.call.options
-    call["typed options"] = {
-        option: value
+    call = reading(audited)
+    options = call["row_options"]
+    subset = options.pop("subset", None)
+    options |= {name: without_literals(code, lambda text: text[0] in "'\"") for name, code in options.items()}
+    has_subset = subset is not None or audited.fit.call.options.get("subset") is not None
+    call["subset"] = [without_literals(subset or ""), digest(audited.design.positions)] if has_subset else None
+    return call
+
+
+def _unread_options(audited: Audited) -> dict[str, _Content]:
+    """Return what was typed and the reading lacks, or an ignored option would match a recording made without it."""
+    call, typed = reading(audited), audited.fit.call.options
+    parameters = inspect.signature(audited.fit.call.function).parameters
+    by_row = [option.split()[0] for option in call["row_options"]]
+    return {
+        option: _argument(value)
         for option, value in plain(typed_call(audited.fit)["given"]).items()
-        if option not in (*_NOT_THE_MODEL, *call["row_options"])
+        if option not in (*_NOT_THE_MODEL, *by_row)
         and not (option in parameters and _is_same(typed[option], parameters[option].default))
         and not _is_same(value, call.get(option))
     }
-    subset = call["row_options"].pop("subset", None)
-    has_subset = subset is not None or typed.get("subset") is not None
-    call["subset"] = [without_literals(subset or ""), digest(audited.design.positions)] if has_subset else None
-    return call
 
 
 def _is_same(one: Any, other: Any) -> bool:
@@ -131,9 +142,17 @@ def call_mismatch(recorded: dict[str, Any], call: dict[str, Any], keys: Containe
     return None
 
 
+def _stored(contents: dict[str, _Content]) -> dict[str, Any]:
+    return {name: content.stored() for name, content in contents.items()}
+
+
 def of_fit(audited: Audited) -> dict[str, Any]:
-    columns = {name: content.stored() for name, content in _columns(audited).items()}
-    return {"call": _call(audited), "rows": len(audited.design.specification.table), "columns": columns}
+    return {
+        "call": _call(audited),
+        "typed": _stored(_unread_options(audited)),
+        "rows": len(audited.design.specification.table),
+        "columns": _stored(_columns(audited)),
+    }
 
 
 def fit_mismatch(stored: dict[str, Any], audited: Audited) -> Mismatch | None:
@@ -141,6 +160,10 @@ def fit_mismatch(stored: dict[str, Any], audited: Audited) -> Mismatch | None:
     call = _call(audited)
     if mismatch := call_mismatch(stored["call"], call, stored["call"].keys() - {"subset"}):
         return mismatch
+    unread = _unread_options(audited)
+    typed = {option: own for option, own in stored["typed"].items() if option in unread or option not in call}
+    if changed := _changed(typed, unread):
+        return Mismatch(changed[0], f"another model: its {changed[0]} was typed otherwise")
     rows = len(audited.design.specification.table)
     if rows != stored["rows"]:
         return Mismatch("data", f"other data: {stored['rows']} rows, not {rows}")
@@ -152,8 +175,7 @@ def fit_mismatch(stored: dict[str, Any], audited: Audited) -> Mismatch | None:
 
 
 def of_question(request: Request, label: str) -> dict[str, Any]:
-    arguments = {name: content.stored() for name, content in _arguments(request, label).items()}
-    return request.described_questions()[label] | {"arguments": arguments}
+    return request.described_questions()[label] | {"arguments": _stored(_arguments(request, label))}
 
 
 def question_mismatch(stored: dict[str, Any], fits: list[dict[str, Any]], request: Request, label: str) -> str | None:

@@ -2,7 +2,7 @@
 
 import hashlib
 import json
-from collections.abc import Callable
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
@@ -21,7 +21,6 @@ from pyport.parity.transfer import data_hash
 from pyport.storage import read_versioned, write_whole
 
 FORMAT, VERSION = "pyport-r-answers", 2
-NOT_RECORDED = "not audited, as the recording lacks it; record again"
 _AGAIN = "Record it again with record=True."
 _RUNS = ("default", "tight")
 _BY_QUANTITY = ("independent", "unavailable", "causes", "summaries")  # Fields of the answers.
@@ -54,17 +53,17 @@ def _layout(value: Any, indent: str = "") -> str:
     return json.dumps(value, separators=(",", ":"))
 
 
-def _with_texts(value: Any, change: Callable[[str], str]) -> Any:
-    if isinstance(value, dict):
-        return {key: _with_texts(item, change) for key, item in value.items()}
-    if isinstance(value, list):
-        return [_with_texts(item, change) for item in value]
-    return change(value) if isinstance(value, str) else value
-
-
-def _without_subset(call: str) -> str:
+def _safe_call(call: str, request: Request, private: PrivateData) -> str:
+    """Withhold labels and the subset's literals. Any other number is part of the model."""
     before, option, after = call.partition("subset")
-    return before + option + fingerprint.without_literals(after)
+    in_subset = fingerprint.literals(request.main.call["row_options"].get("subset") or "")
+    call = before + option + fingerprint.without_literals(after, lambda text: text.strip("'\"") in in_subset)
+    return fingerprint.without_literals(call, lambda text: text[0] in "'\"" and text[1:-1] in private.labels)
+
+
+def _names_subjects(name: str, quantity: Quantity, private: PrivateData) -> bool:
+    parts = (part for term in quantity.terms or () for part in str(term).split(", "))
+    return ": " in name and any(part in private.labels for part in parts)
 
 
 def _private_data(request: Request) -> PrivateData:
@@ -80,28 +79,34 @@ def _private_data(request: Request) -> PrivateData:
 
 
 def _renamed(answers: dict[str, Any], names: dict[str, str]) -> dict[str, Any]:
-    """Return the answers with only these quantities, under their new names."""
+    """Return the answers with only these quantities, each under its new name. `names` maps new to old."""
 
-    def chosen(table: dict[str, Any] | None) -> dict[str, Any]:
-        return {names[name]: item for name, item in (table or {}).items() if name in names}
+    def chosen(table: dict[str, Any] | None) -> dict[str, Any] | None:
+        return table and {new: table[old] for new, old in ({"loglik": "loglik"} | names).items() if old in table}
 
-    runs = {run: answers[run] | {"value": chosen(answers[run]["value"])} for run in _RUNS if answers[run]}
+    runs = {run: answers[run] | {"value": chosen(answers[run]["value"] or None)} for run in _RUNS if answers[run]}
     return answers | runs | {field: chosen(answers[field]) for field in _BY_QUANTITY if answers.get(field)}
 
 
 def _safe_answers(request: Request, quantities: dict[str, Quantity], answers: dict[str, Any]) -> dict[str, Any]:
     model, private = request.main.model.script, _private_data(request)
-    by_row = [name for name, own in quantities.items() if is_by_row(model, name, own)]
-    safe = _renamed(answers, {name: name for name in (*quantities, "loglik") if name not in by_row})
+    by_row = [
+        name for name, own in quantities.items() if is_by_row(model, name, own) or _names_subjects(name, own, private)
+    ]
+    safe = _renamed(answers, {name: name for name in quantities})
+    runs = [safe[run] for run in _RUNS if safe[run]]
+    for table in filter(None, [safe.get("independent"), *(run["value"] for run in runs)]):
+        table |= {name: None for name in by_row if name in table}  # The name stays: a run with none has failed.
     safe["summaries"] = {name: summarise(model, name, quantities[name], answers) for name in by_row}
-    for part in filter(None, (safe, safe["default"], safe["tight"])):
-        part |= {key: _with_texts(part[key], private.warning) for key in ("said", "doubts") if key in part}
-        part |= {key: _with_texts(part[key], _without_subset) for key in ("r_call",) if key in part}
+    for part in (safe, *runs):
+        part |= {key: list(map(private.warning, part[key])) for key in ("said", "doubts") if part.get(key)}
+    if safe.get("r_call"):
+        safe["r_call"] = [_safe_call(" ".join(safe["r_call"]), request, private)]
     return _stable(safe)
 
 
 def _write(path: Path, request: Request, quantities: dict[str, Quantity], answers: dict[str, Any]) -> None:
-    labels = {name.rpartition(": ")[0] for name in quantities}
+    labels = {name.partition(": ")[0] for name in quantities}
     content = {
         "format": FORMAT,
         "version": VERSION,
@@ -186,23 +191,13 @@ def _recorded_labels(path: Path, content: dict[str, Any], request: Request) -> d
     return labels
 
 
-def _answers_for(content: dict[str, Any], labels: dict[str, str], names: list[str]) -> dict[str, Any]:
-    """Return the recorded answers under today's names, with the reason for those that are lacking."""
-    recorded = content["answers"]
-    answers = _renamed(recorded, {"loglik": "loglik"}) | {"unavailable": {}}
+def _recorded_names(content: dict[str, Any], labels: dict[str, str], names: Iterable[str]) -> dict[str, str]:
+    """Return the recording's name for each quantity that it holds."""
+    recorded = {}
     for name in names:
-        label, colon, kind = name.rpartition(": ")
-        earlier = f"{labels.get(label)}: {kind}" if colon else name
-        if earlier not in content["quantities"]:
-            answers["unavailable"][name] = [NOT_RECORDED]
-            continue
-        own = _renamed(recorded, {earlier: name})
-        for run in (run for run in _RUNS if own[run]):
-            answers[run]["value"] |= own[run]["value"]
-        for field in (field for field in _BY_QUANTITY if own.get(field)):
-            answers[field] |= own[field]
-    failed = [label for label, earlier in labels.items() if earlier in (recorded.get("failed") or [])]
-    return answers | {"failed": failed}
+        label, colon, kind = name.partition(": ")
+        recorded[name] = f"{labels.get(label)}: {kind}" if colon else name
+    return {name: earlier for name, earlier in recorded.items() if earlier in content["quantities"]}
 
 
 def _origin(content: dict[str, Any]) -> str:
@@ -225,8 +220,11 @@ def _replay(path: Path, content: dict[str, Any], request: Request) -> tuple[dict
     quantities = request.quantities()
     if request.is_whole and content["version"] == 1:
         quantities |= as_first_recorded(request.main, set(content["quantities"]))
-    answers = _answers_for(content, _recorded_labels(path, content, request), list(quantities))
-    return quantities, answers | {"origin": _origin(content), "changes": changes}
+    labels = _recorded_labels(path, content, request)
+    names = _recorded_names(content, labels, quantities)
+    answers = _renamed(content["answers"], names)
+    answers["failed"] = [label for label, earlier in labels.items() if earlier in (answers.get("failed") or [])]
+    return {name: quantities[name] for name in names}, answers | {"origin": _origin(content), "changes": changes}
 
 
 def _is_whole(content: dict[str, Any]) -> bool:

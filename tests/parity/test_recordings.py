@@ -10,10 +10,11 @@ import pytest
 import pyport as pp
 from pyport.fit.declaration import Quantity, Question
 from pyport.parity.comparison import compare
-from pyport.parity.recording import NOT_RECORDED, replay, write_recording
+from pyport.parity.recording import replay, write_recording
 from pyport.parity.request import Request
+from pyport.parity.validation.suite import twins
 from tests.parity.test_audit import SLOPES, differing, scaled
-from tests.support import TESTS
+from tests.support import TESTS, quietly
 
 FIRST, SECOND = (TESTS / "stored" / f"recording-{version}.json" for version in (1, 2))
 
@@ -65,10 +66,14 @@ def test_stored_recordings_match(sleep, path):
 
 def test_no_label_or_row_is_kept(named, tmp_path):
     fit = pp.lmer(SLOPES, named, subset="Subject != 'child-309' & Reaction != 250.8006")
-    said, call = ["child-310 has 414.6901"], ['lmer(y ~ x, d, subset = Subject != "child-309")']
+    said, call = (
+        ["child-310 has 414.6901"],
+        ['lmer(y ~ x, d, subset = Reaction != 250.8006, w = id == "child-310", k = 9)'],
+    )
     path = recorded(fit, tmp_path / "r.json", said=said, doubts=said, r_call=call, session=["R 4.5.3"])
     text = path.read_text()
     assert "child-" not in text
+    assert "k = 9" in text
     numbers = np.array(re.findall(r"-?\d+\.\d+(?:e-?\d+)?", text), dtype=float)
     for private in (named.Reaction, fit.fitted().dropna(), Request.of(fit, []).quantities()["ranef"].values):
         assert not np.isclose(numbers[:, None], np.asarray(private), rtol=1e-7, atol=0).any()
@@ -144,7 +149,7 @@ def test_recordings_belong_to_one_model_and_data(sleep, path):
 def test_an_ignored_option_does_not_match(sleep):
     fit = pp.lmer(SLOPES, sleep)
     ignoring = type(fit)(pp.lmer(SLOPES, sleep, reml=False).call, fit._solution)
-    with pytest.raises(pp.RecordingError, match="typed options"):
+    with pytest.raises(pp.RecordingError, match="reml was typed otherwise"):
         pp.audit(ignoring, recording=SECOND)
 
 
@@ -172,7 +177,8 @@ def test_what_a_recording_lacks_is_shown(sleep, tmp_path):
     held = [name for name in json.loads(SECOND.read_text())["quantities"] if name != "aic"]
     report = pp.audit(pp.lmer(SLOPES, sleep), recording=edited(SECOND, tmp_path / "r.json", quantities=held))
     assert report.passed
-    assert list(report.table().query("quantity == 'aic'").note) == [NOT_RECORDED]
+    assert "aic" not in report.compared
+    assert any("does not hold aic" in sentence for sentence in report.not_audited)
 
 
 def test_a_difference_names_the_recordings_origin(sleep, tmp_path):
@@ -182,9 +188,8 @@ def test_a_difference_names_the_recordings_origin(sleep, tmp_path):
 
 
 def test_a_number_changed_on_purpose_says_to_record_again(tmp_path):
-    from pyport.parity.validation.suite import twins
-
-    fit = pp.ace("y ~ 1", twins(), pair="pair", zygosity="zygosity", model="ADE")
+    with quietly():
+        fit = pp.ace("y ~ 1", twins(), pair="pair", zygosity="zygosity", model="ADE")
     request, path = Request.of(fit, []), tmp_path / "r.json"
     answers = agreeing(request)
     estimates = answers["tight"]["value"]["estimate"]
