@@ -59,12 +59,13 @@ by_lmertest <- function(fit, model, ddf, claimed, ask, ask_soundly = ask, fault 
   if (model$run != "tight" || !disputed(found, claimed)) return(found)
   if (isTRUE(attr(attr(fit, "optimum")$x, "flat"))) {
     for (name in intersect(c("df", "den_df", "p_value", "lower", "upper"), names(found))) {
-      found[[name]] <- without(found[[name]], rep(TRUE, length(found[[name]]$values)), "the variances are not identified")
+      found[[name]] <- without(found[[name]], !is.na(found[[name]]$terms), "the variances are not identified")
     }
     return(found)
   }
   if (!by_pbkrtest) {
-    return(with_independent(found, ask_soundly(with_sound_derivatives(fit, model)), c(fault, "lmertest-derivatives")[1]))
+    sound <- ask_soundly(with_sound_derivatives(fit, model))
+    return(with_independent(found, sound, c(fault, "lmertest-derivatives")[1]))
   }
   if (any(weights(fit) != 1)) {
     return(with_independent(found, ask_soundly(with_rescaled_rows(fit, model)), "pbkrtest-weights"))
@@ -84,7 +85,8 @@ row_tests <- function(fit, model, contrasts, terms, ddf, claimed, rhs = 0, level
     }
     table <- do.call(rbind, Map(one, lapply(asplit(contrasts, 1), c), rhs))
     table <- table[c("Estimate", "Std. Error", "df", "lower", "upper", "t value", "Pr(>|t|)")]
-    column_quantities(setNames(table, c("estimate", "std_error", "df", "lower", "upper", "statistic", "p_value")), terms)
+    names(table) <- c("estimate", "std_error", "df", "lower", "upper", "statistic", "p_value")
+    column_quantities(table, terms)
   })
 }
 

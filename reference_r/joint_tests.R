@@ -26,7 +26,9 @@ joint_test <- function(contrasts, fit, df, rhs = 0) {
   data.frame(statistic = found[2, test], num_df = found$Df[2], den_df = df, p_value = found[2, ncol(found)])
 }
 
-joint_tests <- function(hypotheses, fit, df) do.call(rbind, c(list(NO_TEST[0, ]), lapply(hypotheses, joint_test, fit, df)))
+joint_tests <- function(hypotheses, fit, df) {
+  do.call(rbind, c(list(NO_TEST[0, ]), lapply(hypotheses, joint_test, fit, df)))
+}
 
 # Linear models also have the sums of squares that their tests imply.
 with_squares <- function(table, variance) {

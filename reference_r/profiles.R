@@ -4,7 +4,7 @@
 profiled_fit <- function(fit, model) {
   if (model$run != "tight") return(fit)
   call_model <- model$functions$mixed_caller(model)
-  search <- list(optimizer = "bobyqa", optCtrl = list(rhoend = 1e-9), calc.derivs = FALSE)
+  search <- list(optimizer = "bobyqa", optCtrl = list(rhobeg = 2e-3, rhoend = 1e-9), calc.derivs = FALSE)
   start <- list(par = unname(lme4::getME(fit, "par")))
   if (is_lmer(fit)) {
     return(call_model(lme4::lmer, list(REML = FALSE, start = start, control = do.call(lme4::lmerControl, search))))
@@ -15,7 +15,8 @@ profiled_fit <- function(fit, model) {
 }
 
 # Each parameter's curve, as a frame of `zeta` and `value`. Default R takes its own steps, and tight R shorter ones.
-curves_of <- function(fit, model, chosen, profile = r_profile(fit, model, chosen)) {
+curves_of <- function(fit, model, chosen) {
+  profile <- r_profile(fit, model, chosen)
   sapply(chosen, simplify = FALSE, function(name) {
     curve <- if (inherits(fit, "merMod")) {
       data.frame(zeta = profile$.zeta, value = profile[[name]])[profile$.par == name, ]
@@ -29,19 +30,18 @@ curves_of <- function(fit, model, chosen, profile = r_profile(fit, model, chosen
 r_profile <- function(fit, model, chosen, alpha = 0.002) {
   is_tight <- model$run == "tight"
   if (inherits(fit, "merMod")) {
-    which <- match(chosen, names(parameters_of(fit)))
+    which <- match(chosen, parameter_names(fit))
     return(profile(fit, which = which, delta = if (is_tight) 0.15, alphamax = min(alpha, 0.01)))
   }
-  if (is_lm(fit)) fit <- model_caller(model)(stats::glm, list())
+  fit <- as_glm(fit, model)
   steps <- if (is_tight) list(del = 0.15, maxsteps = 100)
   do.call(profile, c(list(fit, which = match(chosen, names(coef(fit))), alpha = alpha), steps))
 }
 
-# The estimates of the rows of `confint`, and their bounds.
-parameters_of <- function(fit) {
-  if (!inherits(fit, "merMod")) return(estimates_of(fit))
-  terms <- rownames(confint(fit, method = "Wald"))
-  setNames(c(rep(NA, length(terms) - length(lme4::fixef(fit))), lme4::fixef(fit)), terms)
+# The rows of `confint`.
+parameter_names <- function(fit) {
+  if (!inherits(fit, "merMod")) return(as.character(names(estimates_of(fit))))
+  rownames(confint(fit, method = "Wald"))
 }
 
 # Returns function(name), which gives a parameter's `estimate`, `bounds` and `rise(value)` in the minimised deviance.
@@ -49,7 +49,7 @@ held_deviance <- function(fit, model) {
   if (!inherits(fit, "merMod")) return(function(name) held_in_glm(fit, name))
   deviance_at <- lme4::devfun2(fit, useSc = is_lmer(fit))
   optimum <- attr(deviance_at, "optimum")
-  terms <- names(parameters_of(fit))
+  terms <- parameter_names(fit)
   variances <- seq_len(length(terms) - length(lme4::fixef(fit)))
   free <- if (is_lmer(fit)) variances else seq_along(terms)
   kinds <- names(attr(lme4::devfun2(fit, useSc = is_lmer(fit), signames = FALSE), "optimum"))[variances]
@@ -100,17 +100,16 @@ held_in_lmer <- function(fit, model, name) {
 held_in_glm <- function(fit, name) {
   x <- model.matrix(fit)[, names(estimates_of(fit)), drop = FALSE]
   offset <- if (is.null(fit$offset)) 0 else fit$offset
-  dispersion <- if (has_dispersion(fit)) sum(residuals(fit, "pearson")^2) / df.residual(fit) else 1
   rise <- function(value) {
     held <- glm.fit(x[, colnames(x) != name, drop = FALSE], fitted(fit) + residuals(fit, "response"), weights(fit),
                     mustart = fitted(fit), offset = offset + value * x[, name], family = family(fit),
                     control = list(epsilon = 1e-12, maxit = 200))
-    (held$deviance - deviance(fit)) / dispersion
+    (held$deviance - deviance(fit)) / dispersion_of(fit)
   }
   list(estimate = coef(fit)[[name]], bounds = c(-Inf, Inf), rise = rise)
 }
 
-# Where `zeta` is crossed, by one secant step from pyport's `claimed` value. A bound stands if zeta is not reached there.
+# Where `zeta` is crossed, by a secant step from pyport's `claimed` value. A bound stands if zeta is not reached there.
 crossing <- function(held, zeta, claimed) {
   if (zeta == 0) return(held$estimate)
   bound <- held$bounds[1 + (zeta > 0)]

@@ -6,7 +6,7 @@ with_formula <- function(fit, model, formula) {
   model$vectors$.used <- list(kind = "logical", values = as.numeric(used))
   model$row_options$subset <- ".used"
   model$contrasts <- model$contrasts[vapply(names(model$contrasts), grepl, NA, model$formula, fixed = TRUE)]
-  model[c("estimates", "beta", "flat")] <- NULL # These hints were about the fit itself.
+  model[c("estimates", "beta", "flat", "deviance")] <- list(NULL, NULL, FALSE, Inf) # Those hints were about `fit`.
   model
 }
 

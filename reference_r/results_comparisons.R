@@ -19,7 +19,7 @@ wald_comparison <- function(fits, models, labels) {
   tests <- Map(head(order, -1), order[-1], f = function(small, large) {
     errors <- errors_of(fits[[large]])
     inner <- qr.coef(qr(x[[large]], tol = 1e-10), x[[small]]) / errors
-    joint_test(t(null_space(t(inner)) / errors), fits[[large]], Inf)
+    joint_test(t(MASS::Null(inner) / errors), fits[[large]], Inf)
   })
   tests <- do.call(rbind, c(list(NA * NO_TEST), tests))
   table <- data.frame(npar = npar[order], statistic = tests$statistic, df = tests$num_df, p_value = tests$p_value)
@@ -52,12 +52,11 @@ result_comparison <- function(fit, model, fits, models, labels, refit = TRUE) {
   column_quantities(table, labels[order])
 }
 
-as_glm <- function(fit, model) if (is_lm(fit)) model_caller(model)(stats::glm, list()) else fit
-
 # lmerTest lists the smaller models. Its own refits use lme4's defaults, so the tight run repeats them.
 result_ranova <- function(fit, model) {
   typed <- as_typed(with_formula(fit, model, formula_of(fit, model)), reml = TRUE)
   own <- model$functions$fitter(typed)()
+  own@call$data <- environment(formula(own))$.data # lmerTest's call of lm would not find them.
   found <- eval(quote(lmerTest::ranova(.fit)), list(.fit = own), environment(formula(own)))
   table <- setNames(as.data.frame(found), c("npar", "loglik", "aic", "statistic", "df", "p_value"))
   if (model$run == "tight") {

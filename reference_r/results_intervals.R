@@ -5,7 +5,7 @@ source("denominator_df.R", local = TRUE)
 source("profiles.R", local = TRUE)
 
 chosen_parameters <- function(fit, parm) {
-  terms <- as.character(names(parameters_of(fit)))
+  terms <- parameter_names(fit)
   fixed <- as.character(names(estimates_of(fit)))
   if (is.null(parm)) return(terms)
   if (identical(parm, "beta_")) return(fixed)
@@ -49,10 +49,10 @@ profile_intervals <- function(fit, model, chosen, level, claimed) {
   limits <- if (is.null(limits$value)) matrix(NA_real_, length(chosen), 2) else limits$value
   width <- limits[, 2] - limits[, 1]
   width[!is.finite(width)] <- 0
-  found <- list(profile_lower = quantity(limits[, 1], width, chosen), profile_upper = quantity(limits[, 2], width, chosen))
+  found <- lapply(c(profile_lower = 1, profile_upper = 2), function(side) quantity(limits[, side], width, chosen))
   if (model$run != "tight") return(found)
   delayedAssign("held", held_deviance(fit, model))
-  settle <- function(own, claim, zeta) with_crossings(own, claim, chosen, rep(zeta, length(chosen)), function(x) held(x))
+  settle <- function(own, claim, zeta) with_crossings(own, claim, chosen, rep(zeta, length(chosen)), held)
   Map(settle, found, claimed[names(found)], qnorm(c(1 - level, 1 + level) / 2))
 }
 
@@ -79,7 +79,7 @@ result_profile <- function(fit, model, parm = NULL, claimed = NULL) {
   found <- quantity(table$value, table$range, table$term)
   if (model$run != "tight") return(list(profile = found))
   delayedAssign("held", held_deviance(fit, model))
-  list(profile = with_crossings(found, claimed$profile, table$name, table$zeta, function(name) held(name)))
+  list(profile = with_crossings(found, claimed$profile, table$name, table$zeta, held))
 }
 
 # Deviations and correlations, in the units that the tolerance of their variances implies.
@@ -88,7 +88,7 @@ deviation_quantity <- function(fit, model) {
   units <- model$functions$variance_quantity(fit, model$functions$variance_units(fit))$scale
   is_sd <- is.na(table$var2)
   sd_of <- function(name) table$sdcor[is_sd][match(paste(table$grp, name), paste(table$grp, table$var1)[is_sd])]
-  scale <- ifelse(is_sd, units / pmax(2 * table$sdcor, 0.01 * sqrt(units)), units / sd_of(table$var1) / sd_of(table$var2))
+  scale <- units / ifelse(is_sd, pmax(2 * table$sdcor, 0.01 * sqrt(units)), sd_of(table$var1) * sd_of(table$var2))
   term <- ifelse(is_sd, paste0("sd__", ifelse(is.na(table$var1), "Observation", table$var1)),
                  paste0("cor__", table$var1, ".", table$var2))
   found <- quantity(table$sdcor, scale, paste0(table$grp, ": ", term))

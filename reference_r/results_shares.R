@@ -66,7 +66,8 @@ result_icc <- function(fit, model, by_group = FALSE) {
   shares(fit, model, if (by_group) "by_group" else "icc", function(null) {
     found <- performance::icc(fit, by_group = by_group, null_model = null)
     if (!is.list(found)) return(NULL)
-    if (by_group) setNames(found$ICC, found$Group) else c(adjusted = found$ICC_adjusted, unadjusted = found$ICC_unadjusted)
+    if (by_group) return(setNames(found$ICC, found$Group))
+    c(adjusted = found$ICC_adjusted, unadjusted = found$ICC_unadjusted)
   })
 }
 

@@ -55,8 +55,9 @@ car_terms <- function(fit, design, type, df) {
 
 wald_terms <- function(fit, design, type, df) {
   tested <- function(hypotheses) wald_quantities(joint_tests(hypotheses, fit, df), design$labels, fit)
-  if (type == 1 || !length(design$labels)) {
-    return(from("car", tested(covariance_hypotheses(design, covariance_of(fit), 1))))
+  # car::Anova has no type 1, and its type 2 stops at a term that has no columns left.
+  if (type == 1 || !length(design$labels) || (type == 2 && !all(seq_along(design$labels) %in% design$assign))) {
+    return(from("car", tested(covariance_hypotheses(design, covariance_of(fit), type))))
   }
   found <- from("car", wald_quantities(car_terms(fit, design, type, df), design$labels, fit))
   if (type == 2) return(found)
@@ -74,7 +75,7 @@ sequential_lm <- function(fit, labels, df) {
 }
 
 analysis_of_deviance <- function(fit, labels, df) {
-  dispersion <- if (has_dispersion(fit)) sum(residuals(fit, "pearson")^2) / df.residual(fit) else 1
+  dispersion <- dispersion_of(fit)
   fit$control$epsilon <- min(fit$control$epsilon, 1e-10)
   found <- anova(structure(fit, class = c("glm", "lm")), dispersion = dispersion, test = FALSE)[-1, ]
   fall <- ifelse(found$Df > 0, found$Deviance / dispersion, NA)

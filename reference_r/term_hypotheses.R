@@ -34,14 +34,12 @@ containers <- function(design, term, as_sas = TRUE) {
   setdiff(which(apply(has, 2, contains)), term)
 }
 
-# Tests a term's columns after all but those of the `later` terms. `root`'s cross product is the information.
-sequential_hypothesis <- function(root, assign, term, later) {
+# Tests a term's columns after all but those of the `later` terms.
+sequential_hypothesis <- function(x, assign, term, later) {
   order <- order((assign == term) + 2 * (assign %in% later))
-  upper <- qr.R(qr(root[, order, drop = FALSE], tol = 0))
+  upper <- qr.R(qr(x[, order, drop = FALSE], tol = 0))
   (upper / diag(upper))[assign[order] == term, order(order), drop = FALSE]
 }
-
-null_space <- function(x) with(list(own = qr(t(x))), qr.Q(own, complete = TRUE)[, seq_len(ncol(x)) > own$rank, drop = FALSE])
 
 # Returns the matrix that turns the fit's coefficients into those of the same model in other `columns`.
 recoding <- function(design, columns) {
@@ -50,8 +48,8 @@ recoding <- function(design, columns) {
   list(map = map[kept, , drop = FALSE], assign = attr(columns, "assign")[kept], columns = columns[, kept, drop = FALSE])
 }
 
-# Each term's coefficients under contr.sum. With empty cells, its estimable functions that are orthogonal to those of the
-# terms that contain it.
+# Each term's coefficients under contr.sum. With empty cells, its estimable functions that are orthogonal to those of
+# the terms that contain it.
 type_3_hypotheses <- function(design) {
   sums <- design$coded(contr.sum)
   own <- recoding(design, sums)

@@ -17,6 +17,10 @@ is_lm <- function(fit) inherits(fit, "lm") && !inherits(fit, "glm")
 is_lmer <- function(fit) inherits(fit, "lmerMod")
 is_robust <- function(fit) inherits(fit, "sandwiched")
 
+as_glm <- function(fit, model) if (is_lm(fit)) model_caller(model)(stats::glm, list()) else fit
+
+dispersion_of <- function(fit) if (has_dispersion(fit)) sum(residuals(fit, "pearson")^2) / df.residual(fit) else 1
+
 has_dispersion <- function(fit) {
   inherits(fit, "lm") && !inherits(fit, c("negbin", "geeglm")) && !family(fit)$family %in% c("binomial", "poisson")
 }
@@ -67,8 +71,9 @@ single_tests <- function(contrasts, estimates, covariance, df, rhs = 0, level = 
 # Whether pyport's `claimed` values of some quantity are not R's. Independent calculations run only then.
 disputed <- function(found, claimed) {
   close <- function(own, theirs) {
-    length(theirs) == length(own$values) &&
-      isTRUE(all(abs(theirs - own$values) <= 1e-6 * own$scale | theirs == own$values | is.na(theirs) & is.na(own$values)))
+    x <- own$values
+    length(theirs) == length(x) &&
+      isTRUE(all(abs(theirs - x) <= 1e-6 * own$scale | theirs == x | is.na(theirs) & is.na(x)))
   }
   names <- intersect(names(found), names(claimed))
   !all(unlist(Map(close, found[names], claimed[names])))

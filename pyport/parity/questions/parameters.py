@@ -55,7 +55,7 @@ def ask_profile(table: pd.DataFrame, call: MethodCall) -> Question:
     _require_r_profile(call.subject)
     terms = [f"{name} at {zeta:.15g}" for name, zeta in zip(table.parameter, table.zeta, strict=True)]
     quantities, arguments = {"profile": Quantity.of(table.value, terms)}, plain(call.given)
-    shown = r_call("profile", {"which": own for own in arguments.values()})
+    shown = r_call("profile", {"which": arguments["parm"]} if arguments else {})
     hints = _claims_by_term(quantities)
     return Question((call.subject,), "results_intervals", "profile", arguments, quantities, shown, hints=hints)
 

@@ -30,7 +30,8 @@ def _question(fit: Fit, result: Bootstrap, table: pd.DataFrame, given: dict[str,
         labels = [by_name.get(label, "another element") for label in labels]
     frames = {"replicates": _numbered(result.replicates), "estimates": _numbered(result.estimate)}
     if given.get("method") == "bca":
-        frames["jackknife"] = _numbered([own for own in result._jackknife() if not isinstance(own, Failure)])
+        deletions = result._jackknife()  # noqa: SLF001
+        frames["jackknife"] = _numbered([own for own in deletions if not isinstance(own, Failure)])
     quantities, arguments = by_column(table, terms if labels == names else labels), plain(given)
     shown = r_call(
         "boot::boot.ci", {{"level": "conf", "method": "type"}[key]: arguments[key] for key in arguments}, "b"
