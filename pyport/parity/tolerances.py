@@ -100,6 +100,7 @@ RULES = {
     "gamlss.prediction": Rule(1e-3, long=True),
     "gamlss.prediction_error": Rule(1e-2, long=True),
     "gamlss.prediction_limits": Rule(3e-2, long=True),
+    "ace_bayes.fitted": Rule(5.0, long=True),
 }
 
 KNOWN_FAULTS = {
