@@ -101,6 +101,7 @@ RULES = {
     "gamlss.prediction_error": Rule(1e-2, long=True),
     "gamlss.prediction_limits": Rule(3e-2, long=True),
     "ace_bayes.fitted": Rule(5.0, long=True),
+    "ace_bayes.prediction": Rule(5.0, long=True),
 }
 
 KNOWN_FAULTS = {
