@@ -102,6 +102,7 @@ RULES = {
     "gamlss.prediction_limits": Rule(3e-2, long=True),
     "ace_bayes.fitted": Rule(5.0, long=True),
     "ace_bayes.prediction": Rule(5.0, long=True),
+    "ace_bayes.prediction_error": Rule(5.0, long=True),
 }
 
 KNOWN_FAULTS = {
