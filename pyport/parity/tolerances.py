@@ -103,6 +103,7 @@ RULES = {
     "ace_bayes.fitted": Rule(5.0, long=True),
     "ace_bayes.prediction": Rule(5.0, long=True),
     "ace_bayes.prediction_error": Rule(5.0, long=True),
+    "ace_bayes.residuals": Rule(5.0, long=True),
 }
 
 KNOWN_FAULTS = {
