@@ -251,7 +251,7 @@ with_result <- function(found, label, question, models, fitted, folder) {
     several <- if (length(fits) > 1) list(fits = fits, models = models[question$fits])
     result <- load_script(file.path(folder, home))[[name]]
     asked <- observe(do.call(result, c(list(fits[[1]], c(model, run = run)), arguments, several), quote = TRUE))
-    own <- Filter(length, asked$value)
+    own <- Filter(length, as.list(asked$value))
     names(own) <- paste0(label, ": ", names(own), recycle0 = TRUE)
     found[[run]]$value <- c(found[[run]]$value, lapply(own, function(one) one[names(one) != "independent"]))
     found[[run]]$said <- unique(c(found[[run]]$said, paste0(label, ": ", asked$said, recycle0 = TRUE)))

@@ -25,6 +25,7 @@ from pyport.inference import (
 )
 from pyport.inference.centiles import CENTILES, CHART_CENTILES, Covariates, GrowthReference
 from pyport.results.call import Call, remembered
+from pyport.results.console import Printable
 from pyport.results.estimates import name_index
 from pyport.results.parts import require
 from pyport.results.solution import Solution
@@ -49,7 +50,7 @@ def _wrap_methods(cls: type) -> None:
             setattr(cls, name, with_hints(remembered(member)))
 
 
-class Fit(ABC, Generic[_Solution]):
+class Fit(Printable, ABC, Generic[_Solution]):
     """A fitted model: a frozen value that holds its own copy of the data it used.
 
     Every fit has these methods. One that needs what a model lacks, such as random effects, raises `MissingPartError`.

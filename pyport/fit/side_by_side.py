@@ -10,6 +10,7 @@ from pyport.errors import warn
 from pyport.fit.fit import Fit, solution_of
 from pyport.hints import methods_with_hints
 from pyport.results import text
+from pyport.results.console import Printable
 from pyport.results.estimates import parameter_label
 from pyport.results.table import Table
 from pyport.results.wald import wald_limits
@@ -20,7 +21,7 @@ if TYPE_CHECKING:
 
 @methods_with_hints
 @dataclass(frozen=True, eq=False, repr=False)
-class SideBySide:
+class SideBySide(Printable):
     """It prints as a table of estimates with standard errors. `fits` holds each method's whole fit."""
 
     fits: dict[str, Fit]

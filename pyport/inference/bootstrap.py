@@ -17,6 +17,7 @@ from pyport.inference import bootstrap_limits as intervals
 from pyport.inference.replicates import Failure, Replicator, read_seed, run_replicates
 from pyport.numerics.arrays import Floats, Ints
 from pyport.results.call import remembered
+from pyport.results.console import Printable
 from pyport.results.parts import Lacking, require
 from pyport.results.solution import Solution
 from pyport.results.table import Table
@@ -103,7 +104,7 @@ def _jackknife(solution: Solution, cluster: str | None, measure: Statistic, n_jo
 
 @methods_with_hints
 @dataclass(frozen=True, eq=False, repr=False)
-class Bootstrap:
+class Bootstrap(Printable):
     """The result of `bootstrap`.
 
     Attributes:

@@ -83,7 +83,9 @@ def confint(
     if method == "boot":
         count, kind = resampling.pop("nsim", 500), resampling.pop("boot_type", "percentile")
         replicates = bootstrap(solution, lambda own: _estimates(own).iloc[chosen], n=count, **resampling)
-        return replicates.confint(level, {"perc": "percentile", "norm": "normal"}.get(kind, kind))
+        table = replicates.confint(level, {"perc": "percentile", "norm": "normal"}.get(kind, kind))
+        vars(table)["_bootstrap"] = replicates  # An audit gives them to R.
+        return table
     if method == "profile":
         limits = _crossings(solution, chosen, [NormalDist().inv_cdf(upper_tail)])[:, [0, 2]]
         return interval_table(limits, names, level, "Profile-likelihood intervals")

@@ -22,6 +22,7 @@ from pyport.number_text import number_label
 from pyport.numerics.arrays import Floats, Ints
 from pyport.results import text
 from pyport.results.call import remembered
+from pyport.results.console import Printable
 from pyport.results.hypotheses import Reference, row_tests
 from pyport.results.parts import Lacking, require
 from pyport.results.scales import Scale, response_scale, undo_transformation
@@ -48,7 +49,7 @@ def _display(value: Value) -> list[Any]:
 
 @methods_with_hints
 @dataclass(frozen=True, eq=False, repr=False)
-class MarginalMeans:
+class MarginalMeans(Printable):
     """Linear functions of a fit's coefficients: marginal means, or contrasts of them. They print as a table."""
 
     _solution: Solution

@@ -14,6 +14,7 @@ from pyport.hints import methods_with_hints, require_known_options, with_hints
 from pyport.marginal.fits import SorFit
 from pyport.marginal.sampling import SamplingDesign
 from pyport.marginal.sor import sor
+from pyport.results.console import Printable
 from pyport.results.table import Table
 from pyport.results.text import frame_lines
 from pyport.simulation.study import Study, study
@@ -42,7 +43,7 @@ def variance_plot(table: pd.DataFrame) -> "Figure":
 
 @methods_with_hints
 @dataclass(frozen=True, eq=False, repr=False)
-class DesignComparison:
+class DesignComparison(Printable):
     """The result of `compare_designs`."""
 
     study: Study  # Its true values are the whole cohort's estimates.

@@ -16,12 +16,13 @@ from pyport.formula.table import Source
 from pyport.hints import methods_with_hints, with_hints
 from pyport.marginal.sampling_checks import read_indicator
 from pyport.numerics.arrays import Floats, Ints
+from pyport.results.console import Printable
 from pyport.results.text import frame_lines
 
 
 @methods_with_hints
 @dataclass(frozen=True, eq=False, repr=False)
-class SamplingDesign:
+class SamplingDesign(Printable):
     """The result of `sampling_design`."""
 
     cohort: pd.DataFrame  # The design's own copy.

@@ -31,16 +31,6 @@ class Row(NamedTuple):
     note: str
     reference: str = ""  # Whose code gave the number that pyport was compared with.
 
-    def texts(self) -> list[str]:
-        """Return the cells as tables show them."""
-        values = [f"{value:.9g}" for value in (self.pyport, self.r_default, self.r_converged)]
-        gaps = [f"{value:.1e}" if value else "0" for value in (self.difference, self.tolerance)]
-        numbers = [text.replace("nan", "-") for text in values + gaps]
-        return [self.quantity, self.term, *numbers, self.verdict, self.note]
-
-
-HEADINGS = ("quantity", "term", "pyport", "default R", "converged R", "difference", "tolerance", "verdict", "cause")
-
 
 class _Side(NamedTuple):
     terms: list[str] | None  # None goes by position.

@@ -6,10 +6,12 @@ from typing import Any, ClassVar
 
 import pandas as pd
 
+from pyport.results.console import Printable
+
 _IN_FULL = ("display.max_colwidth", None, "display.max_columns", None, "display.expand_frame_repr", False)
 
 
-class Table(pd.DataFrame):  # type: ignore[misc]
+class Table(Printable, pd.DataFrame):  # type: ignore[misc]
     """A pandas frame that prints under a heading, as R's tables do. Anything derived from it is a plain frame.
 
     Attributes:

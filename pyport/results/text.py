@@ -11,6 +11,7 @@ import pandas as pd
 
 from pyport.hints import methods_with_hints
 from pyport.numerics.arrays import Floats
+from pyport.results.console import Printable
 
 DIGITS = 4
 _EPSILON = 2.220446049250313e-16
@@ -20,7 +21,7 @@ _LEGEND = ["---", "Signif. codes:  0 ‘***’ 0.001 ‘**’ 0.01 ‘*’ 0.05 
 
 @methods_with_hints
 @dataclass(frozen=True, eq=False, repr=False)
-class Summary:
+class Summary(Printable):
     """A fit's printed summary, with the numbers of its coefficient table in `coefficients`."""
 
     text: str

@@ -15,6 +15,7 @@ import pandas as pd
 from pyport.errors import ConvergenceWarning, DataWarning, LimitError, ModelError, require_choice, require_count, warn
 from pyport.hints import methods_with_hints, with_hints
 from pyport.inference.replicates import read_seed, run_batches, run_quietly
+from pyport.results.console import Printable
 from pyport.results.text import align
 from pyport.simulation.checkpoint import Checkpoint
 from pyport.simulation.performance import MEASURES, prepared, simsum
@@ -28,7 +29,7 @@ _SHOWN = ("bias", "relative_bias", "empirical_se", "relative_se_error", "coverag
 
 @methods_with_hints
 @dataclass(frozen=True, eq=False, repr=False)
-class Study:
+class Study(Printable):
     """The result of `study`. It prints as a table of each method's performance.
 
     Attributes:

@@ -18,6 +18,7 @@ from pyport.hints import methods_with_hints
 from pyport.inference.coefficients import all_estimates
 from pyport.numerics.arrays import Floats, Ints
 from pyport.numerics.triangular import pivoted_root
+from pyport.results.console import Printable
 from pyport.results.table import Table
 from pyport.results.text import align, format_numbers
 from pyport.simulation.study import Study, study
@@ -69,7 +70,7 @@ def _draw(
 
 @methods_with_hints
 @dataclass(frozen=True, eq=False, repr=False)
-class ScalingSimulation:
+class ScalingSimulation(Printable):
     """The bias of each scaling in a survey's own design. `study` holds the whole simulation."""
 
     study: Study
