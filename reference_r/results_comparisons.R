@@ -56,8 +56,11 @@ result_comparison <- function(fit, model, fits, models, labels, refit = TRUE) {
 result_ranova <- function(fit, model) {
   typed <- as_typed(with_formula(fit, model, formula_of(fit, model)), reml = TRUE)
   own <- model$functions$fitter(typed)()
-  own@call$data <- environment(formula(own))$.data # lmerTest's call of lm would not find them.
-  found <- eval(quote(lmerTest::ranova(.fit)), list(.fit = own), environment(formula(own)))
+  scope <- environment(formula(own))
+  for (name in intersect(c("data", "subset", "weights", "offset"), names(own@call))) {
+    own@call[[name]] <- eval(own@call[[name]], scope$.data, scope) # lmerTest's call of lm would not find them.
+  }
+  found <- eval(quote(lmerTest::ranova(.fit)), list(.fit = own), scope)
   table <- setNames(as.data.frame(found), c("npar", "loglik", "aic", "statistic", "df", "p_value"))
   if (model$run == "tight") {
     rows <- lapply(seq_len(nrow(table))[-1], function(row) {
