@@ -88,9 +88,9 @@ def _usual_cause(answers: dict[str, Any]) -> str:
 
 
 def _reveals_data(name: str) -> bool:
-    """A weight is a value of the data, and a residual with its fitted value gives one."""
+    """A weight or a cell of the model matrix is a value of the data, and a residual with its fitted value gives one."""
     kind = name.rpartition(": ")[2]
-    return kind == "weights" or "residuals" in name or kind == "residual"
+    return kind in ("weights", "model_matrix") or "residual" in name
 
 
 def _in_tolerances(row: Row, rule: Rule) -> Row:
@@ -188,6 +188,8 @@ def summarise(model: str, name: str, ours: Quantity, answers: dict[str, Any]) ->
     if row := _unavailable(name, answers):
         return {"verdict": row.verdict, "note": row.note}
     rows, tolerances = _compare(name, ours, answers, rule)
+    if rule.tolerance > 1:  # In Monte Carlo errors. Another machine's chain may drift by all of it, not by a tenth.
+        tolerances = 10 * tolerances
     summary: dict[str, Any] = {"sketch": sketch_of(ours, tolerances)}
     for row in (_in_tolerances(row, rule) for row in rows):  # An empty quantity has none.
         if row.verdict == VERDICTS[_NOT_COMPARED]:
@@ -218,7 +220,8 @@ def _with_history(row: Row, answers: dict[str, Any]) -> Row:
     if row.verdict != VERDICTS[_DIFFERS]:
         return row
     changes = [own for own in answers.get("changes", ()) if row.quantity in own.parts and own.term in row.term]
-    history = [f"since pyport {own.release}, {own.what}: record again" for own in changes] or [answers.get("origin")]
+    history = [f"since pyport {own.release}, {own.what}: record again" for own in changes]
+    history = history or [answers.get("origin", "")]
     return row._replace(note="; ".join(filter(None, [row.note, *history])))
 
 

@@ -175,7 +175,7 @@ def _is_follow_up(request: Request, label: str) -> bool:
 
 def _recorded_labels(path: Path, content: dict[str, Any], request: Request) -> dict[str, str]:
     """Find each question by what it asks: its label changes when a release asks more."""
-    labels = {}
+    labels: dict[str, str] = {}
     for label, question in request.questions.items():
         mismatches = {
             recorded: fingerprint.question_mismatch(stored, content["fits"], request, label)
@@ -235,6 +235,9 @@ def _is_whole(content: dict[str, Any]) -> bool:
         answers = content["answers"]
         runs = [answers["tight"], *filter(None, [answers["default"]])]
         has_runs = all("value" in run and "said" in run for run in runs)
+        fits = content["fits"] if content["version"] > 1 else None
+        if fits is not None and not (fits and all({"call", "typed", "rows", "columns"} <= set(fit) for fit in fits)):
+            return False
         return has_runs and bool(answers["versions"]) and all(content[key] is not None for key in keys)
     except (KeyError, TypeError):
         return False

@@ -54,7 +54,7 @@ def _sums(values: Floats, knee: float, unit: float, groups: int) -> Floats:
         size, sign, place = random.random_sample((3, len(values)))
         terms = np.where(sign < 0.5, -1, 1) * (1 + size) * steps % _PERIOD
         sums.append(np.bincount((place * groups).astype(np.int64), terms, groups))
-    return np.ravel(sums) % _PERIOD
+    return np.array(sums, dtype=np.float64).ravel() % _PERIOD
 
 
 def _sketch(values: Floats, knee: float, unit: float, groups: int) -> Sketch:

@@ -203,7 +203,11 @@ def test_other_files_are_refused_and_kept(sleep, tmp_path):
     fit, path = pp.lmer(SLOPES, sleep), tmp_path / "answers.json"
     with pytest.raises(pp.RecordingError, match="Cannot read"):
         pp.audit(fit, recording=path)
-    for changes, message in [({"version": 99}, "version 99"), ({"answers": {}}, "incomplete")]:
+    for changes, message in [
+        ({"version": 99}, "version 99"),
+        ({"answers": {}}, "incomplete"),
+        ({"fits": []}, "incomplete"),
+    ]:
         with pytest.raises(pp.RecordingError, match=message):
             pp.audit(fit, recording=edited(SECOND, path, **changes))
     path.write_text("my notes")
