@@ -81,6 +81,7 @@ RULES = {
     "age_limits": Rule(1e-4, long=True),
     "mixture_p": Rule(1e-3),
     "working_correlation": Rule(1e-4, long=True),
+    "modelled_weights": Rule(1e-4, long=True),
     # For one model only.
     "gamlss.deviance": Rule(1e-2),
     "gamlss.aic": Rule(1e-2),
