@@ -82,21 +82,9 @@ result_profile <- function(fit, model, parm = NULL, claimed = NULL) {
   list(profile = with_crossings(found, claimed$profile, table$name, table$zeta, held))
 }
 
-# Deviations and correlations, in the units that the tolerance of their variances implies.
-deviation_quantity <- function(fit, model) {
-  table <- as.data.frame(lme4::VarCorr(fit))
-  units <- model$functions$variance_quantity(fit, model$functions$variance_units(fit))$scale
-  is_sd <- is.na(table$var2)
-  sd_of <- function(name) table$sdcor[is_sd][match(paste(table$grp, name), paste(table$grp, table$var1)[is_sd])]
-  scale <- units / ifelse(is_sd, pmax(2 * table$sdcor, 0.01 * sqrt(units)), sd_of(table$var1) * sd_of(table$var2))
-  term <- ifelse(is_sd, paste0("sd__", ifelse(is.na(table$var1), "Observation", table$var1)),
-                 paste0("cor__", table$var1, ".", table$var2))
-  found <- quantity(table$sdcor, scale, paste0(table$grp, ": ", term))
-  without(found, scale > 1e4 & !is_sd, "a variance is zero, so its correlations have no value")
-}
-
 result_tidy <- function(fit, model, ddf = NULL, claimed = NULL) {
   found <- coefficient_tests(fit, model, ddf_of(fit, model, ddf, "single"), claimed)
   found[c("lower", "upper")] <- NULL
-  c(found, if (inherits(fit, "merMod")) list(variance = deviation_quantity(fit, model)))
+  if (!inherits(fit, "merMod")) return(found)
+  c(found, model$functions$variance_quantities(fit, model$functions$variance_units(fit))["ran_pars"])
 }

@@ -55,13 +55,12 @@ car_terms <- function(fit, design, type, df) {
 
 wald_terms <- function(fit, design, type, df) {
   tested <- function(hypotheses) wald_quantities(joint_tests(hypotheses, fit, df), design$labels, fit)
-  # car::Anova has no type 1, and its type 2 stops at a term that has no columns left.
-  if (type == 1 || !length(design$labels) || (type == 2 && !all(seq_along(design$labels) %in% design$assign))) {
-    return(from("car", tested(covariance_hypotheses(design, covariance_of(fit), type))))
-  }
+  if (!length(design$labels)) return(tested(list()))
+  sound <- tested(if (type == 3) type_3_hypotheses(design) else covariance_hypotheses(design, covariance_of(fit), type))
+  # car::Anova has no type 1, and stops at a term that has no columns left.
+  if (type == 1 || !all(seq_along(design$labels) %in% design$assign)) return(from("car", sound))
   found <- from("car", wald_quantities(car_terms(fit, design, type, df), design$labels, fit))
-  if (type == 2) return(found)
-  with_independent(found, tested(type_3_hypotheses(design)), "car-type-3-contrasts")
+  if (type == 2) found else with_independent(found, sound, "car-type-3-contrasts")
 }
 
 sequential_lm <- function(fit, labels, df) {

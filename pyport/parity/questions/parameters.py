@@ -6,7 +6,7 @@ from typing import Any
 import pandas as pd
 
 from pyport.errors import ModelError
-from pyport.fit.declaration import Quantity, Question
+from pyport.fit.declaration import Quantity, Question, joined
 from pyport.fit.fit import Fit, solution_of
 from pyport.fit.model import model_of
 from pyport.parity.questions.held_tables import by_column, claims, other_columns, plain, r_call
@@ -68,7 +68,8 @@ def ask_tidy(table: pd.DataFrame, call: MethodCall) -> Question:
     quantities = by_column(table[is_fixed], labels[is_fixed])
     hints = claims(quantities)
     if _script(fit) in _BY_LME4:
-        quantities["variance"] = Quantity.of(table.estimate[is_deviation], labels[is_deviation])
+        deviations = table[is_deviation]
+        quantities["ran_pars"] = Quantity.of(deviations.estimate, joined(deviations[["group", "term"]]))
     left_out = [f"The row {label}: audit the fit for it" for label in labels[~is_fixed & ~is_deviation]]
     left_out += other_columns(table, ["effect", "group", "term"])
     shown = f"coef({r_call('summary', arguments)})"
