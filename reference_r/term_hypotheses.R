@@ -8,7 +8,10 @@ fixed_frame <- function(fit, model) {
   scope <- list2env(lapply(model$vectors, as_column), parent = globalenv())
   terms <- delete.response(terms(`environment<-`(fit$formula, scope), data = as_frame(model$columns)))
   frame <- model.frame(terms, as_frame(model$columns), na.action = na.pass)
-  droplevels(frame[fit$rows, , drop = FALSE])
+  frame <- droplevels(frame[fit$rows, , drop = FALSE])
+  # A twin model keeps rows with gaps. Any known value stands in, since such a covariate is in no interaction.
+  for (i in which(vapply(frame, anyNA, NA))) frame[[i]][is.na(frame[[i]])] <- na.omit(frame[[i]])[1]
+  frame
 }
 
 # The fixed effects' columns. `x` has those that were estimated, and `coded(f)` all, with f's contrasts for each factor.

@@ -33,7 +33,6 @@ class Declaration:
     quantities: dict[str, Quantity]
     hints: dict[str, Any] = field(default_factory=dict)  # Tell R where to check its objective, and what is disputed.
     equations: Sequence[Design] = ()  # Those beside the main formula's.
-    earlier: dict[str, Quantity] | None = None  # What a recording holds if it was made before some of `quantities`.
     doubts: Sequence[str] = ()  # Why agreement with R would prove nothing. Not converging is always one.
     not_audited: Sequence[str] = ()  # What the fit reports and R cannot check, each with the reason.
 

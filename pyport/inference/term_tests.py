@@ -62,7 +62,8 @@ def _type_three_rows(design: Design, kept: list[int]) -> Iterator[Floats]:
     if len(basis.kept) != len(kept):
         raise ModelError("Type 3 tests need a full set of contrasts for every factor. Use type=2.")
     cells = treatment.with_all_levels().matrix(design.variables, rows)
-    functions, ours = (basis.inverse @ (basis.columns @ columns) for columns in (cells, design.matrix[:, kept]))
+    coded = coding.matrix(design.variables, rows)[:, kept]  # A twin model's own matrix has gaps.
+    functions, ours = (basis.inverse @ (basis.columns @ columns) for columns in (cells, coded))
     assign = np.array(treatment.assign)[basis.kept]
     for number in range(1, len(coding.terms.terms) + 1):
         own, containing = assign == number, np.isin(assign, _containers(coding, number))

@@ -55,10 +55,9 @@ def declare(fit: SvymixFit) -> Declaration:
     covariances = [term.covariance for term in solution.variances.terms]
     hints = {"covariances": covariances, "beta": solution.fixed.values, "variance": fit.sigma() ** 2}
     hints["nodes_used"] = options["nodes"]
-    t_tests, z_tests = (fit.tidy(ddf).query("effect == 'fixed'") for ddf in (None, "asymptotic"))
+    t_tests = fit.tidy().query("effect == 'fixed'")
     return Declaration(
         options,
         quantities | statistic_quantities(fit) | {"df": Quantity.of(t_tests.df, t_tests.term)},
         hints,
-        earlier=quantities | {"p_value": Quantity.of(z_tests.p_value, z_tests.term)},
     )
