@@ -221,6 +221,9 @@ statistic_quantity <- function(estimates, covariance) {
   quantity(statistic, pmax(abs(statistic), 1), as.character(names(estimates)))
 }
 
+# A matrix's cells, row by row.
+cells_quantity <- function(x) quantity(c(t(x)), terms = c(t(outer(rownames(x), colnames(x), paste, sep = ", "))))
+
 # An error in a statistic moves log p in proportion to log p itself.
 p_quantity <- function(p, terms = names(p)) quantity(p, pmax(p * pmax(1, -log(p)), 1e-290, na.rm = TRUE), terms)
 

@@ -54,3 +54,10 @@ without_separated <- function(model, found, x, y, mu) {
   found$fitted <- without(found$fitted, own$limit & ncol(own$free), reason)
   without_terms(found, rowSums(own$free^2) > 1e-12 * rowSums(own$back^2), reason)
 }
+
+working_quantities <- function(corstr, alpha, waves) {
+  lags <- abs(outer(seq_len(waves), seq_len(waves), `-`))
+  lower <- switch(corstr, independence = 0, exchangeable = alpha, ar1 = alpha^lags[lower.tri(lags)], alpha)
+  half <- replace(diag(0.5, waves), lower.tri(lags), lower)
+  list(working_correlation = cells_quantity(`dimnames<-`(half + t(half), rep(list(seq_len(waves)), 2))))
+}

@@ -199,6 +199,26 @@ audit <- function(model, fitted = fits(model)) {
   c(fitted, list(independent = if (faulty && length(qic)) list(qic = c(qic, fault = "geepack-quasi-likelihood"))))
 }
 
+result_working_correlation <- function(fit, model) {
+  alpha <- model$audited()[[model$run]]$value$alpha$values
+  working_quantities(read_call(model)$corstr, alpha, max(read_panel(read_call(model))$wave))
+}
+
+# QIC's other entries follow from the three that the fit's audit has.
+result_qic <- function(fit, model) {
+  found <- model$audited()[[model$run]]$value
+  whole <- function(qic) {
+    count <- length(found$estimate$values)
+    all <- count + length(found$alpha$values)
+    spare <- found$groups$values - all - 1
+    values <- c(QIC = qic$values[1], QICu = qic$values[2], `Quasi Lik` = count - qic$values[2] / 2, CIC = qic$values[3],
+                params = count, QICC = qic$values[1] + if (spare > 0) 2 * all * (all + 1) / spare else NA)
+    c(quantity(values, rep_len(qic$scale, 3)[c(1, 2, 2, 3, 3, 1)]), fault = qic$fault)
+  }
+  independent <- model$audited()$independent$qic
+  list(qic = c(whole(found$qic), if (length(independent)) list(independent = whole(independent))))
+}
+
 benchmark <- function(model) {
   model <- read_call(model)
   data <- read_panel(model)

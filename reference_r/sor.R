@@ -1,6 +1,8 @@
 # Sequential offsetted regressions from glm and a numerical sandwich. The SOR package is not used: in version 0.23.1
 # it discards the offset of a binary outcome.
 
+source("families.R", local = TRUE)
+
 read_call <- function(model) {
   as_typed(model, family = "binomial", corstr = "independence", method = "sor", sigma_known = FALSE)
 }
@@ -143,7 +145,8 @@ fit_sor <- function(model, sample) {
       step <- solve(slopes, colSums(psi(gamma, theta)))
       theta <- theta - step * min(1, 0.5 / max(abs(step)))
       if (max(abs(step)) < 1e-10) {
-        return(list(theta = theta, psi = psi, alpha = working$alpha, mu = at$mu, weights = weights(gamma)))
+        return(list(theta = theta, psi = psi, alpha = working$alpha, mu = at$mu, v = at$v,
+                    weights = weights(gamma)))
       }
     }
     stop("the second stage did not converge.")
@@ -187,7 +190,7 @@ fit_sor <- function(model, sample) {
     estimates = setNames(c(back %*% all), terms),
     covariance = crossprod(`colnames<-`(rowsum(stacked(all), sample$id) %*% t(back %*% bread), terms)),
     offsets = if (model$method == "sor") offsets,
-    unit = unit
+    unit = unit, sigma = sqrt(variance_of(found$theta)), first_terms = first_terms
   ))
 }
 
@@ -210,9 +213,12 @@ fits <- function(model) {
   tight <- observe({
     fit <- fit_sor(model, sample <- read_sample(model))
     main <- colnames(sample$main$x)
+    errors <- (sample$main$y - fit$mu)[order(sample$rows)]
+    pearson <- errors * fit$sigma / sqrt(rep_len(fit$v, length(errors))[order(sample$rows)])
     estimated(model, fit$estimates[main], fit$covariance[main, main, drop = FALSE],
               link = do.call(model$family, list())$link, formula = eval(as_language(model$formula)),
-              rows = sort(sample$rows), stages = fit, sample = sample)
+              rows = sort(sample$rows), residuals = list(pearson = pearson, response = errors), sigma = fit$sigma,
+              stages = fit, sample = sample)
   })
   answers("numDeriv", NULL, tight, reference = OWN_CODE)
 }
@@ -220,6 +226,31 @@ fits <- function(model) {
 audit <- function(model, fitted = fits(model)) {
   fitted$tight <- then(fitted$tight, function(fit) quantities(read_call(model), fit$sample, fit$stages))
   fitted
+}
+
+result_working_correlation <- function(fit, model) {
+  working_quantities(read_call(model)$corstr, fit$stages$alpha, max(table(fit$sample$id)))
+}
+
+result_first_stage <- function(fit, model) {
+  first <- fit$stages$first_terms
+  estimates <- setNames(fit$stages$estimates[first], colnames(fit$sample$aux$x))
+  covariance <- unname(fit$stages$covariance[first, first, drop = FALSE])
+  c(coefficient_quantities(estimates, covariance),
+    list(statistic = statistic_quantity(estimates, covariance),
+         p_value = p_quantity(2 * pnorm(-abs(estimates) / sqrt(diag(covariance))))))
+}
+
+result_joint_vcov <- function(fit, model) {
+  errors <- sqrt(diag(fit$stages$covariance))
+  list(std_error = quantity(errors, errors), correlation = cells_quantity(cov2cor(fit$stages$covariance)))
+}
+
+result_offsets <- function(fit, model) list(offsets = model$audited()$tight$value$offsets)
+
+result_weights <- function(fit, model) {
+  weights <- rep_len(fit$stages$weights, length(fit$rows))[order(fit$sample$rows)]
+  list(modelled_weights = quantity(weights, weights))
 }
 
 benchmark <- function(model) {

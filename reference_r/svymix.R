@@ -230,9 +230,11 @@ stopped_short <- function(survey, wemix, own, theirs, ours) {
 as_estimated <- function(model, survey, found) {
   terms <- colnames(survey$x)
   units <- unique(survey$units)
+  design_df <- length(units) - length(unique(survey$strata[units]))
   estimated(model, setNames(found$beta, terms), `dimnames<-`(found$covariance, list(terms, terms)), test_df(survey),
             survey$family$link, reformulas::nobars(eval(as_language(model$formula))), survey$rows,
-            design_df = length(units) - length(unique(survey$strata[units])), found = found, survey = survey)
+            design_df = design_df, dfs = list(residual = test_df(survey), design = design_df),
+            found = found, survey = survey)
 }
 
 fits <- function(model) {
@@ -275,6 +277,12 @@ audit <- function(model, fitted = fits(model)) {
   if (own$units > wemix$units) faults[c(tests, "groups")] <- "wemix-empty-clusters"
   independent <- Map(function(name, fault) c(tight$value[[name]], fault = fault), names(faults), faults)
   c(replace(fitted, "tight", list(reference)), list(independent = independent))
+}
+
+# The rows' weights, then each level's from the inside out.
+result_weights <- function(fit, model) {
+  weights <- unlist(fit$survey$weights)
+  list(weights = quantity(weights, weights))
 }
 
 benchmark <- function(model) timed(wemix_call(read_survey(read_call(model))), function(fit) fit$lnl)

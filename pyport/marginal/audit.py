@@ -4,8 +4,10 @@ import numpy as np
 import pandas as pd
 
 from pyport.fit.declaration import (
+    Asker,
     Declaration,
     Quantity,
+    Question,
     common_quantities,
     covariance_quantities,
     describe_contrasts,
@@ -14,6 +16,9 @@ from pyport.fit.declaration import (
 from pyport.fit.fit import solution_of
 from pyport.marginal.fits import GeeFit, SorFit
 from pyport.marginal.sampling_checks import AUX
+from pyport.results.call import MethodCall
+
+_TESTS = ["estimate", "std_error", "statistic", "p_value"]
 
 
 def _quantities(fit: GeeFit | SorFit) -> dict[str, Quantity]:
@@ -45,3 +50,47 @@ def declare_sor(fit: SorFit) -> Declaration:
     options = settings._asdict() | {"family": settings.family.name}
     options |= {"aux": aux.specification.formula.source, "aux_contrasts": describe_contrasts(aux)}
     return Declaration(options, quantities, {"jumps": list(tilted.support.jumps) if tilted else []}, [aux])
+
+
+def _question(call: MethodCall, quantities: dict[str, Quantity], r_call: str) -> Question:
+    return Question((call.subject,), call.subject.call.model, call.method, {}, quantities, r_call)
+
+
+def _cells(matrix: pd.DataFrame) -> Quantity:
+    return Quantity.of(matrix.to_numpy().ravel(), [f"{row}, {column}" for row in matrix.index for column in matrix])
+
+
+def _qic(result: pd.Series, call: MethodCall) -> Question:
+    return _question(call, {"qic": Quantity.of(result, result.index)}, "QIC(m)")
+
+
+def _working_correlation(result: pd.DataFrame, call: MethodCall) -> Question:
+    return _question(call, {"working_correlation": _cells(result)}, "m$geese$alpha")
+
+
+def _first_stage(result: pd.DataFrame, call: MethodCall) -> Question:
+    quantities = {name: Quantity.of(result[name], result.index) for name in result.columns.intersection(_TESTS)}
+    return _question(call, quantities, "glm(aux, binomial, offset = log(ratio))")
+
+
+def _joint_vcov(result: pd.DataFrame, call: MethodCall) -> Question:
+    errors = np.sqrt(np.diag(result))
+    quantities = {
+        "std_error": Quantity.of(errors, result.index),
+        "correlation": _cells(result / np.outer(errors, errors)),
+    }
+    return _question(call, quantities, "")
+
+
+def _by_row(name: str) -> Asker:
+    return lambda result, call: _question(call, {name: Quantity.of(result.dropna())}, "")
+
+
+GEE_ASKERS: dict[str, Asker] = {"qic": _qic, "working_correlation": _working_correlation}
+SOR_ASKERS: dict[str, Asker] = {
+    "working_correlation": _working_correlation,
+    "first_stage": _first_stage,
+    "joint_vcov": _joint_vcov,
+    "offsets": _by_row("offsets"),
+    "weights": _by_row("modelled_weights"),
+}

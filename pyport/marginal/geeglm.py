@@ -7,7 +7,7 @@ from pyport.fit.model import model
 from pyport.fit.options import About, Column, Contrasts, LinkName, NaAction, Offset, Subset
 from pyport.formula.design import build_design
 from pyport.formula.specification import specify
-from pyport.marginal.audit import declare_geeglm
+from pyport.marginal.audit import GEE_ASKERS, declare_geeglm
 from pyport.marginal.fits import GeeFit
 from pyport.marginal.gee_solution import ERRORS, GeeSolution
 from pyport.marginal.panel import read_subjects
@@ -19,7 +19,7 @@ def _families() -> list[str]:
     return [name for name, family in GlmFamily.registered().items() if not issubclass(family, ShapedFamily)]
 
 
-@model(GeeFit, script="geeglm", declare=declare_geeglm)
+@model(GeeFit, script="geeglm", declare=declare_geeglm, askers=GEE_ASKERS)
 def geeglm(
     formula: str,
     data: Any,

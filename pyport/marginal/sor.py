@@ -14,7 +14,7 @@ from pyport.formula.design import build_design
 from pyport.formula.specification import specify
 from pyport.formula.units import design_on_rows, equation_nodes, read_equation, split_contrasts
 from pyport.hints import with_hints
-from pyport.marginal.audit import declare_sor
+from pyport.marginal.audit import SOR_ASKERS, declare_sor
 from pyport.marginal.first_stage import outcome_nodes
 from pyport.marginal.fits import SorFit
 from pyport.marginal.panel import read_subjects
@@ -23,7 +23,7 @@ from pyport.marginal.sor_solution import METHODS, Settings, SorSolution
 from pyport.numerics.families import GlmFamily
 
 
-@model(SorFit, script="sor", declare=declare_sor)
+@model(SorFit, script="sor", declare=declare_sor, askers=SOR_ASKERS)
 def sor(
     formula: str,
     data: Any,

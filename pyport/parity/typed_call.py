@@ -8,6 +8,9 @@ import numpy as np
 
 from pyport.fit.fit import Fit, solution_of
 from pyport.fit.model import model_of
+from pyport.formula.coding import frame_name
+from pyport.formula.contrasts import OTHERS, full_name, read_contrasts_option
+from pyport.formula.design import Design
 from pyport.formula.long_integers import is_long
 from pyport.formula.specification import Specification, vector_name
 from pyport.formula.syntax import Name, names_in
@@ -28,6 +31,8 @@ def _is_plain(value: Any, rows: int) -> bool:
 def _row_option(specification: Specification, option: str, typed: Any, as_read: str | None) -> str:
     """Return R's expression. An array is a column of the data."""
     columns = specification.table.columns
+    if isinstance(typed, numbers.Real):
+        return repr(float(typed))
     if not isinstance(typed, str):
         return as_read or Name(vector_name(option)).text
     if typed in columns:
@@ -35,6 +40,16 @@ def _row_option(specification: Specification, option: str, typed: Any, as_read: 
     node = specification.row_options.get(option)
     has_long_digits = node is not None and any(is_long(columns.get(name)) for name in names_in(node))
     return as_read if has_long_digits and as_read else typed  # R's parser would round them.
+
+
+def _contrasts(design: Design, typed: Any, as_read: dict[str, Any]) -> dict[str, Any]:
+    chosen = read_contrasts_option(typed)
+    contrasts = {}
+    for name in (name for name in map(frame_name, design.coding.terms.variables) if name in chosen):
+        own = chosen[name]
+        matrix = as_read.get(name) or {"matrix": np.asarray(own), "names": None}  # Completed, as R completes it.
+        contrasts[name] = full_name(own) if isinstance(own, str) else matrix
+    return {"contrasts": contrasts, "default_contrasts": list(chosen.get(OTHERS, ())) or None}
 
 
 def typed_call(fit: Fit) -> dict[str, Any]:
@@ -49,4 +64,5 @@ def typed_call(fit: Fit) -> dict[str, Any]:
             row_options[option] = _row_option(design.specification, option, typed, row_options.get(option))
         if option != "contrasts" and _is_plain(typed, len(design.specification.table)):
             given[option] = known[option].read(typed)
+    described |= _contrasts(design, call.options.get("contrasts"), described["contrasts"])
     return described | {"row_options": row_options, "given": given, "called": call.model}

@@ -5,9 +5,10 @@ from typing import Any, Self
 
 import pandas as pd
 
-from pyport.fit.declaration import Declaration, Quantity, common_quantities, joined, statistic_quantities
+from pyport.fit.declaration import Declaration, Quantity, Question, common_quantities, joined, statistic_quantities
 from pyport.fit.fit import Fit, solution_of
 from pyport.fit.update import fit_again
+from pyport.results.call import MethodCall
 from pyport.results.text import Summary
 from pyport.survey.cluster_weights import tied_to_levels
 from pyport.survey.solution import SvymixSolution
@@ -57,7 +58,10 @@ def declare(fit: SvymixFit) -> Declaration:
     hints["nodes_used"] = options["nodes"]
     t_tests = fit.tidy().query("effect == 'fixed'")
     return Declaration(
-        options,
-        quantities | statistic_quantities(fit) | {"df": Quantity.of(t_tests.df, t_tests.term)},
-        hints,
+        options, quantities | statistic_quantities(fit) | {"df": Quantity.of(t_tests.df, t_tests.term)}, hints
     )
+
+
+def ask_weights(result: pd.DataFrame, call: MethodCall) -> Question:
+    quantities = {"weights": Quantity.of(result.dropna().to_numpy().ravel(order="F"))}
+    return Question((call.subject,), "svymix", "weights", {}, quantities, "")

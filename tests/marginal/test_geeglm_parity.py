@@ -115,3 +115,14 @@ def test_statsmodels_agrees_under_independence(response, family):
     assert_close(
         np.column_stack([ours.coef(), ours.vcov()]), np.column_stack([theirs.params, theirs.cov_params()]), 1e-6
     )
+
+
+@pytest.mark.r
+def test_default_r_is_geepack_on_the_rows_as_they_are(sleep):
+    stacked = sleep.sort_values(["Days", "Subject"], ignore_index=True)
+    report = pp.audit(pp.geeglm("Reaction ~ Days", stacked, id="Subject"))
+    row = report.table().query("quantity == 'std_error' and term == 'Days'").iloc[0]
+    [printed] = r_numbers("summary(geepack::geeglm(Reaction ~ Days, id = Subject, data = d))$coef[2, 2]", stacked)
+    assert report.passed
+    assert (row.verdict, row.r_default) == ("known-difference", pytest.approx(printed))
+    assert abs(row.pyport / printed - 1) > 0.1

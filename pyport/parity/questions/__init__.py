@@ -6,6 +6,7 @@ from pyport.errors import ModelError
 from pyport.fit.declaration import Asker, Question
 from pyport.fit.fit import Fit
 from pyport.fit.model import model_of
+from pyport.fit.side_by_side import SideBySide
 from pyport.parity.questions import hypotheses, means, rows
 from pyport.results.call import origin_of
 
@@ -15,6 +16,8 @@ ASKERS: dict[str, Asker] = hypotheses.ASKERS | means.ASKERS | rows.ASKERS
 
 def question_for(result: Any) -> Question:
     call = origin_of(result)
+    if isinstance(result, SideBySide):
+        raise ModelError("A comparison of methods holds several fits. Audit each of its `fits`.")
     if call is None:
         raise ModelError(
             f"An audit takes a pyport fit, or a result just as a fit's method returned it, not this "
