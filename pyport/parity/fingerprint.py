@@ -37,12 +37,18 @@ class _Content(NamedTuple):
 
     exact: str
     numbers: Any = ()
+    key: int = 0
+
+    def locked(self, key: int) -> "_Content":
+        return _Content(digest(key, self.exact), self.numbers, key)
 
     def stored(self) -> dict[str, Any]:
-        return {"digest": self.exact} | (exact_sketch(self.numbers) if len(self.numbers) else {})
+        return {"digest": self.exact} | (exact_sketch(self.numbers, self.key) if len(self.numbers) else {})
 
     def matches(self, stored: dict[str, Any]) -> bool:
-        return stored["digest"] == self.exact and ("sums" not in stored or distance(stored, self.numbers) <= 1)
+        return stored["digest"] == self.exact and (
+            "sums" not in stored or distance(stored, self.numbers, self.key) <= 1
+        )
 
 
 def _column(column: dict[str, Any], is_coded: bool) -> _Content:
@@ -77,11 +83,24 @@ def _argument(value: Any) -> _Content:
     return _Content(digest(shape), np.array(numbers, dtype=np.float64))
 
 
+def _key(audited: Audited) -> int:
+    """Return a number that only the holder of the data knows. Labels and whole numbers give it, being exact."""
+    parts: list[Any] = []
+    for _, column in sorted(audited.data["columns"].items()):
+        values = np.nan_to_num(column["values"], posinf=0, neginf=0)
+        if column["levels"]:
+            parts.append(sorted(column["levels"][int(code) - 1] for code in np.unique(values[values > 0])))
+        elif np.abs(values).max() < 2**40 and np.allclose(values, np.rint(values), rtol=0, atol=1e-3):
+            parts.append(np.rint(values))
+    return int(digest("key", *parts), 16)
+
+
 def _arguments(request: Request, label: str) -> dict[str, _Content]:
     contents = {f"argument {name}": _argument(value) for name, value in request.questions[label].arguments.items()}
     for argument, frame in request.frames(label).items():
         contents |= {f"column {name!r} of {argument}": _column(column, False) for name, column in frame.items()}
-    return contents
+    key = _key(request.main)  # A row or two of new data could otherwise be found by trying.
+    return {name: content.locked(key) for name, content in contents.items()}
 
 
 def _changed(stored: dict[str, Any], contents: dict[str, _Content]) -> list[str]:
@@ -186,4 +205,4 @@ def question_mismatch(stored: dict[str, Any], fits: list[dict[str, Any]], reques
         if (recorded, own) != (1, 1) and (mismatch := fit_mismatch(fits[recorded - 1], request.fits[own - 1])):
             return mismatch.text
     changed = _changed(stored["arguments"], _arguments(request, label))
-    return f"another {changed[0]}" if changed else None
+    return "another " + " and ".join(changed) if changed else None

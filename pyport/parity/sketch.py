@@ -36,8 +36,8 @@ def _gaps(values: Floats) -> str:
     return digest(np.isnan(values) + 2 * np.isposinf(values) + 3 * np.isneginf(values))
 
 
-def _whole(values: Floats) -> str:
-    return digest(np.rint(np.clip(_finite(values), -(2.0**53), 2.0**53)))
+def _whole(values: Floats, key: int) -> str:
+    return digest(key, np.rint(np.clip(_finite(values), -(2.0**53), 2.0**53)))
 
 
 def allowance(count: int, groups: int) -> float:
@@ -45,10 +45,10 @@ def allowance(count: int, groups: int) -> float:
     return max(1.5, 0.75 * float(np.sqrt(count / groups)))
 
 
-def _sums(values: Floats, knee: float, unit: float, groups: int) -> Floats:
+def _sums(values: Floats, knee: float, unit: float, groups: int, key: int = 0) -> Floats:
     """A change counts in absolute terms for values below `knee`, and in relative terms above it."""
     steps = np.arcsinh(_finite(values) / knee) * (_STEPS / unit / allowance(len(values), groups))
-    random = np.random.RandomState(0)  # Its stream never changes.
+    random = np.random.RandomState(key)  # Its stream never changes.
     sums = []
     for _ in range(min(2, len(values))):  # A lone value could be solved from two.
         size, sign, place = random.random_sample((3, len(values)))
@@ -57,18 +57,18 @@ def _sums(values: Floats, knee: float, unit: float, groups: int) -> Floats:
     return np.array(sums, dtype=np.float64).ravel() % _PERIOD
 
 
-def _sketch(values: Floats, knee: float, unit: float, groups: int) -> Sketch:
-    sums = np.rint(_sums(values, knee, unit, groups)).astype(int).tolist()
+def _sketch(values: Floats, knee: float, unit: float, groups: int, key: int = 0) -> Sketch:
+    sums = np.rint(_sums(values, knee, unit, groups, key)).astype(int).tolist()
     return {"count": len(values), "gaps": _gaps(values), "knee": knee, "unit": unit, "groups": groups, "sums": sums}
 
 
-def exact_sketch(values: Floats) -> Sketch:
-    """Return a sketch that allows only for the last digits."""
+def exact_sketch(values: Floats, key: int = 0) -> Sketch:
+    """Return a sketch that allows only for the last digits. No guess can be tested on it without the `key`."""
     sizes = np.abs(values[np.isfinite(values) & (values != 0)])
     power = int(np.clip(np.log10(np.median(sizes)), -290, 290)) if len(sizes) else 0
-    sketch = _sketch(values, float(f"1e{power}"), LAST_DIGITS, 1)
+    sketch = _sketch(values, float(f"1e{power}"), LAST_DIGITS, 1, key)
     if 1e8 < sizes.max(initial=0) < 2**53 and (sizes % 1 == 0).all():  # Every digit of an identifier counts.
-        sketch["whole"] = _whole(values)
+        sketch["whole"] = _whole(values, key)
     return sketch
 
 
@@ -89,11 +89,11 @@ def tolerant_sketch(values: Floats, tolerances: Floats) -> Sketch:
     return _sketch(values, knee, max(float(f"{unit:.0e}"), LAST_DIGITS), groups)
 
 
-def distance(sketch: Sketch, values: Floats) -> float:
+def distance(sketch: Sketch, values: Floats, key: int = 0) -> float:
     """Return the least by which the values have moved, in allowances: they have changed if it is over 1."""
     if len(values) != sketch["count"] or _gaps(values) != sketch["gaps"]:
         return np.inf
-    if "whole" in sketch and _whole(values) != sketch["whole"]:
+    if "whole" in sketch and _whole(values, key) != sketch["whole"]:
         return np.inf
-    moved = _sums(values, sketch["knee"], sketch["unit"], sketch["groups"]) - np.array(sketch["sums"])
+    moved = _sums(values, sketch["knee"], sketch["unit"], sketch["groups"], key) - np.array(sketch["sums"])
     return float(np.abs((moved + _PERIOD / 2) % _PERIOD - _PERIOD / 2).max(initial=0) / _STEPS)
