@@ -144,4 +144,5 @@ KNOWN_FAULTS = {
     "gamlss-weight-scale": "gamlss takes weights as they come, so its smoothing depends on their scale",
     "gamlss-frozen-lambda": "gamlss never moves a smoothing parameter that has touched its limit",
     "openmx-indefinite": "OpenMx lets the covariance of the subjects' effects become indefinite",
+    "pbkrtest-scaling": "pbkrtest's df lose their digits where a random slope is far from zero",
 }
