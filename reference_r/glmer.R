@@ -2,7 +2,7 @@
 
 source("mixed.R", local = TRUE)
 source("families.R", local = TRUE)
-source("quadrature.R", local = TRUE)
+source("glmer_deviance.R", local = TRUE)
 
 fitter <- function(model) {
   call_model <- mixed_caller(model)
@@ -11,63 +11,6 @@ fitter <- function(model) {
       return(call_model(lme4::glmer.nb, list(nAGQ = model$nagq)))
     }
     call_model(lme4::glmer, modifyList(list(family = as_family(model), nAGQ = model$nagq), list(...)))
-  }
-}
-
-has_own_quadrature <- function(terms) length(terms) == 1 && length(terms[[1]]) == 1
-
-# The deviance by `nested_integral`, from a fitted state of lme4's Laplace deviance. With b = root u and `root` upper
-# triangular, the nodes do not depend on how the effects are centred or scaled.
-nested_quadrature <- function(parts, count) {
-  terms <- parts$reTrms
-  owner <- attr(terms$flist, "assign")
-  widths <- lengths(terms$cnms)
-  in_order <- order(owner)
-  columns <- do.call(rbind, Map(function(i, before) {
-    data.frame(row = (terms$Gp[i] + 1):terms$Gp[i + 1], depth = owner[i], effect = before + seq_len(widths[i]),
-               level = rep(seq_len(nlevels(terms$flist[[owner[i]]])), each = widths[i]), multiplier = 1)
-  }, in_order, cumsum(widths[in_order]) - widths[in_order]))
-  integral <- nested_integral(lapply(terms$flist, as.integer), columns, count)
-  rows <- columns$row
-  backwards <- rev(seq_along(rows))
-
-  function(state, log_density, family) {
-    covariance <- Matrix::crossprod(state$pp$Lambdat)[rows, rows] + Matrix::Diagonal(length(rows), 1e-13)
-    root <- Matrix::t(Matrix::chol(Matrix::forceSymmetric(covariance[backwards, backwards])))[backwards, backwards]
-    eta <- state$resp$eta
-    curvatures <- state$resp$weights * family$mu.eta(eta)^2 / family$variance(family$linkinv(eta))
-    mode <- as.numeric(Matrix::solve(root, state$pp$b(1)[rows]))
-    scaled_z <- Matrix::t(terms$Zt[rows, ]) %*% root
-    -2 * sum(integral(scaled_z, mode, eta, curvatures, function(eta) log_density(family$linkinv(eta))))
-  }
-}
-
-# -2 log-likelihood, all constants included, of the standardised parameters, then beta, then sqrt(1 / theta).
-precise_deviance <- function(model, problem) {
-  parts <- problem$parts
-  scalar <- has_own_quadrature(parts$reTrms$cnms)
-  lme4_deviance <- do.call(mkGlmerDevfun, c(parts, list(control = glmerControl(tolPwrss = 1e-10))))
-  if (model$nagq) lme4_deviance <- updateGlmerDevfun(lme4_deviance, parts$reTrms, if (scalar) model$nagq else 1L)
-  integral <- if (model$nagq > 1 && !scalar) nested_quadrature(parts, model$nagq)
-  state <- environment(lme4_deviance)
-  origin <- state$lp0 + 0
-  base_offset <- if (is.null(model.offset(parts$fr))) 0 else model.offset(parts$fr)
-  lme4_value <- NULL # The last, before any correction.
-  function(x) {
-    theta <- if (model$family == "negbin") tail(x, 1)^-2
-    if (length(theta)) state$resp$setTheta(theta)
-    x <- x[seq_len(length(x) - length(theta))]
-    # lme4 takes its determinant from the iteration before the last, so restart it at the mode until that settles.
-    value <- tryCatch(lme4_deviance(x), error = function(e) { state$lp0 <- origin; lme4_deviance(x) })
-    for (repeats in 1:20) {
-      state$lp0 <- state$resp$eta - base_offset
-      if (abs(value - (value <- lme4_deviance(x))) < 1e-11) break
-    }
-    lme4_value <<- value
-    log_density <- density_of(model$family, state$resp$y, state$resp$weights, state$resp$n, theta)
-    if (!is.null(integral)) return(integral(state, log_density, as_family(model, theta)))
-    # With quadrature lme4 leaves out the saturated likelihood. Without, it rounds weights that are not whole.
-    value - (if (model$nagq > 1) state$resp$resDev() else state$resp$aic()) - 2 * sum(log_density(state$resp$mu))
   }
 }
 
@@ -91,34 +34,66 @@ with_precise <- function(fit, covariance, loglik, has_hessian) {
   structure(fit, covariance = covariance, loglik = loglik)
 }
 
+# R's own starts: the default fit, and a neutral one where that is missing or on a boundary.
+starting_points <- function(model, problem, default_fit, response, as_start) {
+  if (is.null(default_fit) && model$nagq > 1) default_fit <- observe(fitter(replace(model, "nagq", 1))())$value
+  theta <- if (model$family == "negbin") if (is.null(default_fit)) 1 else getME(default_fit, "glmer.nb.theta")
+  beta <- problem$to_beta %*% rough_coefficients(problem$parts, response)
+  neutral <- list(as_start(problem$to_par(problem$start), beta, theta))
+  if (is.null(default_fit)) return(neutral)
+  default <- observe(as_start(parameters_of(default_fit), fixef(default_fit), theta))$value
+  c(list(default), if (is.null(default) || isSingular(default_fit)) neutral)
+}
+
+# lme4's object at `par`, where the linear predictor is `eta`.
+fit_at <- function(model, problem, par, theta, eta) {
+  options <- list(family = as_family(model, theta), nAGQ = min(model$nagq, 1))
+  control <- glmerControl(optimizer = stay_at(par), tolPwrss = 1e-12, calc.derivs = FALSE, boundary.tol = 0,
+                          nAGQ0initStep = !model$nagq, check.scaleX = "ignore", check.conv.singular = "ignore")
+  fit <- tryCatch(do.call(fitter(model), c(options, list(control = control))), error = function(e) NULL)
+  if (!is.null(fit) && max(abs(fit@resp$eta - eta)) < 1e-5) return(fit)
+
+  # glmer cannot be told where the mode is, but its modules can.
+  parts <- mixed_caller(model)(lme4::glFormula, options["family"])
+  from_mode <- function(..., start) {
+    deviance_at <- lme4_deviance(list(...), options$nAGQ)
+    environment(deviance_at)$lp0 <- eta - offset_of(parts)
+    deviance_at
+  }
+  fit <- tryCatch(assembled(parts, par, from_mode), error = function(e) { # On a huge scale, only in other columns.
+    own <- seq_along(problem$start)
+    beta <- if (model$nagq) solve(problem$to_beta, par[-own], tol = 0)
+    fit <- assembled(replace(parts, "X", problem$parts["X"]), c(par[own], beta), from_mode)
+    fit@beta <- c(problem$to_beta %*% fit@beta)
+    structure(fit, design = parts$X)
+  })
+  fit@resp$setOffset(offset_of(parts))
+  fit@call <- replace(mixed_caller(model)(function(...) sys.call(), options), 1, list(quote(lme4::glmer)))
+  fit
+}
+
 fit_tightly <- function(model, default_fit) {
-  if (model$family == "negbin" && isTRUE(model$theta > 1e100) && !is.null(found <- poisson_boundary(model))) return(found)
+  is_negbin <- model$family == "negbin"
+  if (is_negbin && isTRUE(model$theta > 1e100) && !is.null(found <- poisson_boundary(model))) return(found)
   problem <- standardised(mixed_caller(model)(lme4::glFormula, list(family = as_family(model, 1))))
   deviance_at <- precise_deviance(model, problem)
+  response <- environment(deviance_at)$state$resp
   own <- seq_along(problem$start)
   fixed <- length(own) + seq_len(ncol(problem$to_beta) * (model$nagq > 0))
   as_start <- function(par, beta, theta) {
-    c(problem$from_par(par), if (length(fixed)) solve(problem$to_beta, beta, tol = 0), if (length(theta)) theta^-0.5)
+    c(problem$from_par(par), if (length(fixed)) solve(problem$to_beta, beta, tol = 0), if (is_negbin) theta^-0.5)
   }
-  if (is.null(default_fit)) default_fit <- observe(fitter(modifyList(model, list(nagq = min(model$nagq, 1))))())$value
-  theta <- if (model$family == "negbin") if (is.null(default_fit)) 1 else getME(default_fit, "glmer.nb.theta")
-  starts <- list(as_start(problem$to_par(problem$start), numeric(length(fixed)), theta))
-  if (!is.null(default_fit)) {
-    default_start <- as_start(parameters_of(default_fit), fixef(default_fit), theta)
-    starts <- c(list(default_start), if (isSingular(default_fit)) starts)
-  }
-  free <- rep(Inf, length(fixed) + length(theta))
+  free <- rep(Inf, length(fixed) + is_negbin)
   lower <- c(problem$lower, -free)
   upper <- c(problem$upper, free)
-  claimed <- function() as_start(model$estimates, model$beta, if (length(theta)) model$theta)
-  x <- best_minimum(deviance_at, starts, claimed(), lower, upper, 1e-8)
+  starts <- starting_points(model, problem, default_fit, response, as_start)
+  x <- best_minimum(deviance_at, starts, as_start(model$estimates, model$beta, model$theta), lower, upper, 1e-8)
   if (length(fixed)) { # The full Hessian, with the dispersion and any parameter on a bound held fixed.
     moving <- c(own, fixed)
     huge <- isTRUE(model$separated) & moving %in% fixed
     local <- local_derivatives(x[moving], lower[moving], upper[moving], step = 0.02 / pmax(1, huge * abs(x[moving])))
     partial <- function(part) deviance_at(replace(x, moving, part))
     hessian <- local$hessian(partial)
-    response <- environment(deviance_at)$state$resp
     flat <- separation(model, problem$parts$X, response$y, response$mu)$free
     if (length(flat)) { # Its curvature is only noise.
       flat <- qr(rbind(matrix(0, nrow(hessian) - nrow(flat), ncol(flat)), flat))
@@ -131,34 +106,17 @@ fit_tightly <- function(model, default_fit) {
     if (abs(sum(step * slope)) < 1e-6) x[moving[local$free]] <- x[moving[local$free]] - step
   }
 
-  if (length(theta)) theta <- tail(x, 1)^-2
+  theta <- if (is_negbin) tail(x, 1)^-2
   par <- c(problem$to_par(x[own]), if (length(fixed)) problem$to_beta %*% x[fixed])
-  fit_at <- function(tolerance) {
-    control <- glmerControl(optimizer = stay_at(par), tolPwrss = tolerance, calc.derivs = FALSE, boundary.tol = 0,
-                            nAGQ0initStep = !model$nagq, check.scaleX = "ignore", check.conv.singular = "ignore")
-    fitter(model)(family = as_family(model, theta), nAGQ = min(model$nagq, 1), control = control)
+  loglik <- -deviance_at(x) / 2
+  fit <- fit_at(model, problem, par, theta, response$eta + 0) # The sum is a copy, which lme4 cannot overwrite.
+  in_user_columns <- function(covariance) problem$to_beta %*% covariance %*% t(problem$to_beta)
+  betas <- if (length(fixed)) tail(seq_len(nrow(inverse)), length(fixed))
+  covariance <- if (length(fixed)) in_user_columns(2 * inverse[betas, betas]) else {
+    crude <- as.matrix(vcov(fit, use.hessian = FALSE))
+    if (is.null(attr(fit, "design"))) crude else in_user_columns(crude)
   }
-  from_mode <- function(..., start) {
-    state <- environment(deviance_at)$state
-    laplace <- mkGlmerDevfun(..., control = glmerControl(tolPwrss = 1e-10, nAGQ0initStep = FALSE), nAGQ = 1L)
-    laplace <- updateGlmerDevfun(laplace, list(...)$reTrms)
-    environment(laplace)$lp0 <- state$resp$eta - environment(deviance_at)$base_offset
-    laplace
-  }
-  # Rounding can keep lme4 from the first tolerance, and a huge scale from both.
-  fit <- tryCatch(fit_at(1e-12), error = function(e) tryCatch(fit_at(1e-9), error = function(e) {
-    deviance_at(x)
-    parts <- mixed_caller(model)(lme4::glFormula, list(family = as_family(model, theta)))
-    fit <- assembled(replace(parts, "X", problem$parts["X"]), c(par[own], x[fixed]), from_mode)
-    fit@beta <- par[fixed]
-    attr(fit, "design") <- parts$X
-    fit
-  }))
-  covariance <- if (!length(fixed)) as.matrix(vcov(fit, use.hessian = FALSE)) else {
-    betas <- tail(seq_len(nrow(inverse)), length(fixed))
-    problem$to_beta %*% (2 * inverse)[betas, betas] %*% t(problem$to_beta)
-  }
-  fit <- with_precise(fit, covariance, -deviance_at(x) / 2, length(fixed) > 0)
+  fit <- with_precise(fit, covariance, loglik, length(fixed) > 0)
   in_lme4 <- model$nagq <= 1 || has_own_quadrature(problem$parts$reTrms$cnms)
   structure(fit, x = x, shape = theta, lme4_loglik = if (in_lme4) -environment(deviance_at)$lme4_value / 2)
 }

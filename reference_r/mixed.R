@@ -9,8 +9,8 @@ parameters_of <- function(fit) getME(fit, if (HAS_STRUCTURES) "par" else "theta"
 require_structure <- function(term) {
   is_structure <- deparse1(term[[1]]) %in% c("us", "diag", "cs", "ar1") && any(c("|", "||") %in% all.names(term))
   if (is_structure && !HAS_STRUCTURES) {
-    stop(deparse1(term[[1]]), "() terms need lme4 2.0 or later, and this R has ", packageDescription("lme4")$Version,
-         ". Update lme4, or audit with the R that pyport installs.", call. = FALSE)
+    stop(deparse1(term[[1]]), "() terms need a newer lme4 than this R has. ",
+         "Update lme4, or audit with the R that pyport installs.", call. = FALSE)
   }
 }
 
@@ -197,8 +197,17 @@ effect_quantities <- function(fit, units) {
   c(list(ranef = quantity(all$mode, sqrt(all$unit), all$term)), if (by_ranef) condvar else from(OWN_CODE, condvar))
 }
 
+# For a/b/c the older lme4 names a factor c:(b:a).
+with_plain_names <- function(fit) {
+  plain <- function(name) if (grepl(":\\(.*\\)$", name)) plain(sub(":\\((.*)\\)$", ":\\1", name)) else name
+  names(fit@cnms) <- vapply(names(fit@cnms), plain, "")
+  names(fit@flist) <- vapply(names(fit@flist), plain, "")
+  fit
+}
+
 # `more` counts parameters that the object does not.
 mixed_quantities <- function(fit, covariance, loglik, more = 0) {
+  if (!HAS_STRUCTURES) fit <- with_plain_names(fit)
   units <- variance_units(fit)
   c(row_quantities(fit), list(groups = quantity(ngrps(fit)), df_residual = quantity(df.residual(fit) - more)),
     likelihood_quantities(loglik, attr(logLik(fit), "df") + more, nobs(fit)),
