@@ -82,6 +82,7 @@ RULES = {
     "mixture_p": Rule(1e-3),
     "working_correlation": Rule(1e-4, long=True),
     "modelled_weights": Rule(1e-4, long=True),
+    "line": Rule(1e-2),
     # For one model only.
     "gamlss.deviance": Rule(1e-2),
     "gamlss.aic": Rule(1e-2),
