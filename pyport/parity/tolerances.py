@@ -83,6 +83,7 @@ RULES = {
     "working_correlation": Rule(1e-4, long=True),
     "modelled_weights": Rule(1e-4, long=True),
     "line": Rule(1e-2),
+    "candidate_gaic": Rule(1e-2),
     # For one model only.
     "gamlss.deviance": Rule(1e-2),
     "gamlss.aic": Rule(1e-2),
