@@ -84,6 +84,7 @@ RULES = {
     "modelled_weights": Rule(1e-4, long=True),
     "line": Rule(1e-2),
     "candidate_gaic": Rule(1e-2),
+    "candidate_edf": Rule(1e-2),
     # For one model only.
     "gamlss.deviance": Rule(1e-2),
     "gamlss.aic": Rule(1e-2),
