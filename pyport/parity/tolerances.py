@@ -85,6 +85,7 @@ RULES = {
     "line": Rule(1e-2),
     "candidate_gaic": Rule(1e-2),
     "candidate_edf": Rule(1e-2),
+    "age_power": Rule(2e-3),
     # For one model only.
     "gamlss.deviance": Rule(1e-2),
     "gamlss.aic": Rule(1e-2),
