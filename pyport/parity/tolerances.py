@@ -86,6 +86,7 @@ RULES = {
     "candidate_gaic": Rule(1e-2),
     "candidate_edf": Rule(1e-2),
     "age_power": Rule(2e-3),
+    "lambda": Rule(1e-2),
     # For one model only.
     "gamlss.deviance": Rule(1e-2),
     "gamlss.aic": Rule(1e-2),
