@@ -87,6 +87,7 @@ RULES = {
     "candidate_edf": Rule(1e-2),
     "age_power": Rule(2e-3),
     "lambda": Rule(1e-2),
+    "score_p_value": Rule(1e-3),
     # For one model only.
     "gamlss.deviance": Rule(1e-2),
     "gamlss.aic": Rule(1e-2),
