@@ -30,17 +30,18 @@ with_sound_derivatives <- function(fit, model) {
   as_tested(fit, lapply(asplit(slopes, 2), matrix, count), as.matrix(Matrix::bdiag(spread)))
 }
 
-# The same model without weights: every row is multiplied by the root of its own.
+# The same model with standardised random effects, and without weights: each row is multiplied by the root of its own.
 with_rescaled_rows <- function(fit, model) {
   parts <- model$functions$mixed_caller(model)(lme4::lFormula, list(REML = TRUE))
-  root <- sqrt(model.weights(parts$fr))
+  optimum <- attr(fit, "optimum")
+  root <- sqrt(weights(fit))
   offset <- model.offset(parts$fr)
   parts$fr[[1]] <- root * (parts$fr[[1]] - if (is.null(offset)) 0 else offset)
   for (column in c(attr(terms(parts$fr), "offset"), which(names(parts$fr) == "(offset)"))) parts$fr[[column]] <- 0
   parts$fr$`(weights)` <- NULL
   parts$X[] <- root * parts$X
-  parts$reTrms$Zt <- parts$reTrms$Zt %*% Matrix::Diagonal(x = root)
-  as_tested(model$functions$assembled(parts, lme4::getME(fit, "par"), lme4::mkLmerDevfun))
+  parts$reTrms$Zt <- optimum$problem$parts$reTrms$Zt %*% Matrix::Diagonal(x = root)
+  as_tested(model$functions$assembled(parts, optimum$x, lme4::mkLmerDevfun))
 }
 
 # `ask(tested)` turns lmerTest's fit into quantities. Where `ask_soundly` asks another question, `fault` says why.
@@ -67,10 +68,8 @@ by_lmertest <- function(fit, model, ddf, claimed, ask, ask_soundly = ask, fault 
     sound <- ask_soundly(with_sound_derivatives(fit, model))
     return(with_independent(found, sound, c(fault, "lmertest-derivatives")[1]))
   }
-  if (any(weights(fit) != 1)) {
-    return(with_independent(found, ask_soundly(with_rescaled_rows(fit, model)), "pbkrtest-weights"))
-  }
-  if (is.null(fault)) found else with_independent(found, ask_soundly(tested), fault)
+  fault <- c(if (any(weights(fit) != 1)) "pbkrtest-weights", fault, "pbkrtest-scaling")[1]
+  with_independent(found, observe(ask_soundly(with_rescaled_rows(fit, model)))$value, fault)
 }
 
 # A test and an interval for each row of `contrasts`, as quantities.

@@ -31,6 +31,19 @@ refit <- function(model) {
 
 refit_formula <- function(fit, model, formula) refit(with_formula(fit, model, formula))
 
+offsets_of <- function(fit) vapply(as.list(attr(terms(fit), "variables"))[attr(terms(fit), "offset") + 1], deparse1, "")
+
+# As drop1 does for lm and glm: the term's columns go, and no other term is coded anew.
+refit_without_columns <- function(fit, model, label) {
+  x <- model.matrix(fit)
+  kept <- which(attr(x, "assign") != match(label, attr(terms(fit), "term.labels")))
+  rows <- match(seq_along(model$columns[[1]]$values), rows_of(fit))
+  names <- sprintf(".x%d", kept)
+  model$vectors[names] <- lapply(kept, function(column) list(kind = "double", values = unname(x[rows, column])))
+  model$contrasts <- NULL
+  refit_formula(fit, model, reformulate(c("0", names, offsets_of(fit)), formula(fit)[[2]]))
+}
+
 # The columns that describe one fit's likelihood. A negative binomial at the Poisson limit still counts its theta.
 likelihood_row <- function(fit) {
   loglik <- logLik(fit)

@@ -8,9 +8,7 @@ has_log_link <- function(fit) family(fit)$link == "log"
 # The fit with only an intercept, the offset and the random terms. Counts take their mean from it.
 null_fit <- function(fit, model) {
   bars <- vapply(reformulas::findbars(formula_of(fit, model)), function(bar) paste0("(", deparse1(bar), ")"), "")
-  terms <- terms(fit)
-  offsets <- vapply(as.list(attr(terms, "variables"))[attr(terms, "offset") + 1], deparse1, "")
-  refit_formula(fit, model, reformulate(c("1", offsets, bars), formula(fit)[[2]]))
+  refit_formula(fit, model, reformulate(c("1", offsets_of(fit), bars), formula(fit)[[2]]))
 }
 
 # Each grouping factor's variance, averaged over the rows.

@@ -148,7 +148,10 @@ result_drop1 <- function(fit, model, ddf = NULL, claimed = NULL) {
   }
   labels <- drop.scope(terms(fit))
   terms <- c("<none>", labels)
-  smaller <- lapply(labels, function(label) refit_formula(fit, model, without_terms_of(fit, model, label)))
+  smaller <- lapply(labels, function(label) {
+    if (inherits(fit, "lm")) return(refit_without_columns(fit, model, label))
+    refit_formula(fit, model, without_terms_of(fit, model, label))
+  })
   table <- reductions(likelihood_rows(c(list(fit), smaller)))
   if (inherits(fit, "merMod") || !length(labels)) return(column_quantities(table, terms))
   # drop1's own AIC leaves out a constant, so only its tests are taken.
