@@ -1,5 +1,6 @@
 """The short calls that a report shows side by side. They are for reading, and are never run."""
 
+import re
 from collections.abc import Mapping
 from typing import Any
 
@@ -21,6 +22,7 @@ _FUNCTIONS = {
 _NEGATIVE_BINOMIAL = {"glm": "MASS::glm.nb", "glmer": "lme4::glmer.nb"}
 _RENAMED = {"reml": "REML", "nagq": "nAGQ"}
 _RENAMED |= {f"{parameter}_formula": f"{parameter}.formula" for parameter in ("sigma", "nu", "tau")}
+_FIT_ARGUMENT = re.compile(r"(?:(?<=\()|(?<=, ))m(\d?)(?=[,)$])")
 _BY_ROW = ("weights", "offset", "subset")
 # The typed options that R's function takes. The script sees to the others.
 _TAKEN = {
@@ -93,12 +95,25 @@ def _r_call(own: Audited, answers: Mapping[str, Any]) -> str:
     return f"{function}({first}{arguments})" + (f" # For {', '.join(rest)}, see {script}." if rest else "")
 
 
+def _fit_name(number: int) -> str:
+    return "m" if number == 1 else f"m{number}"
+
+
+def _result_pair(python: str, r: str, names: list[str]) -> CallPair:
+    """A question calls its own fits `m`, or `m1` and so on. `names` are those that they have in the report."""
+    own = {str(number): name for number, name in enumerate(names, start=1)} | {"": names[0]}
+    r = _FIT_ARGUMENT.sub(lambda found: own.get(found[1], found[0]), r)
+    return CallPair(python if names == ["m"] else f"{python} # Of {', '.join(names)}.", r)
+
+
 def call_pairs(request: Request, answers: Mapping[str, Any]) -> list[CallPair]:
     """Return the fits' calls, then their results'. A script may give the first fit's own, as `r_call`."""
     pairs = []
     for number, own in enumerate(request.fits, start=1):
-        name = "m" if number == 1 else f"m{number}"
         supplied = answers.get("r_call") if number == 1 else None
         r_call = " ".join(supplied) if supplied else _r_call(own, answers)
-        pairs.append(CallPair(f"{name} = {own.fit.call!r}", f"{name} <- {r_call}"))
-    return pairs + [CallPair(request.python_calls[label], own.r_call) for label, own in request.questions.items()]
+        pairs.append(CallPair(f"{_fit_name(number)} = {own.fit.call!r}", f"{_fit_name(number)} <- {r_call}"))
+    for label, described in request.described_questions().items():
+        names = list(map(_fit_name, described["fits"]))
+        pairs.append(_result_pair(request.python_calls[label], request.questions[label].r_call, names))
+    return pairs

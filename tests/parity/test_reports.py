@@ -229,6 +229,7 @@ def test_the_script_repeats_results_and_names_no_subject(sleep, tmp_path):
     fit, smaller = (pp.lmer(f"Reaction ~ {fixed} + (1 | Subject)", frame, reml=False) for fixed in ("Days", "1"))
     report = pp.audit(fit, fit.confint(method="wald"), pp.anova(smaller, fit), fit.predict(frame[:7]))
     assert report.passed, report
+    assert ("anova() # Of m2, m.", "anova(m2, m)") in report.calls
     assert not any("patient-" in text for text in (*exports(report), report.r_script()))
     report.save_r(tmp_path)
     assert sorted(path.name for path in tmp_path.iterdir()) == ["audit.R", "data.csv"]
