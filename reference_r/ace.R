@@ -3,8 +3,7 @@
 source("twin_models.R", local = TRUE)
 source("twin_intervals.R", local = TRUE)
 source("twin_comparisons.R", local = TRUE)
-
-INEXACT <- "openmx-ordinal-integral"
+source("twin_rows.R", local = TRUE)
 
 # OpenMx's parameters are not the user's, so its fit is restated. `errors` are NA for what a bound holds fixed.
 restated <- function(model, twins, fit) {
@@ -21,7 +20,8 @@ restated <- function(model, twins, fit) {
   if (model$components == "ADE") errors[max(parts) + 4] <- errors[max(parts) + 3] # h2 is 1 - e2.
   units <- ifelse(is.na(errors), 0.05 * ifelse(seq_along(errors) %in% parts, sum(estimates[parts]), 1), errors)
   twin_estimates(model, twins, estimates[fixed], covariance[fixed, fixed, drop = FALSE],
-                 all = estimates, errors = errors, units = setNames(units, names(estimates)), openmx = fit)
+                 all = estimates, errors = errors, units = setNames(units, names(estimates)), precision = 1,
+                 openmx = fit)
 }
 
 fits <- function(model) {
@@ -39,14 +39,6 @@ fits <- function(model) {
   answers("OpenMx", default, tight, causes = list(std_error = HESSIAN_NOISE, variance_error = HESSIAN_NOISE))
 }
 
-# Gives each quantity of a liability model its counterpart from the exact integral.
-with_exact <- function(found, exact) {
-  for (name in intersect(names(found), names(exact))) found[[name]]$independent <- c(exact[[name]], fault = INEXACT)
-  found
-}
-
-from_both <- function(fit, find) with_exact(find(fit), if (length(fit$exact)) find(fit$exact))
-
 own_components <- function(fit) component_quantities(fit, fit$units)
 
 quantities <- function(fit) {
@@ -58,7 +50,7 @@ quantities <- function(fit) {
     if (is.null(own$data)) 0 else sum(!is.na(own$data$observed[own$expectation$dims]))
   }, 0))
   c(sample_quantities(twins), likelihood, coefficient_quantities(coef(fit), vcov(fit))["correlation"],
-    own_components(fit),
+    own_components(fit), from(OWN_CODE, list(fitted = fitted_quantity(fit))),
     list(estimate = quantity(fit$all, fit$units), std_error = quantity(fit$errors, fit$units), statistic = statistic,
          p_value = p_quantity(2 * pnorm(-abs(statistic$values)), statistic$terms),
          deviance = quantity(fit$openmx$deviance, likelihood$aic$scale), df_residual = quantity(values - count)))

@@ -4,6 +4,7 @@
 # regressions, whose priors amount to the inverse Wishart. An observed zero carries each regression's density.
 
 source("twins.R", local = TRUE)
+source("twin_rows.R", local = TRUE)
 library(rjags)
 
 # The lines, data and starting values for the pairs `chosen`, which share one distribution of latents.
@@ -141,7 +142,8 @@ latent_correlations <- function(model, twins, draws) {
       if (any(differs)) within[differs] <- latent_variances(draw, "difference", sum(differs), b)
       (between - within) / (between + within)
     }), ncol = length(differs), byrow = TRUE)
-    colnames(found) <- paste0(if (model$pooled) "twins" else c("MZ", "DZ")[b], ": cor__", colnames(twins$x)[unlist(columns)])
+    group <- if (model$pooled) "twins" else c("MZ", "DZ")[b]
+    colnames(found) <- paste0(group, ": cor__", colnames(twins$x)[unlist(columns)])
     found[, single, drop = FALSE]
   }))
 }
@@ -189,9 +191,10 @@ posterior <- function(model) {
   draws <- do.call(rbind, chains)
   fixed <- draws[, seq_len(ncol(twins$x)), drop = FALSE]
   claimed <- unlist(model$effective_sizes)[colnames(draws)]
+  sizes <- cbind(jags = pmax(state$sizes, ENOUGH), pyport = pmax(claimed, ENOUGH, na.rm = TRUE))
   twin_estimates(model, read_twins(model), colMeans(fixed), cov(fixed), all = colMeans(draws),
-                 errors = apply(draws, 2, sd), draws = draws, mixed = state$mixed, main = main,
-                 sizes = cbind(jags = pmax(state$sizes, ENOUGH), pyport = pmax(claimed, ENOUGH, na.rm = TRUE)))
+                 errors = apply(draws, 2, sd), draws = draws, mixed = state$mixed, main = main, sizes = sizes,
+                 precision = sqrt(max(rowSums(1 / sizes)[seq_len(ncol(fixed))])))
 }
 
 fits <- function(model) {
@@ -225,7 +228,8 @@ hpd_quantities <- function(fit, chosen, level) {
   in_position <- 0.6 * spread * sqrt(rowSums((z^2 * dnorm(z) * fit$sizes)^(-2 / 3)))
   units <- sqrt(in_position^2 + in_width^2 / 4)
   list(posterior_lower = sampled(fit, limits[, 1], units, chosen),
-       posterior_upper = sampled(fit, limits[, 2], units, chosen), posterior_width = sampled(fit, width, in_width, chosen))
+       posterior_upper = sampled(fit, limits[, 2], units, chosen),
+       posterior_width = sampled(fit, width, in_width, chosen))
 }
 
 result_posterior <- function(fit, model, level = 0.95) {
@@ -249,9 +253,10 @@ result_components <- function(fit, model) {
 quantities <- function(fit) {
   main <- moment_quantities(fit, names(fit$all)[fit$main])
   correlation <- coefficient_quantities(coef(fit), vcov(fit))$correlation
-  correlation$scale <- sqrt(max(rowSums(1 / fit$sizes)[seq_along(coef(fit))]))
+  correlation$scale <- fit$precision
   c(sample_quantities(fit$twins), result_posterior(fit),
-    list(estimate = main$posterior_mean, std_error = main$posterior_sd, correlation = correlation))
+    list(estimate = main$posterior_mean, std_error = main$posterior_sd, correlation = correlation,
+         fitted = fitted_quantity(fit)))
 }
 
 audit <- function(model, fitted = fits(model)) replace(fitted, "tight", list(then(fitted$tight, quantities)))

@@ -39,7 +39,7 @@ comparison_quantities <- function(fit, model, fitted, parents, mixtures = list()
   if (needs_exact(fit, model)) deviances <- vapply(fitted, function(own) exact_deviance(own$built, own$x), 0)
   statistics <- deviances[names(parents)] - deviances[parents]
   independent <- tabulated(deviances, statistics, mixed_p(statistics))
-  if (needs_exact(fit, model)) found <- with_exact(found, independent)
+  if (needs_exact(fit, model)) found <- with_independent(found, independent, INEXACT)
   if (length(mixtures)) found$p_value$independent <- c(independent$p_value, fault = "openmx-boundary-test")
   # Agreeing with mxCompare is not enough where a mixture is due.
   c(found, from(OWN_CODE, list(mixture_p = independent$p_value)),
@@ -64,7 +64,8 @@ result_compare <- function(fit, model) {
 result_saturated <- function(fit, model) {
   steps <- list(saturated = c("free", "free"),
     `equal means across twin order` = c("zygosity", "free"), `equal means across zygosity` = c("equal", "free"),
-    `equal variances across twin order` = c("equal", "zygosity"), `equal variances across zygosity` = c("equal", "equal"))
+    `equal variances across twin order` = c("equal", "zygosity"),
+    `equal variances across zygosity` = c("equal", "equal"))
   if (length(fit$twins$categories)) steps <- setNames(steps[1:3], sub("means", "thresholds", names(steps)[1:3]))
   fitted <- lapply(steps, function(cells) refit(fit, model, list(cells = cells)))
   comparison_quantities(fit, model, fitted, setNames(head(names(steps), -1), names(steps)[-1]))
@@ -82,7 +83,7 @@ result_correlations <- function(fit, model, level = 0.95, errors = NULL) {
   equal <- refit(fit, model, list(cells = c("equal", "equal")))
   found <- tabulated(equal)
   if (needs_exact(fit, model) && disagree(found$std_error$values, errors, 2e-5)) {
-    found <- with_exact(found, tabulated(exact_fit(equal, TRUE)))
+    found <- with_independent(found, tabulated(exact_fit(equal, TRUE)), INEXACT)
   }
   c(found, list(twin_counts = quantity(complete_pairs(fit$twins))))
 }

@@ -70,7 +70,8 @@ on_profile <- function(built, place, x, level, direction) {
 }
 
 limit_quantities <- function(limits, fit, chosen) {
-  list(lower = quantity(limits[, 1], fit$units[chosen], chosen), upper = quantity(limits[, 2], fit$units[chosen], chosen))
+  list(lower = quantity(limits[, 1], fit$units[chosen], chosen),
+       upper = quantity(limits[, 2], fit$units[chosen], chosen))
 }
 
 result_confint <- function(fit, model, parm = NULL, level = 0.95, method = NULL, ddf = NULL, ...) {
@@ -88,6 +89,7 @@ result_heritability <- function(fit, model, level = 0.95, kind = "broad") {
   model <- as_twin_call(model)
   share <- genetic_share(model, kind)
   c(from_both(fit, function(own) {
-    list(estimate = quantity(own$all[share], own$units[share]), std_error = quantity(own$errors[share], own$units[share]))
+    list(estimate = quantity(own$all[share], own$units[share]),
+         std_error = quantity(own$errors[share], own$units[share]))
   }), limit_quantities(profile_limits(fit, model, share, level), fit, share))
 }

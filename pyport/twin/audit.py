@@ -44,6 +44,7 @@ def _quantities(fit: Fit) -> dict[str, Quantity]:
         "nobs": Quantity.of(fit.nobs()),
         "rows": Quantity.of(solution_of(fit).design.positions + 1),
         "groups": Quantity.of([counts.mz_pairs, counts.dz_pairs], ["MZ", "DZ"]),
+        "fitted": Quantity.of(fit.fitted().dropna()),
         "twin_counts": _printed_counts(fit),
     }
 
