@@ -63,6 +63,12 @@ audit <- function(model, fitted = fits(model)) {
   c(fitted, list(independent = if (length(exact)) lapply(quantities(exact), c, fault = INEXACT)))
 }
 
+result_tidy <- function(fit, model, ...) {
+  from_both(fit, function(own) {
+    c(quantities(own)[c("estimate", "std_error", "statistic", "p_value")], list(df = quantity(coef(own) + Inf)))
+  })
+}
+
 result_components <- function(fit, model) from_both(fit, own_components)
 
 benchmark <- function(model) {

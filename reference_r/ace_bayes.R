@@ -236,6 +236,8 @@ result_posterior <- function(fit, model, level = 0.95) {
   c(moment_quantities(fit, names(fit$all)), hpd_quantities(fit, names(fit$all), level))
 }
 
+result_tidy <- function(fit, model, ...) moment_quantities(fit, names(fit$all))
+
 result_confint <- function(fit, model, parm = NULL, level = 0.95, ...) {
   fixed <- names(coef(fit))
   hpd_quantities(fit, chosen_parameters(parm, fixed, setdiff(names(fit$all), fixed)), level)

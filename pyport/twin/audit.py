@@ -20,11 +20,13 @@ from pyport.fit.declaration import (
 from pyport.fit.fit import Fit, solution_of
 from pyport.fit.model import model_of
 from pyport.results.call import MethodCall
+from pyport.results.estimates import parameter_label
 from pyport.twin.ace_solution import AceSolution
 from pyport.twin.bayes_solution import BayesSolution
 
 ENOUGH_DRAWS = 400  # Effective ones. R's script allows for no larger a Monte Carlo error than theirs.
 _LIMITS = ("lower", "upper")
+_AS_MOMENTS = {"estimate": "mean", "std_error": "sd"}
 _DIAGNOSTICS = "R-hat and the effective sizes: they describe pyport's own chains"
 
 
@@ -91,6 +93,12 @@ def _ask_components(table: pd.DataFrame, call: MethodCall) -> Question:
     return _question(call, _component_quantities(table, ("variance", "variance_error")), "mxSE(V / sum(V), m)")
 
 
+def _ask_tidy(table: pd.DataFrame, call: MethodCall) -> Question:
+    table, tests = table.set_index("term"), ["statistic", "df", "p_value"]
+    quantities = _columns(table, ("estimate", "std_error")) | _columns(table.dropna(how="all", subset=tests), tests)
+    return _question(call, quantities, "summary(m)")
+
+
 def _ask_heritability(result: pd.Series, call: MethodCall) -> Question:
     quantities = _columns(_heritability_row(result), ("estimate", "std_error", *_LIMITS))
     return _question(call, quantities, 'mxRun(mxModel(m, mxCI("h2")), intervals = TRUE)')
@@ -121,6 +129,7 @@ def _ask_comparisons(table: pd.DataFrame, call: MethodCall) -> Question:
 
 
 ACE_ASKERS: dict[str, Asker] = {
+    "tidy": _ask_tidy,
     "components": _ask_components,
     "heritability": _ask_heritability,
     "confint": _ask_confint,
@@ -135,7 +144,11 @@ def _level_correlations(fit: Fit[BayesSolution]) -> list[str]:
     twins = solution_of(fit).twins
     single = [twins.design.coding.names[own.columns[0]] for own in twins.modelled if len(own.columns) == 1]
     rows = fit.tidy().query("effect == 'covariate'")
-    return [f"{row.group}: {row.term}" for row in rows.itertuples() if row.term.removeprefix("cor__") not in single]
+    return [
+        parameter_label(row.group, row.term)
+        for row in rows.itertuples()
+        if row.term.removeprefix("cor__") not in single
+    ]
 
 
 def _unchecked(fit: Fit[BayesSolution], table: pd.DataFrame) -> list[str]:
@@ -146,7 +159,9 @@ def _unchecked(fit: Fit[BayesSolution], table: pd.DataFrame) -> list[str]:
 
 
 def _posterior_quantities(fit: Fit[BayesSolution], table: pd.DataFrame) -> dict[str, Quantity]:
-    table = table.drop(index=_level_correlations(fit), errors="ignore").assign(width=lambda own: own.upper - own.lower)
+    table = table.drop(index=_level_correlations(fit), errors="ignore")
+    if "lower" in table:
+        table = table.assign(width=table.upper - table.lower)
     names = [name for name in ("mean", "sd", *_LIMITS, "width") if name in table]
     return {f"posterior_{name}": own for name, own in _columns(table, names).items()}
 
@@ -170,8 +185,13 @@ def _ask_posterior(table: pd.DataFrame, call: MethodCall) -> Question:
     return _question(call, quantities, "summary(draws); coda::HPDinterval(draws)", not_audited=unchecked)
 
 
+def _ask_posterior_tidy(table: pd.DataFrame, call: MethodCall) -> Question:
+    labels = list(map(parameter_label, table.group, table.term))
+    return _ask_posterior(table.set_axis(labels).rename(columns=_AS_MOMENTS), call)
+
+
 def _ask_posterior_heritability(result: pd.Series, call: MethodCall) -> Question:
-    return _ask_posterior(_heritability_row(result).rename(columns={"estimate": "mean", "std_error": "sd"}), call)
+    return _ask_posterior(_heritability_row(result).rename(columns=_AS_MOMENTS), call)
 
 
 def _ask_posterior_components(table: pd.DataFrame, call: MethodCall) -> Question:
@@ -179,6 +199,7 @@ def _ask_posterior_components(table: pd.DataFrame, call: MethodCall) -> Question
 
 
 BAYES_ASKERS: dict[str, Asker] = {
+    "tidy": _ask_posterior_tidy,
     "components": _ask_posterior_components,
     "heritability": _ask_posterior_heritability,
     "posterior": _ask_posterior,
