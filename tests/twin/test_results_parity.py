@@ -75,9 +75,10 @@ def test_r_reads_the_codes_as_they_were_typed(values, codes):
 def test_posterior_results_match_jags_and_name_it_as_pyports_own_code():
     fit = pp.ace_bayes("y ~ x1", simulated(pairs=100), **PAIRS | SAMPLING, model="ADE")
     intervals = fit.heritability(0.9, kind="narrow"), fit.confint("beta_", 0.8)
-    report = pp.audit(fit, *intervals, fit.components(), fit.posterior(0.5))
+    report = pp.audit(fit, *intervals, fit.components(), fit.posterior(0.5), fit.tidy(), fit.predict(se_fit=True))
     assert report.passed, report
-    assert all(np.isnan(row.r_default) and row.reference == "pyport's own R code" for row in report.rows)
+    assert all(np.isnan(row.r_default) for row in report.rows)
+    assert {row.reference for row in report.rows if row.quantity == "estimate"} == {"pyport's own R code"}
     assert ("posterior_mean", "DZ: cor__x1", "match") in {(row.quantity, row.term, row.verdict) for row in report.rows}
 
 
@@ -87,7 +88,34 @@ def test_few_draws_are_inconclusive_and_earn_no_wider_tolerance():
         with quietly():
             fit = pp.ace_bayes("y ~ sex", categorical(), **PAIRS | SAMPLING | {"draws": draws})
         reports.append(pp.audit(fit))
-        assert not reports[-1].passed
+        assert reports[-1].outcome == "inconclusive"
         assert any("effective draws" in doubt for doubt in reports[-1].doubts)
     fewer, more = ([row.tolerance for row in report.rows if row.quantity == "estimate"] for report in reports)
     assert fewer == more
+
+
+@pytest.mark.parametrize(
+    "formula",
+    [
+        "y ~ x1 + age + sex + offset(pair / 100)",
+        full("I(y > 1) ~ sex", name="binary"),
+        full("cut(y, c(-9, 0.3, 1.5, 9), ordered_result = TRUE) ~ sex", name="ordinal"),
+    ],
+)
+def test_results_by_row_and_by_term_match(formula):
+    frame = simulated(pairs=100)
+    with quietly():
+        fit = pp.ace(formula, frame, **PAIRS)
+        options = {"type": "response", "se_fit": True, "interval": "confidence"}
+        rows = fit.predict(**options), fit.predict(frame[:9], **options), fit.model_matrix()
+        report = pp.audit(fit, *rows, fit.tidy(), fit.anova(2))
+    assert report.passed, report
+
+
+@pytest.mark.parametrize("column", ["npar", "loglik", "aic", "bic", "against", "statistic", "df", "p_value"])
+def test_a_changed_cell_of_a_comparison_fails(column):
+    with quietly():
+        table = pp.ace("I(y > 1) ~ 1", simulated(pairs=60), **PAIRS).saturated()
+    row = table.index[1]
+    table.loc[row, column] = table.index[2] if column == "against" else table.loc[row, column] + 1
+    assert pp.audit(table).outcome == "failed"

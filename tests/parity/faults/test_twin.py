@@ -10,6 +10,7 @@ import pyport as pp
 from pyport.twin import bayes_solution, comparisons, structure
 from pyport.twin.ace_solution import AceSolution
 from pyport.twin.components import Components
+from pyport.twin.pairs import Twins
 from tests.support import quietly
 from tests.support.twin import PAIRS, dominant_twins, simulated
 
@@ -75,6 +76,7 @@ FAULTS = {
             lambda lines, twins: lines(replace(twins, kept=twins.kept | {"fiml": twins.measured})),
         ),
     ),
+    "residuals-about-zero": ("fit", wrapping(Twins, "residuals", lambda find, twins, beta: find(twins, 0 * beta))),
     "narrow-sense-ignored": (
         "heritability",
         wrapping(Components, "heritability", lambda find, own, _, level, limits: find(own, "broad", level, limits)),
