@@ -21,14 +21,17 @@ interval_model <- function(model, fit) {
   list(model = whole, read = built$read, x = x)
 }
 
+is_constant <- function(names, fit, model) {
+  model$components == "E" & names %in% c("e2", if (length(fit$twins$categories)) "E")
+}
+
 profile_limits <- function(fit, model, chosen, level) {
   built <- interval_model(model, fit)
   tight <- model$run == "tight"
   t(vapply(chosen, function(name) {
     place <- match(name, names(fit$all))
     if (is.na(place)) stop("R has no parameter ", name, ".")
-    is_share <- place > length(coef(fit)) + nchar(model$components)
-    if (model$components == "E" && (is_share || name == "E" && length(fit$twins$categories))) return(c(1, 1))
+    if (is_constant(name, fit, model)) return(c(1, 1))
     asked <- mxModel(built$model, mxCI(sprintf("Wanted[%d,1]", place), interval = level))
     search <- mxComputeConfidenceInterval(mxComputeGradientDescent(tolerance = if (tight) 1e-12 else NA_real_),
                                           constraintType = "ineq")
@@ -53,13 +56,22 @@ on_profile <- function(built, place, x, level, direction) {
     list(value = fit$Wanted$result[place], zeta = sqrt(max(rise, 0)))
   }
   last <- point(built$x)
+  for (attempt in 1:20) { # mxCI can end where a liability's E is negative.
+    if (is.finite(tryCatch(point(x)$zeta, error = function(e) NA))) break
+    x <- (x + built$x) / 2
+  }
   reach <- direction * max(abs(point(x)$value - last$value), 1e-4)
   target <- last$value + reach
-  for (iteration in 1:12) {
+  for (iteration in 1:20) {
     pull <- sprintf("twins.fitfunction + ((twins.Wanted[%d, 1] - %.17g) / %.17g) ^ 2", place, target, reach / 100)
     pulled <- mxModel("pulled", omxSetParameters(built$model, names(x), values = x),
                       mxAlgebraFromString(pull, name = "sum"), mxFitFunctionAlgebra("sum"))
-    x <- coef(run(pulled, mxComputeGradientDescent(tolerance = 1e-13)))
+    moved <- tryCatch(coef(run(pulled, mxComputeGradientDescent(tolerance = 1e-13))), error = function(e) NULL)
+    if (is.null(moved)) { # So can a pull that goes too far.
+      target <- (target + last$value) / 2
+      next
+    }
+    x <- moved
     now <- point(x)
     if (abs(now$zeta - sqrt(level)) < 5e-5 || abs(now$value - last$value) < 1e-8) break
     step <- (sqrt(level) - now$zeta) * (now$value - last$value) / (now$zeta - last$zeta)
@@ -81,7 +93,8 @@ result_confint <- function(fit, model, parm = NULL, level = 0.95, method = NULL,
   chosen <- chosen_parameters(parm, fixed, others)
   if (is.null(method)) method <- if (is.null(ddf)) "profile" else "wald"
   switch(tolower(method),
-    profile = limit_quantities(profile_limits(fit, model, chosen, level), fit, chosen),
+    profile = lapply(limit_quantities(profile_limits(fit, model, chosen, level), fit, chosen), without,
+                     is_constant(chosen, fit, model), "it is one by definition"),
     wald = from_both(fit, function(own) limit_quantities(wald_limits(own$all, own$errors, chosen, level), own, chosen)))
 }
 

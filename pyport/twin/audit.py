@@ -173,8 +173,8 @@ def declare_ace_bayes(fit: Fit[BayesSolution]) -> Declaration:
     doubts = []
     if sizes.min() < ENOUGH_DRAWS:
         doubts.append(
-            f"The chains hold only {sizes.min():.0f} effective draws of {sizes.idxmin()}, and an audit needs "
-            f"{ENOUGH_DRAWS}. Raise draws=."
+            f"The chains hold too few effective draws of {sizes.idxmin()} ({sizes.min():.0f}, where an audit needs "
+            f"{ENOUGH_DRAWS}). Raise draws=."
         )
     hints = {"effective_sizes": sizes.to_dict()}
     return Declaration(_options(solution), quantities, hints, doubts=doubts, not_audited=_unchecked(fit, table))
