@@ -24,6 +24,7 @@ comparison_quantities <- function(fit, model, fitted, parents, mixtures = list()
   compared <- do.call(rbind, lapply(names(parents), function(name) {
     as.data.frame(mxCompare(evaluated[[parents[[name]]]], evaluated[[name]]))[2, c("diffLL", "diffdf", "p")]
   }))
+  if (any(failed <- compared$diffLL < -1e-3)) stop("OpenMx found no optimum of the model ", parents[failed][1], ".")
   tabulated <- function(deviances, statistics, p) {
     c(likelihood_quantities(-deviances / 2, counts, length(fit$twins$dz)),
       list(statistic = quantity(statistics, 1, tests), p_value = p_quantity(p, tests)))

@@ -107,8 +107,8 @@ twin_model <- function(model, twins) {
   power <- 1 + model$bounded
   free <- letters != "E" | !liability
   equal_parts <- free * (start$variance / length(letters))^(1 / power)
-  # A liability's E is what the others leave. The root refuses a negative one, which OpenMx would not notice.
-  variances <- if (liability) "Parts + Rest %x% sqrt(1 - sum(Parts)) ^ 2" else "Parts"
+  # A liability's E is what the others leave. It is kept positive, or OpenMx could end at a correlation above one.
+  variances <- if (liability) "Parts + Rest %x% max(1 - sum(Parts), 1e-8)" else "Parts"
   top <- mxModel("top", labelled("P", matrix(ifelse(free, letters, NA_character_)), equal_parts),
     mxMatrix("Full", length(letters), 1, FALSE, as.numeric(!free), name = "Rest"),
     mxAlgebraFromString(gsub("Parts", paste("P ^", power), variances), name = "V"))
