@@ -3,8 +3,8 @@
 source("openmx.R", local = TRUE)
 source("twins.R", local = TRUE)
 
-labelled <- function(name, labels, values, type = "Full") {
-  mxMatrix(type, nrow(labels), ncol(labels), !is.na(labels), values, labels, name = name)
+labelled <- function(name, labels, values, type = "Full", ...) {
+  mxMatrix(type, nrow(labels), ncol(labels), !is.na(labels), values, labels, ..., name = name)
 }
 
 # For each twin of MZ and DZ pairs, the number of its mean or variance.
@@ -19,7 +19,8 @@ phenotype_parts <- function(model, kind, start) {
   covariance <- if (length(model$cells)) {
     variances <- if (liability) c(NA, NA) else paste0("variance", cells[[2]])
     labels <- matrix(c(variances[1], rep(paste0("covariance", kind), 2), variances[2]), 2)
-    list(labelled("R", labels, start$variance * (0.3 + diag(0.7, 2)), "Symm"))
+    bound <- if (liability) 0.9999 + diag(2) else NA # OpenMx would not notice a correlation above one.
+    list(labelled("R", labels, start$variance * (0.3 + diag(0.7, 2)), "Symm", lbound = -bound, ubound = bound))
   } else {
     letters <- strsplit(model$components, "")[[1]]
     list(mxMatrix("Full", 1, length(letters), FALSE, RESEMBLANCE[kind, letters], name = "r"),
