@@ -40,7 +40,7 @@ comparison_quantities <- function(fit, model, fitted, parents, mixtures = list()
   if (needs_exact(fit, model)) deviances <- vapply(fitted, function(own) exact_deviance(own$built, own$x), 0)
   statistics <- deviances[names(parents)] - deviances[parents]
   independent <- tabulated(deviances, statistics, mixed_p(statistics))
-  if (needs_exact(fit, model)) found <- with_independent(found, independent, INEXACT)
+  if (needs_exact(fit, model)) found <- with_counterparts(found, independent, INEXACT)
   if (length(mixtures)) found$p_value$independent <- c(independent$p_value, fault = "openmx-boundary-test")
   # Agreeing with mxCompare is not enough where a mixture is due.
   c(found, from(OWN_CODE, list(mixture_p = independent$p_value)),
@@ -84,7 +84,7 @@ result_correlations <- function(fit, model, level = 0.95, errors = NULL) {
   equal <- refit(fit, model, list(cells = c("equal", "equal")))
   found <- tabulated(equal)
   if (needs_exact(fit, model) && disagree(found$std_error$values, errors, 2e-5)) {
-    found <- with_independent(found, tabulated(exact_fit(equal, TRUE)), INEXACT)
+    found <- with_counterparts(found, tabulated(exact_fit(equal, TRUE)), INEXACT)
   }
   c(found, list(twin_counts = quantity(complete_pairs(fit$twins))))
 }

@@ -130,7 +130,7 @@ twin_estimates <- function(model, twins, coefficients, covariance, ...) {
 INEXACT <- "openmx-ordinal-integral"
 
 # The quantities that `find` gives. Those of a liability model get their counterparts from the exact integral.
-from_both <- function(fit, find) with_independent(find(fit), if (length(fit$exact)) find(fit$exact), INEXACT)
+from_both <- function(fit, find) with_counterparts(find(fit), if (length(fit$exact)) find(fit$exact), INEXACT)
 
 # Each variance and share of the full model, with its error. One that was left out is zero.
 component_quantities <- function(fit, units) {
