@@ -1,11 +1,32 @@
 # No R package fits growth jointly with a count, so this is the likelihood by brute force. It shares no shortcut with
 # pyport: it conditions on the level, with a dense covariance for each child, a fixed grid and numerical derivatives.
 
-design <- function(formula, frame, contrasts) {
-  x <- model.matrix(formula, frame, if (length(contrasts)) lapply(contrasts, as_contrast))
-  list(x = x[, sort(with(qr(x), pivot[seq_len(rank)])), drop = FALSE], y = model.response(frame),
-       offset = if (is.null(model.offset(frame))) 0 else model.offset(frame))
+source("references.R", local = TRUE)
+source("growth_summaries.R", local = TRUE)
+source("norms_results.R", local = TRUE)
+
+# Adds `equations`: those of the scores, and then any of the weights.
+typed_norms <- function(model) {
+  model <- as_typed(model, aux = NULL, aux_family = "negbin", zero_skew = TRUE, missingness = FALSE, weights = NULL,
+                    corrected = FALSE, boxcox = NULL)
+  model$families <- rep_len(unlist(model$aux_family), length(model$aux))
+  model$estimates_weights <- any(grepl("~", model$weights, fixed = TRUE))
+  model$equations <- lapply(c(unlist(model$aux), model$weights), function(text) {
+    own <- if (text %in% names(model$columns)) as.name(text) else as_language(text)
+    if (is.call(own) && own[[1]] == "~") own else call("~", own, 1)
+  })
+  model
 }
+
+design <- function(formula, frame, model) {
+  x <- model.matrix(formula, frame, contrasts_in(model, frame[intersect(names(frame), names_in(formula))]))
+  list(x = x[, sort(with(qr(x), pivot[seq_len(rank)])), drop = FALSE], y = model.response(frame),
+       offset = if (is.null(model.offset(frame))) 0 else model.offset(frame), coded = x)
+}
+
+names_in <- function(formula) vapply(variables_of(terms(formula)), deparse1, "")
+
+box_cox <- function(y, power) if (is.null(power)) y else if (power == 0) log(y) else expm1(power * log(y)) / power
 
 zero_skew <- function(a) {
   skewness <- function(x) mean((x - mean(x))^3) / sd(x)^3
@@ -22,18 +43,26 @@ read_children <- function(model) {
   complete <- complete.cases(data[intersect(all.vars(formula), names(data))])
   frame <- model.frame(reformulas::subbars(formula), data[complete, ], drop.unused.levels = TRUE)
   rows <- as.integer(rownames(frame))
-  d <- c(design(reformulas::nobars(formula), frame, model$contrasts),
+  d <- c(design(reformulas::nobars(formula), frame, model),
          list(z = model.matrix(eval(call("~", bar[[2]])), frame), rows = rows, child = id[rows],
               group = deparse1(bar[[3]]), own = split(seq_along(rows), id[rows])))
+  d$formula <- reformulas::nobars(formula)
+  at_new_rows <- function(formula, x) {
+    new_columns(model.frame(formula, data[complete, ], drop.unused.levels = TRUE), x, data)
+  }
+  d$fixed_at <- at_new_rows(d$formula, d$coded)
+  d$random_at <- at_new_rows(eval(call("~", bar[[2]])), d$z)
+  d$age <- age_among(list(bar[[2]], d$formula[[3]]), data)
+  d$ages <- data[[d$age]][rows]
   d$sampled <- lengths(d$own) > 0
   d$w <- rep(1, nlevels(id))
-  d$scores <- Map(function(text, contrasts) {
-    formula <- eval(as_language(text))
+  d$scores <- lapply(model$equations, function(equation) {
+    formula <- eval(equation)
     first_known <- function(x) x[!is.na(x)][match(levels(id), id[!is.na(x)])]
     shared <- lapply(data[intersect(all.vars(formula), names(data))], first_known)
-    frame <- model.frame(formula, list2DF(shared), drop.unused.levels = TRUE)
-    c(design(formula, frame, contrasts), list(known = as.integer(rownames(frame)), name = deparse1(formula[[2]])))
-  }, as.character(model$equations), model$equation_contrasts)
+    frame <- model.frame(formula, list2DF(shared, nlevels(id)), drop.unused.levels = TRUE)
+    c(design(formula, frame, model), list(known = as.integer(rownames(frame)), name = deparse1(formula[[2]])))
+  })
   d$weighted <- length(d$scores) > length(model$families)
   if (model$estimates_weights) {
     own <- d$scores[[1]]
@@ -144,7 +173,7 @@ second_differences <- function(f, x, h = 0.02) {
 
 # A tight fit ends with Newton steps.
 fit_children <- function(d, power, start = NULL, tight = FALSE) {
-  y <- if (is.null(power)) d$y - d$offset else if (power == 0) log(d$y) else expm1(power * log(d$y)) / power
+  y <- box_cox(d$y, power) - d$offset
   read <- parametrise(d, y)
   unit <- mean(d$w[d$sampled])
   each <- function(x) children(read(x), d, y)
@@ -172,7 +201,15 @@ fit_children <- function(d, power, start = NULL, tight = FALSE) {
   )
 }
 
-quantities <- function(model, d, fit) {
+# Every estimate depends steeply on the power, so R fits at pyport's, and `audit` finds the peak of R's own profile.
+fit_norms <- function(model) {
+  d <- read_children(model)
+  power <- model$boxcox
+  if (identical(power, "ml")) {
+    say_restarted("R was fitted at pyport's Box-Cox power. The row boxcox has the peak of R's own profile.")
+    power <- model$power
+  }
+  fit <- fit_children(d, power, tight = TRUE)
   covariance <- solve(fit$hessian)
   if (d$weighted) {
     slopes <- differences(fit$terms, fit$x, 1e-3) * d$sampled
@@ -188,7 +225,8 @@ quantities <- function(model, d, fit) {
   labels <- c(names(p$beta), unlist(Map(function(own, value) paste0(own$name, ": ", names(value)), d$scores, p$scores)))
   errors <- sqrt(diag(delta(estimates)))
   poisson <- endsWith(labels, ": alpha") & estimates(fit$x) < 1e-8
-  fixed <- coefficient_quantities(p$beta, delta(function(x) fit$read(x)$beta))
+  fixed_covariance <- `dimnames<-`(delta(function(x) fit$read(x)$beta), list(names(p$beta), names(p$beta)))
+  fixed <- coefficient_quantities(p$beta, fixed_covariance)
   names <- colnames(d$z)
   partners <- ifelse(pairs[, 1] > pairs[, 2], paste0(", ", names[pairs[, 1]]), "")
   cells <- c(paste0(d$group, ", ", names[pairs[, 2]], partners), "Residual")
@@ -202,40 +240,46 @@ quantities <- function(model, d, fit) {
     unexplained <- residual[rows] - loading[, 1] * level
     p$root %*% c(level, solve(crossprod(others) + diag(p$error, ncol(others)), crossprod(others, unexplained)))
   }, d$own, fit$level))
-  parameter_count <- length(fit$x) + identical(model$boxcox, "ml")
-  child_count <- if (length(d$scores)) length(d$own) else sum(d$sampled)
-  criteria <- likelihood_quantities(fit$loglik, parameter_count, child_count)
-  c(list(nobs = quantity(length(d$rows)), rows = quantity(d$rows),
-         groups = quantity(c(children = length(d$own), sampled = sum(d$sampled))),
-         estimate = quantity(estimates(fit$x), replace(errors, poisson, 0.01), labels),
-         std_error = quantity(replace(errors, poisson, NA), errors, labels), correlation = fixed$correlation,
-         p_value = p_quantity(2 * pnorm(-abs(p$beta / fixed$std_error$values))),
-         variance = quantity(variances(fit$x), c(sqrt(tcrossprod(units))[pairs], p$error), cells),
-         variance_error = quantity(spread, spread, cells),
-         ranef = quantity(effects, rep(sqrt(units), each = nrow(effects))),
-         zscores = quantity(unname(residual / sqrt(rowSums((d$z %*% p$root)^2) + p$error)))),
-    if (d$weighted) criteria["loglik"] else criteria)
+  statistic <- estimates(fit$x) / errors
+  p_values <- 2 * pnorm(-abs(statistic))
+  is_tested <- !grepl(": (alpha|variance)$", labels)
+  of_scores <- is_tested & seq_along(labels) > length(p$beta)
+  variance <- quantity(variances(fit$x), c(sqrt(tcrossprod(units))[pairs], p$error), cells)
+  zscores <- unname(residual / sqrt(rowSums((d$z %*% p$root)^2) + p$error))
+  found <- list(
+    nobs = quantity(length(d$rows)), rows = quantity(d$rows),
+    groups = quantity(c(children = length(d$own), sampled = sum(d$sampled))),
+    estimate = quantity(estimates(fit$x), replace(errors, poisson, 0.01), labels),
+    std_error = quantity(replace(errors, poisson, NA), errors, labels), correlation = fixed$correlation,
+    statistic = quantity(statistic[is_tested], pmax(abs(statistic[is_tested]), 1), labels[is_tested]),
+    p_value = p_quantity(p_values[seq_along(p$beta)], names(p$beta)),
+    score_p_value = p_quantity(p_values[of_scores], labels[of_scores]),
+    variance = variance, sdcor = sdcor_quantity(variance, pairs), variance_error = quantity(spread, spread, cells),
+    ranef = quantity(effects, rep(sqrt(units), each = nrow(effects))), zscores = quantity(zscores))
+  estimated(model, p$beta, fixed_covariance, formula = d$formula, rows = d$rows, quantities = found, sample = d,
+            values = p, power = power, optimum = fit$x, response = fit$y, effects = effects, units = units,
+            zscores = zscores, loglik = fit$loglik, npar = length(fit$x) + identical(model$boxcox, "ml"),
+            sample_size = if (length(d$scores)) length(d$own) else sum(d$sampled))
 }
 
-# Every estimate depends steeply on the power, so R fits at pyport's, and then finds the peak of its own profile.
-audit <- function(model) {
-  d <- read_children(model)
-  fit <- NULL
-  default <- observe(quantities(model, d, fit <- fit_children(d, model$power)))
-  tight <- observe({
-    fit <- fit_children(d, model$power, fit$x, TRUE)
-    found <- quantities(model, d, fit)
-    if (identical(model$boxcox, "ml")) {
-      profile_at <- function(power) fit_children(d, power, fit$x, TRUE)$loglik
-      sides <- sapply(model$power + c(-0.005, 0.005), profile_at) - fit$loglik
-      found$boxcox <- quantity(min(max(model$power - 0.0025 * diff(sides) / sum(sides), -3), 3))
+fits <- function(model) answers("stats", NULL, observe(fit_norms(typed_norms(model))), OWN_CODE)
+
+audit <- function(model, fitted = fits(model)) {
+  fitted$tight <- then(fitted$tight, function(fit) {
+    found <- c(fit$quantities, criteria_quantities(fit, length(fit$rows)), list(boxcox = quantity(fit$power)))
+    if (identical(typed_norms(model)$boxcox, "ml")) {
+      profile_at <- function(power) fit_children(fit$sample, power, fit$optimum, TRUE)$loglik
+      sides <- sapply(fit$power + c(-0.005, 0.005), profile_at) - fit$loglik
+      found$boxcox <- quantity(min(max(fit$power - 0.0025 * diff(sides) / sum(sides), -3), 3))
     }
     found
   })
-  answers("stats", default, tight)
+  fitted
 }
 
 benchmark <- function(model) {
+  model <- typed_norms(model)
   d <- read_children(model)
-  timed(function() fit_children(d, model$power), function(fit) fit$loglik)
+  timed(function() fit_children(d, if (identical(model$boxcox, "ml")) model$power else model$boxcox),
+        function(fit) fit$loglik)
 }

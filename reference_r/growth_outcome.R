@@ -1,6 +1,8 @@
 # Growth and a later outcome: OpenMx for the joint model, lme4 for the multilevel one, and lm for the second stage.
 
 source("openmx.R", local = TRUE)
+source("references.R", local = TRUE)
+source("growth_summaries.R", local = TRUE)
 lmer_script <- new.env()
 source("lmer.R", local = lmer_script)
 
@@ -13,7 +15,7 @@ read_cohort <- function(model) {
   bar <- reformulas::findbars(formula)[[1]]
   id <- factor(eval(bar[[3]], if (is.call(bar[[3]]) && bar[[3]][[1]] == ":") lapply(data, factor) else data))
   frame <- call_model(model.frame, list(drop.unused.levels = TRUE))
-  outcome <- eval(as_language(model$outcome))
+  outcome <- eval(as_language(model$given$outcome))
   first_known <- function(x) x[!is.na(x)][match(levels(id), id[!is.na(x)])]
   shared <- lapply(data[intersect(all.vars(outcome), names(data))], first_known)
   subject_data <- data.frame(shared, row.names = levels(id), check.names = FALSE)
@@ -21,12 +23,13 @@ read_cohort <- function(model) {
   equation <- function(formula, frame, contrasts) {
     x <- model.matrix(formula, frame, if (length(contrasts)) lapply(contrasts, as_contrast))
     offset <- if (is.null(model.offset(frame))) 0 else model.offset(frame)
-    list(x = x[, sort(with(qr(x), pivot[seq_len(rank)])), drop = FALSE], y = as.numeric(model.response(frame) - offset))
+    list(x = x[, sort(with(qr(x), pivot[seq_len(rank)])), drop = FALSE], y = as.numeric(model.response(frame) - offset),
+         offset = offset)
   }
   measured <- as.character(id[match(rownames(frame), rownames(data))])
   subjects <- intersect(levels(id), c(measured, rownames(later)))
   list(growth = equation(reformulas::nobars(formula), frame, model$contrasts),
-       outcome = equation(outcome, later, model$outcome_contrasts),
+       outcome = equation(outcome, later, contrasts_in(model, later)),
        z = model.matrix(eval(call("~", bar[[2]])), frame), rows = as.integer(rownames(frame)), subjects = subjects,
        measured = factor(measured, subjects), assessed = match(rownames(later), subjects), group = deparse1(bar[[3]]),
        outcome_name = deparse1(outcome[[2]]))
@@ -113,7 +116,7 @@ fit_tightly <- function(cohort, claimed) {
   root <- t(chol(solve(to_effects, t(solve(to_effects, claimed$phi, tol = 0)), tol = 0) + diag(1e-13, size)))
   theirs <- model_at(root, solve(to_beta, claimed$beta - start$beta, tol = 0), claimed$error / units[1]^2)
   if ((gain <- fit$output$fit - run(theirs, mxComputeOnce("fitfunction", "fit"))$output$fit) > 1e-4) {
-    message(sprintf("R's own deviance is lower by %.3g at pyport's estimates, so R was restarted there.", gain))
+    say_restarted(sprintf("R's own deviance is lower by %.3g at pyport's estimates, so R was restarted there.", gain))
     fit <- theirs
   }
   read <- function(x) {
@@ -233,7 +236,7 @@ joint <- function(model, cohort, fit) {
     beta = setNames(found$beta[fixed], colnames(cohort$growth$x)),
     covariance = covariance[-first, -first, drop = FALSE],
     omega = found$phi[own, own], error = found$error, summaries = effects[, own],
-    deviance = fit$deviance, count = length(fit$x),
+    deviance = fit$deviance, count = length(fit$x), phi = found$phi,
     equation = list(table = table, units = units, variance = variance, subjects = length(cohort$assessed))
   )
 }
@@ -247,6 +250,7 @@ quantities <- function(cohort, found) {
   table <- rbind(cbind(found$beta, sqrt(diag(found$covariance)), Inf), equation$table)
   outcome_terms <- paste0(cohort$outcome_name, ": ", colnames(cohort$outcome$x))
   terms <- c(names(found$beta), "level_total", "level", "slope", names[-(1:2)], outcome_terms)
+  pairs <- matrix(0, 0, 2)
   variances <- quantity(equation$variance, var(cohort$outcome$y), cohort$outcome_name)
   units <- apply(found$summaries, 2, var, na.rm = TRUE)
   if (!is.null(found$omega)) {
@@ -258,29 +262,78 @@ quantities <- function(cohort, found) {
     own <- quantity(c(found$omega[pairs], found$error), scales, c(labels, "Residual"))
     variances <- Map(c, own, variances)
   }
-  c(list(nobs = quantity(length(cohort$rows)), rows = quantity(cohort$rows),
-         groups = quantity(c(subjects = length(cohort$subjects), outcomes = equation$subjects)),
-         estimate = quantity(table[, 1], ifelse(is.na(table[, 2]), c(found$beta, equation$units), table[, 2]), terms),
-         std_error = quantity(table[, 2], table[, 2], terms),
-         p_value = p_quantity(2 * pt(-abs(table[, 1] / table[, 2]), table[, 3]), terms),
-         correlation = coefficient_quantities(found$beta, found$covariance)$correlation, variance = variances,
-         ranef = quantity(found$summaries, rep(sqrt(units), each = length(cohort$subjects)),
-                          outer(cohort$subjects, names, paste, sep = ", "))),
-    if (length(found$deviance)) likelihood_quantities(-found$deviance / 2, found$count, length(cohort$subjects)))
+  statistic <- table[, 1] / table[, 2]
+  list(nobs = quantity(length(cohort$rows)), rows = quantity(cohort$rows),
+       groups = quantity(c(subjects = length(cohort$subjects), outcomes = equation$subjects)),
+       estimate = quantity(table[, 1], ifelse(is.na(table[, 2]), c(found$beta, equation$units), table[, 2]), terms),
+       std_error = quantity(table[, 2], table[, 2], terms),
+       statistic = quantity(statistic, pmax(abs(statistic), 1), terms), df = quantity(table[, 3], 0, terms),
+       p_value = p_quantity(2 * pt(-abs(statistic), table[, 3]), terms),
+       correlation = coefficient_quantities(found$beta, found$covariance)$correlation,
+       variance = variances, sdcor = sdcor_quantity(variances, pairs),
+       ranef = quantity(found$summaries, rep(sqrt(units), each = length(cohort$subjects)),
+                        outer(cohort$subjects, names, paste, sep = ", ")))
 }
 
-audit <- function(model) {
+fits <- function(model) {
+  model <- as_typed(model, method = "sem")
   cohort <- read_cohort(model)
-  measure <- function(method, ...) observe(quantities(cohort, method(model, cohort, ...)))
-  if (model$method %in% c("simple", "ols")) return(answers("sandwich", measure(descriptive), measure(descriptive)))
+  run <- function(method, ...) observe({
+    found <- method(model, cohort, ...)
+    covariance <- `dimnames<-`(found$covariance, list(names(found$beta), names(found$beta)))
+    estimated(model, found$beta, covariance, formula = reformulas::nobars(eval(as_language(model$formula))),
+              rows = cohort$rows, quantities = quantities(cohort, found), cohort = cohort, found = found,
+              loglik = if (length(found$deviance)) -found$deviance / 2, npar = found$count,
+              sample_size = length(cohort$subjects))
+  })
+  # No package takes each subject's own line, or re-inflates effects.
+  if (model$method %in% c("simple", "ols")) return(answers("sandwich", NULL, run(descriptive), OWN_CODE))
+  by <- function(package) if (model$method %in% c("mlm", "sem")) package else paste(package, "and", OWN_CODE)
   if (startsWith(model$method, "mlm")) {
     model <- c(model, list(reml = FALSE, checks = list(check.nobs.vs.nRE = "ignore", check.nobs.vs.nlev = "ignore")))
     fit <- NULL
-    default <- measure(multilevel, fit <- lmer_script$fitter(model)())
-    return(answers("lme4", default, measure(multilevel, lmer_script$fit_tightly(model, fit)$fit)))
+    default <- run(multilevel, fit <- lmer_script$fitter(model)())
+    return(answers("lme4", default, run(multilevel, lmer_script$fit_tightly(model, fit)$fit), by("lme4")))
   }
-  answers("OpenMx", measure(joint, fit_by_default(cohort)), measure(joint, fit_tightly(cohort, model$claimed)),
-          causes = list(std_error = HESSIAN_NOISE))
+  default <- run(joint, fit_by_default(cohort))
+  phi <- default$value$found$phi
+  is_indefinite <- length(phi) && min(eigen(phi / sqrt(tcrossprod(abs(diag(phi)))), TRUE)$values) < -1e-6
+  answers("OpenMx", default, run(joint, fit_tightly(cohort, model$claimed)), by("OpenMx"),
+          causes = list(std_error = HESSIAN_NOISE), default_fault = if (is_indefinite) "openmx-indefinite")
+}
+
+audit <- function(model, fitted = fits(model)) {
+  measure <- function(fit) {
+    c(fit$quantities, if (length(fit$loglik)) criteria_quantities(fit, length(fit$rows) + fit$found$equation$subjects))
+  }
+  if (length(fitted$default)) fitted$default <- then(fitted$default, measure)
+  fitted$tight <- then(fitted$tight, measure)
+  fitted
+}
+
+result_effects <- function(fit, model, level = 0.95) {
+  own <- length(coef(fit)) + seq_len(ncol(fit$cohort$z) + 1)
+  found <- lapply(fit$quantities[c("estimate", "std_error", "statistic", "df", "p_value")], function(whole) {
+    quantity(whole$values[own], rep_len(whole$scale, max(own))[own], whole$terms[own])
+  })
+  reach <- qt((1 + level) / 2, found$df$values) * found$std_error$values
+  limit <- function(sign) replace(found$estimate, "values", list(found$estimate$values + sign * reach))
+  c(found, list(lower = limit(-1), upper = limit(1)))
+}
+
+result_ranef <- function(fit, model, ...) fit$quantities["ranef"]
+
+own_residuals <- function(fit) with(fit$cohort, {
+  unname(c(growth$y - growth$x %*% coef(fit)) - rowSums(z * fit$found$summaries[measured, ]))
+})
+
+result_residuals <- function(fit, model, ...) {
+  list(rows = quantity(fit$rows), residuals = quantity(own_residuals(fit), sqrt(fit$found$error)))
+}
+
+result_fitted <- function(fit, model, ...) {
+  values <- with(fit$cohort$growth, y + offset) - own_residuals(fit)
+  list(rows = quantity(fit$rows), fitted = quantity(unname(values), sqrt(fit$found$error)))
 }
 
 benchmark <- function(model) {

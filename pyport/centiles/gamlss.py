@@ -7,6 +7,7 @@ from typing import Annotated, Any
 from pyport.centiles.audit import declare
 from pyport.centiles.distributions import GamlssFamily
 from pyport.centiles.fit import GamlssFit
+from pyport.centiles.questions import ASKERS
 from pyport.centiles.smoother import FUNCTIONS
 from pyport.centiles.solution import GamlssSolution
 from pyport.errors import DataError, DataWarning, FormulaError, ModelError, warn
@@ -73,7 +74,7 @@ def build_equations(
     return replace(design, equations=dict(zip(names, designs, strict=True)))
 
 
-@model(GamlssFit, script="gamlss", declare=declare)
+@model(GamlssFit, script="gamlss", declare=declare, askers=ASKERS)
 def gamlss(
     formula: str,
     data: Any,

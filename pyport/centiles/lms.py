@@ -12,6 +12,7 @@ from pyport.centiles.audit import declare
 from pyport.centiles.distributions import GamlssFamily
 from pyport.centiles.fit import GamlssFit
 from pyport.centiles.gamlss import Weights, WeightType, build_equations, read_weight_type
+from pyport.centiles.questions import ASKERS
 from pyport.centiles.solution import GamlssSolution
 from pyport.errors import ConvergenceWarning, DataError, FormulaError, ModelError, warn
 from pyport.fit.model import model
@@ -56,7 +57,7 @@ def _best(solutions: dict[str, GamlssSolution], k: float) -> GamlssSolution:
     return replace(solutions[table.index[0]], candidates=table)
 
 
-@model(GamlssFit, script="gamlss", declare=declare)
+@model(GamlssFit, script="gamlss", declare=declare, askers=ASKERS)
 def lms(
     formula: str,
     data: Any,

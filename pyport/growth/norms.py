@@ -15,6 +15,7 @@ from pyport.growth.norm_estimation import Choices
 from pyport.growth.norms_audit import declare
 from pyport.growth.norms_fit import GrowthNormsFit
 from pyport.growth.norms_solution import NormsSolution
+from pyport.growth.questions import NORMS_ASKERS
 from pyport.growth.screening import FAMILIES
 
 
@@ -22,7 +23,7 @@ def _listed(given: Any) -> list[Any]:
     return [] if given is None else list(given) if isinstance(given, list | tuple) else [given]
 
 
-@model(GrowthNormsFit, script="growth_norms", declare=declare)
+@model(GrowthNormsFit, script="growth_norms", declare=declare, askers=NORMS_ASKERS)
 def growth_norms(
     formula: str,
     data: Any,

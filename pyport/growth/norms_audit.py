@@ -4,6 +4,7 @@ import numpy as np
 
 from pyport.fit.declaration import Declaration, Quantity, common_quantities, describe_contrasts, joined
 from pyport.fit.fit import solution_of
+from pyport.fit.norm_questions import other_contrasts
 from pyport.growth.norms_fit import GrowthNormsFit
 from pyport.results.estimates import parameter_label
 
@@ -12,20 +13,27 @@ def declare(fit: GrowthNormsFit) -> Declaration:
     solution, variances = solution_of(fit), fit.varcorr()
     sample, choices = solution.sample, solution.choices
     table = fit.tidy().query("effect in ('fixed', 'aux')")
-    terms = list(map(parameter_label, table.group, table.term))
+    table.index = terms = list(map(parameter_label, table.group, table.term))
+    tested = table.dropna(subset="df")
+    of_scores = tested.query("effect == 'aux'")
     labels = joined(variances[["grp", "var1", "var2"]])
     quantities = common_quantities(fit) | {
-        "groups": Quantity.of([sample.everyone.count, sample.sampled.sum()], ["children", "sampled"]),
+        "groups": Quantity.of(fit.glance()[["children", "sampled"]].iloc[0], ["children", "sampled"]),
         "estimate": Quantity.of(table.estimate, terms),
         "std_error": Quantity.of(table.std_error, terms),
         "variance": Quantity.of(variances.vcov, labels),
+        "statistic": Quantity.of(tested.statistic, tested.index),
+        "score_p_value": Quantity.of(of_scores.p_value, of_scores.index),
+        "sdcor": Quantity.of(variances.sdcor, labels),
         "variance_error": Quantity.of(variances.std_error, labels),
         "ranef": Quantity.of(np.ravel(solution.found.effects[:, sample.everyone.order])),
         "zscores": Quantity.of(fit.zscores()),
     }
     if sample.weights:
         del quantities["aic"], quantities["bic"]
-    if choices.boxcox == "ml":
+    else:
+        quantities |= {"deviance": Quantity.of(fit.deviance()), "df_residual": Quantity.of(fit.df_residual())}
+    if fit.boxcox is not None:
         quantities["boxcox"] = Quantity.of(fit.boxcox)
     designs = [own.source for own in (*sample.scores, sample.weights) if own]
     options = {
@@ -35,4 +43,4 @@ def declare(fit: GrowthNormsFit) -> Declaration:
         "equations": [own.specification.formula.source for own in designs],
         "equation_contrasts": list(map(describe_contrasts, designs)),
     }
-    return Declaration(options, quantities, {"power": fit.boxcox}, designs)
+    return Declaration(options, quantities, {"power": fit.boxcox, "other_contrasts": other_contrasts(designs)}, designs)

@@ -13,11 +13,12 @@ from pyport.growth.methods import METHODS, Analysis
 from pyport.growth.outcome_audit import declare
 from pyport.growth.outcome_fit import GrowthOutcomeFit
 from pyport.growth.outcome_solution import OutcomeSolution
+from pyport.growth.questions import OUTCOME_ASKERS
 from pyport.hints import require_known_options, with_hints
 from pyport.results.call import Call
 
 
-@model(GrowthOutcomeFit, script="growth_outcome", declare=declare)
+@model(GrowthOutcomeFit, script="growth_outcome", declare=declare, askers=OUTCOME_ASKERS)
 def growth_outcome(
     formula: str,
     data: Any,

@@ -28,15 +28,19 @@ def declare(fit: GrowthOutcomeFit) -> Declaration:
     [effects] = fit.ranef().values()
     effect_labels = [f"{subject}, {name}" for subject in effects.index for name in effects]
     quantities = common_quantities(fit) | {
-        **{name: Quantity.of(table[name], terms) for name in ("estimate", "std_error", "p_value")},
+        **{name: Quantity.of(table[name], terms) for name in ("estimate", "std_error", "statistic", "df", "p_value")},
         "groups": Quantity.of(fit.glance()[["subjects", "outcomes"]].iloc[0], ["subjects", "outcomes"]),
         "variance": Quantity.of(variances.vcov, joined(variances[["grp", "var1", "var2"]])),
+        "sdcor": Quantity.of(variances.sdcor, joined(variances[["grp", "var1", "var2"]])),
         "ranef": Quantity.of(np.ravel(effects), effect_labels),
     }
+    if solution.is_joint:
+        quantities |= {"deviance": Quantity.of(fit.deviance()), "df_residual": Quantity.of(fit.df_residual())}
     outcome = solution.cohort.outcome
     options = {
         "method": solution.method,
         "outcome": outcome.specification.formula.source,
         "outcome_contrasts": describe_contrasts(outcome),
     }
-    return Declaration(options, quantities, _hints(solution), [outcome])
+    hints = _hints(solution) | {"other_contrasts": describe_contrasts(outcome)}
+    return Declaration(options, quantities, hints, [outcome])
