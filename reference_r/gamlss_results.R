@@ -119,7 +119,8 @@ result_q_stats <- function(fit, model, groups = 10) {
 }
 
 result_worm <- function(fit, model, groups = 4) {
-  found <- silently(do.call(wp, list(resid = residuals(fit$object), xvar = residual_ages(fit), n.inter = groups)))
+  assign(".gamlss_ages", residual_ages(fit), globalenv()) # wp looks for its variable there.
+  found <- silently(wp(resid = residuals(fit$object), xvar = .gamlss_ages, n.inter = groups))
   list(age_limits = limit_quantity(found$classes),
        zscores = cell_quantity(found$coef, 1, seq_len(nrow(found$coef)), paste0("b", 0:3)))
 }

@@ -77,7 +77,8 @@ result_degree_tests <- function(fit, model, highest = 4) {
               paste0("(", deparse1(reformulas::findbars(as_language(model$formula))[[1]]), ")"))
   model$given["boxcox"] <- list(fit$power)
   refits <- lapply(seq_len(highest), function(degree) {
-    model$formula <- deparse1(reformulate(c(sprintf("poly(`%s`, %d)", age, degree), others), fit$formula[[2]]))
+    changed <- reformulate(c(sprintf("poly(`%s`, %d)", age, degree), others), fit$formula[[2]])
+    model$given$formula <- deparse1(changed)
     fit_norms(typed_norms(model))
   })
   loglik <- vapply(refits, `[[`, 1, "loglik")
