@@ -151,4 +151,5 @@ KNOWN_FAULTS = {
     "gamlss-frozen-lambda": "gamlss never moves a smoothing parameter that has touched its limit",
     "openmx-indefinite": "OpenMx lets the covariance of the subjects' effects become indefinite",
     "pbkrtest-scaling": "pbkrtest's df lose their digits where a random slope is far from zero",
+    "emmeans-quasi": "emmeans gives a quasi family z tests, though its summary has t tests",
 }
