@@ -4,8 +4,24 @@ source("wald.R", local = TRUE)
 source("denominator_df.R", local = TRUE)
 source("profiles.R", local = TRUE)
 
-chosen_parameters <- function(fit, parm) {
-  terms <- parameter_names(fit)
+# growth_outcome also tests the coefficients of its outcome's equation.
+outcome_terms <- function(fit, model) {
+  if (model$script == "growth_outcome.R") setdiff(fit$quantities$estimate$terms, names(coef(fit)))
+}
+
+parameter_tests <- function(fit, model, ddf, claimed, level = 0.95) {
+  found <- coefficient_tests(fit, model, ddf, claimed, level)
+  terms <- outcome_terms(fit, model)
+  if (!length(terms)) return(found)
+  own <- lapply(fit$quantities[c("estimate", "std_error", "df")], only_terms, terms)
+  tests <- Map(function(estimate, error, df) single_tests(diag(1), estimate, error^2 * diag(1), df, level = level),
+               own$estimate$values, own$std_error$values, own$df$values)
+  more <- modifyList(column_quantities(do.call(rbind, tests), terms), own["estimate"])
+  Map(function(first, last) replace(first, names(last), Map(c, first[names(last)], last)), found, more[names(found)])
+}
+
+chosen_parameters <- function(fit, model, parm) {
+  terms <- c(outcome_terms(fit, model), parameter_names(fit))
   fixed <- as.character(names(estimates_of(fit)))
   if (is.null(parm)) return(terms)
   if (identical(parm, "beta_")) return(fixed)
@@ -24,7 +40,7 @@ only_terms <- function(own, chosen) {
 wald_intervals <- function(fit, model, chosen, level, ddf, claimed) {
   fixed <- names(estimates_of(fit))
   claimed <- lapply(claimed, function(own) as.numeric(own$values)[match(fixed, own$terms)])
-  found <- coefficient_tests(fit, model, ddf_of(fit, model, ddf, "intervals"), claimed, level)[c("lower", "upper")]
+  found <- parameter_tests(fit, model, ddf_of(fit, model, ddf, "intervals"), claimed, level)[c("lower", "upper")]
   is_own <- is.null(ddf) && length(fixed) && inherits(fit, c("lm", "merMod")) && !inherits(fit, "geeglm")
   if (is_own) {
     method <- if (inherits(fit, "glm")) confint.default else confint
@@ -60,14 +76,14 @@ result_confint <- function(fit, model, parm = NULL, level = 0.95, method = NULL,
   has_profile <- model$script %in% c("lmer.R", "glmer.R", "glm.R") && !is_lm(fit) && !is_robust(fit) &&
     as_typed(model, nagq = 1)$nagq > 0
   if (is.null(method)) method <- if (has_profile && is.null(ddf)) "profile" else "wald"
-  chosen <- chosen_parameters(fit, parm)
+  chosen <- chosen_parameters(fit, model, parm)
   if (tolower(method) == "wald") return(wald_intervals(fit, model, chosen, level, ddf, claimed))
   profile_intervals(fit, model, chosen, level, claimed)
 }
 
 # The value at every quarter of zeta from -3 to 3 that R's curve reaches.
 result_profile <- function(fit, model, parm = NULL, claimed = NULL) {
-  chosen <- chosen_parameters(fit, parm)
+  chosen <- chosen_parameters(fit, model, parm)
   if (inherits(fit, "merMod")) fit <- profiled_fit(fit, model)
   table <- do.call(rbind, unname(Map(name = chosen, curves_of(fit, model, chosen), f = function(curve, name) {
     zeta <- seq(-3, 3, 0.25)
@@ -83,7 +99,7 @@ result_profile <- function(fit, model, parm = NULL, claimed = NULL) {
 }
 
 result_tidy <- function(fit, model, ddf = NULL, claimed = NULL) {
-  found <- coefficient_tests(fit, model, ddf_of(fit, model, ddf, "single"), claimed)
+  found <- parameter_tests(fit, model, ddf_of(fit, model, ddf, "single"), claimed)
   found[c("lower", "upper")] <- NULL
   if (!inherits(fit, "merMod")) return(found)
   c(found, model$functions$variance_quantities(fit, model$functions$variance_units(fit))["ran_pars"])

@@ -7,6 +7,7 @@ import pytest
 import pyport as pp
 from pyport.parity.tolerances import KNOWN_FAULTS
 from tests.support import load, quietly
+from tests.support.twin import PAIRS, simulated
 
 pytestmark = pytest.mark.r
 full = pytest.mark.full
@@ -62,6 +63,8 @@ FITS = {
     "empty cell": lambda: cake("recipe * factor(temp)", "not (recipe == 'B' and temp == 185)"),
     "glmer": lambda: pp.glmer(HERDS, load("cbpp"), family="binomial"),
     "geeglm": pigs,
+    "svymix": lambda: pp.svymix("angle ~ recipe + temp + (1 | replicate)", thinned("lme4::cake")),
+    "ace": lambda: pp.ace("y ~ x1 + sex", simulated(pairs=80), **PAIRS),
 }
 
 
@@ -75,8 +78,9 @@ def test_wald_results_agree(name):
 
 
 @full
-def test_kenward_roger_agrees():
-    fit, ddf = sleep("(Days | Subject)"), "kenward-roger"
+@pytest.mark.parametrize("random", ["(Days | Subject)", "(Days || Subject)"])
+def test_kenward_roger_agrees(random):
+    fit, ddf = sleep(random), "kenward-roger"
     results = fit.anova(ddf=ddf), fit.drop1(ddf), fit.tidy(ddf), fit.confint("Days", 0.9, ddf=ddf)
     assert not faults_in(*results, fit.contest([0, 1], 10, ddf=ddf))
 
@@ -85,7 +89,7 @@ def test_kenward_roger_agrees():
 def test_refits_keep_the_rows_of_the_full_model():
     mixed = pp.lmer("angle ~ recipe + temp + (1 | replicate) + (1 | recipe:replicate)", with_gaps())
     assert not faults_in(mixed.ranova(), mixed.drop1())
-    assert not faults_in(pp.glm("angle ~ recipe + temp", with_gaps(), family="poisson").drop1())
+    assert not faults_in(pp.glm("angle ~ 0 + recipe + temp", with_gaps(), family="poisson").drop1())
 
 
 @full
@@ -119,6 +123,11 @@ def counts(formula):
     return pp.glmer(formula, load("cbpp"), family="poisson")
 
 
+def by_year():
+    frame = thinned("sleepstudy").eval("year = Days + 2000")
+    return pp.lmer("I(1e6 * Reaction) ~ year + (year | Subject)", frame)
+
+
 KNOWN = [
     ("car-type-3-contrasts", lambda: absences("poisson", "Eth * Age").anova(3)),
     ("car-type-3-contrasts", lambda: absences("poisson", "Lrn * Age").anova(3)),
@@ -126,6 +135,8 @@ KNOWN = [
     ("lmertest-containment", lambda: cake("temp + temp:recipe").anova(2)),
     ("lmertest-containment", lambda: cake("scale(temp) * recipe").anova(2, "kenward-roger")),
     ("pbkrtest-weights", lambda: sleep(weights="1 + Days").anova(ddf="kenward-roger")),
+    ("pbkrtest-scaling", lambda: by_year().anova(ddf="kenward-roger")),
+    ("lmertest-derivatives", lambda: by_year().anova()),
     ("profile-splines", lambda: sleep(weights="1 + Days").confint("Days")),
     ("drop1-mean-deviance", lambda: absences("Gamma").drop1()),
     ("drop1-fixed-theta", lambda: absences("negbin").drop1()),
@@ -165,6 +176,14 @@ def test_an_edited_table_fails(method, edit):
     assert any(row.verdict == "differs" for row in pp.audit(table).rows)
 
 
-def test_what_r_cannot_give_is_refused():
+@pytest.mark.parametrize(
+    "result",
+    [
+        lambda: pp.svymix("Reaction ~ Days + (1 | Subject)", load("sleepstudy")).icc(),
+        lambda: sleep("diag(Days | Subject)").ranova(),
+        lambda: sleep("diag(Days | Subject)").anova(ddf="kenward-roger"),
+    ],
+)
+def test_what_r_cannot_give_is_refused(result):
     with pytest.raises(pp.ModelError, match="R has no function"):
-        pp.audit(pp.svymix("Reaction ~ Days + (1 | Subject)", load("sleepstudy")).icc())
+        pp.audit(result())

@@ -7,23 +7,15 @@ import pandas as pd
 
 from pyport.errors import ModelError
 from pyport.fit.declaration import Quantity, Question, joined
-from pyport.fit.fit import Fit, solution_of
-from pyport.fit.model import model_of
+from pyport.fit.fit import solution_of
 from pyport.parity.questions.held_tables import by_column, claims, other_columns, plain, r_call
+from pyport.parity.questions.limits_of_r import require_model, require_plain_terms
 from pyport.parity.questions.replicates import ask_bootstrap_confint_of_fit
 from pyport.results.call import MethodCall
 from pyport.results.estimates import parameter_label
 
 _BY_LME4 = ("lmer", "glmer")
-
-
-def _script(fit: Fit) -> str:
-    return model_of(fit.call.function).script
-
-
-def _require_r_profile(fit: Fit) -> None:
-    if _script(fit) not in (*_BY_LME4, "glm"):
-        raise ModelError(f"The profiles of {fit.call.model} cannot be audited: R has no function that gives them.")
+_PROFILED = ("lm", "glm", *_BY_LME4)
 
 
 def _claims_by_term(quantities: Mapping[str, Quantity]) -> dict[str, Any]:
@@ -31,6 +23,7 @@ def _claims_by_term(quantities: Mapping[str, Quantity]) -> dict[str, Any]:
 
 
 def ask_confint(table: pd.DataFrame, call: MethodCall) -> Question:
+    require_plain_terms(call)
     fit, title = call.subject, table.heading[0]
     if "bootstrap" in title:
         return ask_bootstrap_confint_of_fit(table, call)
@@ -38,9 +31,9 @@ def ask_confint(table: pd.DataFrame, call: MethodCall) -> Question:
         raise ModelError(f"{title} of {fit.call.model} cannot be audited.")
     prefix, left_out = "", []
     if title.startswith("Profile"):
-        _require_r_profile(fit)
+        require_model(fit, _PROFILED, "A profile")
         prefix = "profile_"
-    elif _script(fit) not in _BY_LME4:
+    elif fit.call.model not in (*_BY_LME4, "growth_outcome"):
         is_other = table.index.isin([own.label for own in solution_of(fit).interval_parameters()])
         left_out = [f"The Wald interval of {name}" for name in table.index[is_other & table.notna().any(axis=1)]]
         table = table[~is_other]
@@ -52,7 +45,7 @@ def ask_confint(table: pd.DataFrame, call: MethodCall) -> Question:
 
 
 def ask_profile(table: pd.DataFrame, call: MethodCall) -> Question:
-    _require_r_profile(call.subject)
+    require_model(call.subject, _PROFILED, "A profile")
     terms = [f"{name} at {zeta:.15g}" for name, zeta in zip(table.parameter, table.zeta, strict=True)]
     quantities, arguments = {"profile": Quantity.of(table.value, terms)}, plain(call.given)
     shown = r_call("profile", {"which": arguments["parm"]} if arguments else {})
@@ -61,16 +54,17 @@ def ask_profile(table: pd.DataFrame, call: MethodCall) -> Question:
 
 
 def ask_tidy(table: pd.DataFrame, call: MethodCall) -> Question:
+    require_plain_terms(call)
     fit, arguments = call.subject, plain(call.given)
     labels = pd.Series(list(map(parameter_label, table.group, table.term)), table.index)
-    is_fixed = table.effect == "fixed"
-    is_deviation = (table.effect == "ran_pars") & (_script(fit) in _BY_LME4)
-    quantities = by_column(table[is_fixed], labels[is_fixed])
+    is_tested = table.effect.isin(["fixed", "outcome"])
+    is_deviation = (table.effect == "ran_pars") & (fit.call.model in _BY_LME4)
+    quantities = by_column(table[is_tested], labels[is_tested])
     hints = claims(quantities)
-    if _script(fit) in _BY_LME4:
+    if fit.call.model in _BY_LME4:
         deviations = table[is_deviation]
         quantities["ran_pars"] = Quantity.of(deviations.estimate, joined(deviations[["group", "term"]]))
-    left_out = [f"The row {label}: audit the fit for it" for label in labels[~is_fixed & ~is_deviation]]
+    left_out = [f"The row {label}: audit the fit for it" for label in labels[~is_tested & ~is_deviation]]
     left_out += other_columns(table, ["effect", "group", "term"])
     shown = f"coef({r_call('summary', arguments)})"
     return Question((fit,), "results_intervals", "tidy", arguments, quantities, shown, {}, hints, left_out)

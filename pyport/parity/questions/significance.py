@@ -7,10 +7,12 @@ import pandas as pd
 
 from pyport.fit.declaration import Question
 from pyport.parity.questions.held_tables import by_column, claims, other_columns, plain, r_call
+from pyport.parity.questions.limits_of_r import require_plain_terms
 from pyport.results.call import MethodCall
 
 
 def _ask(table: pd.DataFrame, call: MethodCall, arguments: dict[str, Any], shown: str) -> Question:
+    require_plain_terms(call)
     quantities = by_column(table, table.index)
     hints, left_out = claims(quantities), other_columns(table)
     return Question((call.subject,), "results_tests", call.method, arguments, quantities, shown, {}, hints, left_out)
@@ -40,6 +42,7 @@ def ask_contest(table: pd.DataFrame, call: MethodCall) -> Question:
 
 
 def ask_ranova(table: pd.DataFrame, call: MethodCall) -> Question:
+    require_plain_terms(call)
     quantities, left_out = by_column(table, table.index), other_columns(table)
     return Question((call.subject,), "results_comparisons", "ranova", {}, quantities, "ranova(m)", not_audited=left_out)
 

@@ -1,0 +1,21 @@
+"""Results that R's packages cannot give, whose audit is therefore refused."""
+
+from pyport.errors import ModelError
+from pyport.fit.fit import Fit, solution_of
+from pyport.numerics.covariance import Unstructured
+from pyport.results.call import MethodCall
+
+
+def require_model(fit: Fit, models: tuple[str, ...], result: str) -> None:
+    if fit.call.model not in models:
+        raise ModelError(f"{result} of {fit.call.model} cannot be audited: R has no function that gives it.")
+
+
+def require_plain_terms(call: MethodCall) -> None:
+    """pbkrtest and lmerTest's ranova do not know lme4's structured covariances."""
+    if call.method != "ranova" and str(call.given.get("ddf")).lower() != "kenward-roger":
+        return
+    for term in solution_of(call.subject).design.specification.formula.random:
+        if term.structure != Unstructured.keyword:
+            result = "ranova()" if call.method == "ranova" else "Kenward-Roger's method"
+            raise ModelError(f"{result} cannot be audited for {term.text}: R has no function that gives it.")
