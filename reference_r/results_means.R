@@ -67,9 +67,30 @@ tukey_by_family <- function(grid, options) {
   table
 }
 
+# Averages the grid with equal weight on each nested factor's levels in its nest, whether or not they occur together.
+averaged_in_nests <- function(means, grid, model) {
+  nesting <- grid@model.info$nesting
+  cell <- function(table, names) do.call(paste, c(list(character(nrow(table))), unname(table[names]), sep = "\r"))
+  data <- raw_data(model)[used_rows(model), , drop = FALSE]
+  shown <- intersect(names(means@levels), names(grid@levels))
+  if (length(setdiff(names(nesting), shown)) < 2) return(means)
+  weights <- rep(1, nrow(grid@grid))
+  for (name in names(nesting)) {
+    own <- cell(grid@grid, c(name, nesting[[name]]))
+    occurs <- own %in% cell(data, c(name, nesting[[name]]))
+    count <- ave(1 * (occurs & !duplicated(own)), cell(grid@grid, nesting[[name]]), FUN = sum)
+    weights <- weights * occurs / if (name %in% shown) 1 else pmax(count, 1)
+  }
+  shares <- outer(cell(means@grid, shown), cell(grid@grid, shown), `==`) * rep(weights, each = nrow(means@grid))
+  exists <- rowSums(shares) > 0
+  means@linfct[exists, ] <- proportions(shares[exists, , drop = FALSE], 1) %*% grid@linfct
+  means
+}
+
 # Follows the chain of calls to a table. `avoided` names the faults to go round.
-followed <- function(grid, asked, avoided = NULL) {
+followed <- function(grid, model, asked, avoided = NULL) {
   means <- do.call(emmeans::emmeans, c(list(grid, asked$specs), if (length(asked$by)) list(by = asked$by)))
+  if ("emmeans-nesting" %in% avoided) means <- averaged_in_nests(means, grid, model)
   options <- list(level = asked$level, type = asked$type)
   for (step in asked$steps) {
     given <- as.list(step$given)
@@ -118,11 +139,13 @@ faults_in <- function(fit, model, grid, asked, ddf) {
   c(estimates_of(fit, model, corrected = TRUE)$fault,
     if (method == "kenward-roger" && any(weights(fit) != 1)) "pbkrtest-weights",
     if (is_contrast && asked$type == "response" && !is.null(grid@misc$tran2) && !is_ratio) "emmeans-two-scales",
+    if (is.null(ddf) && inherits(fit, "glm") && startsWith(family(fit)$family, "quasi")) "emmeans-quasi",
     if (any(vapply(asked$steps, approximates, NA)) || method != "asymptotic" && nobs(fit) > 3000) "emmeans-defaults",
     if (!is.null(grid@model.info$nesting) || isTRUE(asked$lost_nesting)) "emmeans-nesting")
 }
 
 sound_grid <- function(fit, model, ddf, options, faults) {
+  if ("emmeans-quasi" %in% faults) ddf <- "residual"
   corrected <- estimates_of(fit, model, corrected = TRUE)
   if (!is.null(corrected)) return(reference_grid(fit, model, ddf, options, estimates = corrected))
   if (!"pbkrtest-weights" %in% faults) return(reference_grid(fit, model, ddf, options, limit = Inf))
@@ -153,13 +176,16 @@ result_emmeans <- function(fit, model, specs = NULL, formula = NULL, by = NULL, 
     asked$lost_nesting <- !is.null(whole) && !identical(whole, grid@model.info$nesting)
     if (asked$lost_nesting) options$nesting <- whole
   }
-  found <- table_quantities(suppressMessages(followed(grid, asked)))
-  faults <- if (model$run == "tight") faults_in(fit, model, grid, asked, ddf)
+  found <- table_quantities(suppressMessages(followed(grid, model, asked)))
+  faults <- faults_in(fit, model, grid, asked, ddf)
+  if ("emmeans-two-scales" %in% faults) { # R's ratios are shown beside the differences.
+    found <- lapply(found, function(own) replace(own, "terms", list(gsub(" / ", " - ", own$terms, fixed = TRUE))))
+  }
   if (inherits(fit, "lmerMod") && lmer_method(fit, ddf) == "kenward-roger" && nobs(fit) > MOST_KENWARD_ROGER_ROWS) {
     found[-1] <- unavailable(names(found)[-1], "too many rows for pbkrtest; ddf=\"satterthwaite\" can be audited")
-  } else if (length(faults)) {
-    sound <- table_quantities(suppressMessages(followed(sound_grid(fit, model, ddf, options, faults), asked, faults)))
-    found <- with_counterparts(found, sound, faults[1])
+  } else if (length(faults) && model$run == "tight") {
+    sound <- suppressMessages(followed(sound_grid(fit, model, ddf, options, faults), model, asked, faults))
+    found <- with_counterparts(found, table_quantities(sound), faults[1])
   }
   printed <- if (length(places)) list(misprint = quantity(numeric(length(places)), terms = places))
   c(from("emmeans", found), from("the audited table", printed))

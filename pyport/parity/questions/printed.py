@@ -85,12 +85,17 @@ class Proofreader:
         for number, line in enumerate(self.lines):
             if number not in self.read:
                 self._read_from(number, line.strip())
+            if shape := re.search(r"Negative Binomial\((\S+?)\)", line):
+                self.gaps.append(("Negative Binomial", misprint(shape[1], fit.theta)))
+                self.read.add(number)
 
     def unread(self) -> list[str]:
         """Return the lines with decimals that were set beside nothing. The call's lines only repeat what was typed."""
         skipped = ("Formula:", "Outcome:", "Aux:", "Weights:", "Offset:", "Subset:", "Signif. codes:")
         lines = (line.strip() for number, line in enumerate(self.lines) if number not in self.read)
-        return [line for line in lines if "." in "".join(numbers_in(line)) and not line.startswith(skipped)]
+        return [
+            line for line in lines if re.search(r"\.\d", " ".join(numbers_in(line))) and not line.startswith(skipped)
+        ]
 
     def _check(self, number: int, place: str, values: Iterable[float], label: str = "", slack: Any = 0.0) -> None:
         """The line must start with `label` and end with these numbers."""
