@@ -106,6 +106,18 @@ def test_profiles_agree(name):
     assert not faults_in(fit.confint("(Intercept)", 0.9), fit.profile("(Intercept)"))
 
 
+@full
+@pytest.mark.parametrize("method", ["sem", "ols"])
+def test_the_intervals_of_an_outcomes_equation_are_compared(method):
+    frame = load("sleepstudy")
+    final = frame.groupby("Subject", observed=True).Reaction.transform("last")
+    early = frame.assign(final=final).query("Days < 7")
+    fit = pp.growth_outcome("Reaction ~ Days + (Days | Subject)", early, outcome="final ~ 1", method=method)
+    report = pp.audit(fit.confint(method="wald"), fit.tidy())
+    assert report.passed
+    assert ("confint: lower", "slope") in {(row.quantity, row.term) for row in report.rows}
+
+
 def test_bootstrap_intervals_agree_and_name_no_subject():
     fit = sleep()
     result = pp.bootstrap(fit, lambda own: own.ranef()["Subject"].iloc[:2, 0], n=99, seed=1, progress=False)
