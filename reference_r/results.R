@@ -73,9 +73,9 @@ without_unbounded <- function(found, x, model) {
   found
 }
 
-fixed_formula <- function(fit) {
-  if (inherits(fit, "estimated")) return(fit$formula)
-  if (inherits(fit, "merMod")) formula(fit, fixed.only = TRUE) else formula(fit)
+fixed_formula <- function(fit, model) {
+  own <- if (inherits(fit, "merMod")) formula(fit, fixed.only = TRUE) else formula(fit)
+  if ("." %in% all.vars(own)) formula(terms(own, data = as_frame(model$columns), simplify = TRUE)) else own
 }
 
 contrasts_in <- function(model, frame) {

@@ -12,10 +12,11 @@ lmer_method <- function(fit, ddf) {
 
 # For a fit that R has no object for. Its aliased columns have no coefficient.
 estimated_grid <- function(fit, model, estimates, options) {
-  x <- coded(fit$formula, model)$x
-  data <- droplevels(raw_data(model)[used_rows(model), all.vars(fit$formula), drop = FALSE])
+  formula <- fixed_formula(fit, model)
+  x <- coded(formula, model)$x
+  data <- droplevels(raw_data(model)[used_rows(model), all.vars(formula), drop = FALSE])
   grid <- do.call(emmeans::qdrg, c(options, list(
-    formula = fit$formula, data = data, coef = setNames(estimates$beta[colnames(x)], colnames(x)),
+    formula = formula, data = data, coef = setNames(estimates$beta[colnames(x)], colnames(x)),
     vcov = estimates$covariance, df = fit$df, link = if (fit$link != "identity") fit$link,
     contrasts = attr(x, "contrasts"))))
   offset <- mean(row_option(model, "offset", 0))

@@ -44,7 +44,7 @@ modes_of <- function(fit, model) {
 
 # The linear predictor and its error, from the matrices.
 calculated <- function(fit, model, asked, estimates) {
-  fixed <- coded(fixed_formula(fit), model, asked$newdata)
+  fixed <- coded(fixed_formula(fit, model), model, asked$newdata)
   x <- fixed$x[, names(estimates$beta), drop = FALSE]
   offset <- if (is.null(asked$newdata)) row_option(model, "offset", 0) else eval(asked$offset, asked$newdata)
   eta <- c(x %*% estimates$beta) + fixed$offset + if (is.null(offset)) 0 else offset

@@ -10,7 +10,7 @@ fitted_means <- function(fit, model) {
     return(quantity(family_of(fit)$linkinv(eta), abs(family_of(fit)$mu.eta(eta)) * sigma_of(fit, model)))
   }
   if (!startsWith(model$script, "ace") || fit$link != "identity") return(NULL)
-  fixed <- coded(fit$formula, model)
+  fixed <- coded(fixed_formula(fit, model), model)
   x <- fixed$x[, names(coef(fit)), drop = FALSE]
   units <- with(audited(model, "estimate"), scale[match(names(coef(fit)), terms)])
   if (!anyNA(c(x, units))) quantity(x %*% coef(fit) + fixed$offset, abs(x) %*% units)
@@ -86,7 +86,7 @@ result_hatvalues <- function(fit, model) {
 }
 
 result_model_matrix <- function(fit, model) {
-  x <- if (inherits(fit, "estimated")) coded(fit$formula, model)$x else model.matrix(fit)
+  x <- if (inherits(fit, "estimated")) coded(fixed_formula(fit, model), model)$x else model.matrix(fit)
   x <- x[match(used_rows(model), as.integer(rownames(x))), names(coefficients_of(fit)), drop = FALSE]
   from("stats", list(model_matrix = quantity(c(x), apply(abs(x), 2, max)[col(x)], colnames(x)[col(x)])))
 }

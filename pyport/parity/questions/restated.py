@@ -122,7 +122,8 @@ def _glance(result: pd.DataFrame, call: MethodCall) -> Question:
     """Its columns differ by model, so each is looked for among the fit's audited numbers."""
     fit, expected = call.subject, _again(call)
     short = {name: own for name, own in _declared(fit).items() if len(own.values) < min(fit.nobs(), 50)}
-    quantities, skipped = {}, []
+    quantities: dict[str, Quantity] = {}
+    skipped = []
     for column, value in expected.select_dtypes("number").iloc[0].dropna().items():
         forms = [value**2 if column == "sigma" else value, *([-value / 2] if column == "deviance" else [])]
         found = {name: own for name, own in short.items() if np.isclose(own.values[:, None], forms, 1e-12, 0).any()}
