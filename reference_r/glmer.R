@@ -29,7 +29,7 @@ with_precise <- function(fit, covariance, loglik, has_hessian) {
   units <- tcrossprod(sqrt(diag(covariance)))
   information <- if (has_hessian) tryCatch(solve(covariance / units) / units, error = function(e) NULL)
   if (length(information)) {
-    fit@optinfo$derivs$Hessian <- as.matrix(Matrix::bdiag(diag(length(parameters_of(fit))), 2 * information))
+    fit@optinfo$derivs$Hessian <- as.matrix(Matrix::bdiag(diag(length(fit@theta)), 2 * information))
   }
   structure(fit, covariance = covariance, loglik = loglik)
 }
