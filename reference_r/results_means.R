@@ -15,6 +15,11 @@ estimated_grid <- function(fit, model, estimates, options) {
   formula <- fixed_formula(fit, model)
   x <- coded(formula, model)$x
   data <- droplevels(raw_data(model)[used_rows(model), all.vars(formula), drop = FALSE])
+  for (name in Filter(function(name) anyNA(data[[name]]), all.vars(formula[[3]]))) {
+    # A twin model keeps rows with gaps, which emmeans would drop. These stand-ins keep each covariate's observed mean.
+    known <- na.omit(data[[name]])
+    data[[name]][is.na(data[[name]])] <- if (is.numeric(known) && length(unique(known)) > 2) mean(known) else known[1]
+  }
   grid <- do.call(emmeans::qdrg, c(options, list(
     formula = formula, data = data, coef = setNames(estimates$beta[colnames(x)], colnames(x)),
     vcov = estimates$covariance, df = fit$df, link = if (fit$link != "identity") fit$link,
