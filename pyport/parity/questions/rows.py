@@ -33,9 +33,10 @@ def labelled_values(result: Any, index: pd.Index) -> Floats:
 
 
 def on_used_rows(result: Any, design: Design) -> Floats:
-    """Leave out the blank rows that `na_action="exclude"` adds."""
-    if design.specification.na_action == "exclude":
-        result = result.dropna(how="all")
+    """Leave out the blank rows that `na_action="exclude"` adds. A row that was used may be blank too."""
+    is_used = design.by_row(np.zeros(len(design))).notna().to_numpy()
+    if len(is_used) == len(result):
+        result = result[is_used | pd.DataFrame(result).notna().any(axis=1).to_numpy()]
     return labelled_values(result, design.specification.table.index[design.positions])
 
 
