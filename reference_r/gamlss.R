@@ -266,17 +266,17 @@ default_fault <- function(default, tight) {
 fits <- function(model) {
   model <- typed_gamlss(model)
   is_lms <- model$called == "lms"
-  default <- observe(if (is_lms) lms_by_default(model) else {
+  default <- if (!is_lms) observe({
     read <- read_model(model, as_given = TRUE)
     with_default_covariance(model, read, fit_by_default(model, read))
-  })
+  }) else if (any(model$families != "NO")) observe(lms_by_default(model))
   tight <- observe(if (is_lms) lms_tightly(model) else with_covariance(fit_tightly(model)))
   answers(c("gamlss", "gamlss.dist"), default, tight, default_fault = default_fault(default$value, tight$value),
           causes = list(candidate_edf = "its lms does not report them"))
 }
 
 audit <- function(model, fitted = fits(model)) {
-  fitted$default <- then(fitted$default, quantities)
+  if (length(fitted$default)) fitted$default <- then(fitted$default, quantities)
   fitted$tight <- then(fitted$tight, function(fit) {
     found <- quantities(fit)
     own <- c("line", "std_error", "statistic", "p_value")

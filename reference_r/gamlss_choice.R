@@ -18,11 +18,10 @@ choice_quantities <- function(family, power, gaic, edf = NA * gaic) {
        candidate_edf = quantity(edf))
 }
 
-# gamlss's own lms. It always tries that normal model, and calls it by no name.
+# gamlss's own lms. It always tries that normal model, under no name, and cannot try it alone.
 lms_by_default <- function(model) {
   read <- read_model(candidate(model, "NO", 1), as_given = TRUE)
   families <- setdiff(unlist(model$families), "NO")
-  if (!length(families)) stop("R's lms cannot fit the normal model alone.")
   assign(".gamlss_data", data.frame(y = read$data$y, age = read$data$mu2), globalenv())
   options <- list(quote(y), quote(age), families = families, data = quote(.gamlss_data), k = model$k)
   if (model$power == "search") options$trans.x <- TRUE else if (model$power != 1) options$fix.power <- model$power
