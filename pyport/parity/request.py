@@ -41,7 +41,7 @@ class Audited:
 
     @property
     def call(self) -> dict[str, Any]:
-        return self.declaration.options | typed_call(self.fit) | {"script": f"{self.model.script}.R"}
+        return typed_call(self.fit) | {"script": f"{self.model.script}.R"}
 
 
 def _labels(results: Sequence[Any]) -> Iterator[str]:

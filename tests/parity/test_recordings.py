@@ -222,3 +222,18 @@ def test_a_report_shows_no_weight():
     [row] = compare("svymix", {"weights": Quantity.of([2.5, 7.5])}, {"default": run, "tight": run})
     assert (row.verdict, row.tolerance) == ("differs", 1e-10)
     assert np.isnan([row.pyport, row.r_default, row.r_converged]).all()
+
+
+@pytest.mark.r
+def test_results_are_recorded_without_their_rows(named, tmp_path):
+    fit, path = pp.lmer(SLOPES, named), tmp_path / "r.json"
+    results = [fit.anova(), fit.predict(named[:4]), fit.residuals(), fit.ranef()]
+    live = pp.audit(fit, *results, recording=path, record=True).table()
+    columns = ["quantity", "verdict", "note"]
+    assert pp.audit(fit, *results, recording=path).table()[columns].equals(live[columns])
+    assert pp.audit(results[1], recording=path).passed
+    assert "child-" not in path.read_text()
+    results[2].iloc[9] += 0.1
+    assert not pp.audit(results[2], recording=path).passed
+    with pytest.raises(pp.RecordingError, match="column 'Days' of"):
+        pp.audit(fit.predict(named[1:5]), recording=path)

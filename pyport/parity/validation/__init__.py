@@ -9,6 +9,7 @@ from pyport.hints import with_hints
 from pyport.parity.audit import audit
 from pyport.parity.plan import audit_each
 from pyport.parity.report import Report, Reports
+from pyport.parity.validation.methods import results_of
 from pyport.parity.validation.suite import SUITE, Check
 from pyport.registry import fitting_function
 
@@ -18,7 +19,8 @@ RECORDINGS = Path(__file__).with_name("recordings")
 def audit_check(check: Check, live: bool = False, record: bool = False) -> Report:
     with silenced():
         fit = fitting_function(check.model)(check.formula, check.data(), **check.options)
-    return audit(fit, recording=None if live else RECORDINGS / f"{check.name}.json", record=record)
+        results = results_of(check.name, fit)
+    return audit(fit, *results, recording=None if live else RECORDINGS / f"{check.name}.json", record=record)
 
 
 @with_hints
