@@ -83,6 +83,11 @@ as_frame <- function(columns) list2DF(lapply(columns, as_column))
 # The brackets let a formula run over several lines.
 as_language <- function(text) str2lang(paste0("(", text, ")"))[[2]]
 
+# The older lme4 has this function itself, and comes without reformulas.
+find_bars <- function(formula) {
+  if (requireNamespace("reformulas", quietly = TRUE)) reformulas::findbars(formula) else lme4::findbars(formula)
+}
+
 as_contrast <- function(contrast) {
   if (is.character(contrast)) return(contrast)
   `colnames<-`(contrast$matrix, contrast$names)
@@ -276,7 +281,7 @@ answer <- function(models, questions, whole, folder) {
   models <- lapply(models, function(model) c(model, functions = load_script(file.path(folder, model$script))))
   fitted <- lapply(models, function(model) {
     use_default_contrasts(model)
-    if (!is.null(model$functions[["fits"]])) model$functions$fits(model)
+    model$functions$fits(model)
   })
   # `model$audited()` gives the answers about the fit itself, worked out once, to the results that rest on them.
   models <- Map(function(model, own) {
@@ -284,7 +289,7 @@ answer <- function(models, questions, whole, folder) {
     c(model, audited = function() audited)
   }, models, fitted)
   use_default_contrasts(model <- models[[1]])
-  found <- if (is.null(fitted[[1]])) model$functions$audit(model) else if (whole) {
+  found <- if (whole) {
     model$audited()
   } else {
     own <- fitted[[1]]

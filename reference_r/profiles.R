@@ -5,7 +5,8 @@ profiled_fit <- function(fit, model) {
   if (model$run != "tight") return(fit)
   call_model <- model$functions$mixed_caller(model)
   search <- list(optimizer = "bobyqa", optCtrl = list(rhobeg = 2e-3, rhoend = 1e-9), calc.derivs = FALSE)
-  start <- list(par = unname(lme4::getME(fit, "par")))
+  start <- list(unname(model$functions$parameters_of(fit)))
+  names(start) <- if (model$functions$HAS_STRUCTURES) "par" else "theta"
   if (is_lmer(fit)) {
     return(call_model(lme4::lmer, list(REML = FALSE, start = start, control = do.call(lme4::lmerControl, search))))
   }
@@ -86,7 +87,7 @@ held_in_lmer <- function(fit, model, name) {
   deviance_at <- do.call(lme4::mkLmerDevfun, parts)
   state <- environment(deviance_at)
   held <- match(name, names(lme4::fixef(fit)))
-  par <- unname(lme4::getME(fit, "par"))
+  par <- unname(model$functions$parameters_of(fit))
   rise <- function(value) {
     at <- function(x) {
       deviance_at(x) + nobs(fit) * log1p((value - state$pp$beta(1)[held])^2 / state$pp$unsc()[held, held] /

@@ -65,7 +65,7 @@ result_ranova <- function(fit, model) {
   if (model$run == "tight") {
     rows <- lapply(seq_len(nrow(table))[-1], function(row) {
       formula <- attr(found, "formulae")[[rownames(found)[row]]]
-      if (!length(reformulas::findbars(formula))) return(table[row, 1:3])
+      if (!length(find_bars(formula))) return(table[row, 1:3])
       likelihood_row(refit_formula(fit, model, formula))[1:3]
     })
     table <- reductions(do.call(rbind, c(list(likelihood_row(fit)[1:3]), rows)))

@@ -42,7 +42,8 @@ wald_intervals <- function(fit, model, chosen, level, ddf, claimed) {
   claimed <- lapply(claimed, function(own) as.numeric(own$values)[match(fixed, own$terms)])
   found <- parameter_tests(fit, model, ddf_of(fit, model, ddf, "intervals"), claimed, level)[c("lower", "upper")]
   is_own <- is.null(ddf) && length(fixed) && inherits(fit, c("lm", "merMod")) && !inherits(fit, "geeglm")
-  if (is_own) {
+  # Where lme4 could not finish the tight fit itself, its confint does not see the converged covariance.
+  if (is_own && !(inherits(fit, "glmerMod") && model$run == "tight")) {
     method <- if (inherits(fit, "glm")) confint.default else confint
     limits <- if (inherits(fit, "merMod")) confint(fit, level = level, method = "Wald") else method(fit, fixed, level)
     found$lower$values <- unname(limits[fixed, 1])

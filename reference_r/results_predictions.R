@@ -17,7 +17,7 @@ like_fitted <- function(newdata, model) {
 kept_terms <- function(model, re_form) {
   if (identical(re_form, "NA") || model$script %in% c("glm.R", "geeglm.R", "sor.R")) return(NULL)
   if (!grepl("|", model$formula, fixed = TRUE)) return(NULL)
-  reformulas::findbars(as_language(if (is.null(re_form)) model$formula else re_form))
+  find_bars(as_language(if (is.null(re_form)) model$formula else re_form))
 }
 
 # Z, with a column for each of the `effects`, which are named "group, effect, level". An unseen level has none.

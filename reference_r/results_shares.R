@@ -7,7 +7,7 @@ has_log_link <- function(fit) family(fit)$link == "log"
 
 # The fit with only an intercept, the offset and the random terms. Counts take their mean from it.
 null_fit <- function(fit, model) {
-  bars <- vapply(reformulas::findbars(formula_of(fit, model)), function(bar) paste0("(", deparse1(bar), ")"), "")
+  bars <- vapply(find_bars(formula_of(fit, model)), function(bar) paste0("(", deparse1(bar), ")"), "")
   refit_formula(fit, model, reformulate(c("1", offsets_of(fit), bars), formula(fit)[[2]]))
 }
 

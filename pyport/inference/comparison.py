@@ -8,10 +8,12 @@ from itertools import pairwise
 import numpy as np
 
 from pyport.errors import ConvergenceWarning, ModelError, warn
+from pyport.formula.design import Design
 from pyport.formula.values import same_values
 from pyport.inference.coefficients import criteria
 from pyport.inference.term_tables import anova, by_term, ddf_name, describe_tests
 from pyport.inference.term_tests import droppable_terms
+from pyport.numerics.arrays import Floats
 from pyport.numerics.rank import Basis
 from pyport.results.call import Call
 from pyport.results.hypotheses import joint_test, upper_tail
@@ -51,6 +53,17 @@ def reduction_table(full: Solution, rows: Mapping[str, tuple[float, ...]], title
     return by_term(full, list(rows.values()), rows, ["npar", "loglik", "aic", "statistic", "df", "p_value"], title)
 
 
+def _matrix_without(design: Design, number: int) -> Floats:
+    """Turn a term's columns into zeros, which are dropped as aliased."""
+    coding = design.coding
+    is_own = np.array(coding.assign) == number
+    matrix = design.matrix * ~is_own
+    factors = [i for i, label in enumerate(coding.terms.labels, start=1) if label in coding.factors]
+    if design.random and not coding.terms.intercept and number in factors[:1] and len(factors) > 1:
+        matrix[:, is_own.argmax()] = 1.0  # lme4 refits the formula, in which the next factor then has all its levels.
+    return matrix
+
+
 def drop1(solution: Solution, ddf: str | None) -> Table:
     design, tests = solution.design, solution.term_tests
     numbers = droppable_terms(design.coding)
@@ -61,9 +74,9 @@ def drop1(solution: Solution, ddf: str | None) -> Table:
     comparison = require(solution.comparison, "drop1")
     if ddf is not None:
         raise ModelError("drop1 compares refits of this model, so it takes no ddf=. Use anova(type=2, ddf=).")
-    assign, rows = np.array(design.coding.assign), {}
-    for number in numbers:  # Columns of zeros are dropped as aliased.
-        smaller = solution.again(replace(design, matrix=design.matrix * (assign != number)))
+    rows = {}
+    for number in numbers:
+        smaller = solution.again(replace(design, matrix=_matrix_without(design, number)))
         rows[design.coding.terms.labels[number - 1]] = reduction_row(solution, smaller)
     test = "likelihood-ratio" if comparison.dispersion is None else "F"
     return reduction_table(solution, rows, f"Single term deletions: {test} tests")

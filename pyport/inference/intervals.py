@@ -84,7 +84,7 @@ def confint(
         count, kind = resampling.pop("nsim", 500), resampling.pop("boot_type", "percentile")
         replicates = bootstrap(solution, lambda own: _estimates(own).iloc[chosen], n=count, **resampling)
         table = replicates.confint(level, {"perc": "percentile", "norm": "normal"}.get(kind, kind))
-        vars(table)["_bootstrap"] = replicates  # An audit gives them to R.
+        table.__dict__["_bootstrap"] = replicates  # An audit gives them to R.
         return table
     if method == "profile":
         limits = _crossings(solution, chosen, [NormalDist().inv_cdf(upper_tail)])[:, [0, 2]]

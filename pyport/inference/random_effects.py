@@ -43,6 +43,10 @@ class Modes(dict[str, pd.DataFrame]):
         return pd.concat(frames, ignore_index=True)
 
 
+class LevelCoefficients(dict[str, pd.DataFrame]):
+    """Each level's own coefficients: a frame per grouping factor. Unlike a plain dict, it can remember its call."""
+
+
 def ranef(solution: Solution, condvar: bool) -> Modes:
     effects, result = require(solution.random_effects, "ranef"), Modes()
     groupings = solution.design.groupings
@@ -64,10 +68,10 @@ def coef(solution: Solution, equation: str | None) -> pd.Series | dict[str, pd.D
     effects = ranef(solution, condvar=False)
     only_random = {name: 0.0 for modes in effects.values() for name in modes if name not in fixed}
     fixed = pd.Series(only_random | fixed.to_dict())
-    return {
-        group: modes.T.groupby(level=0).sum().T.reindex(columns=fixed.index, fill_value=0.0) + fixed
+    return LevelCoefficients(
+        (group, modes.T.groupby(level=0).sum().T.reindex(columns=fixed.index, fill_value=0.0) + fixed)
         for group, modes in effects.items()
-    }
+    )
 
 
 def ngrps(solution: Solution) -> dict[str, int]:

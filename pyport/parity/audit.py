@@ -64,7 +64,7 @@ def _not_audited(request: Request, rows: list[Row]) -> list[str]:
     sentences += [text for question in request.questions.values() for text in question.not_audited]
     sentences += not_compared(rows)
     reported = {row.quantity for row in rows}
-    if unrecorded := [name for name in request.quantities() if name not in reported]:
+    if unrecorded := [name for name, own in request.quantities().items() if name not in reported and len(own.values)]:
         sentences.append(f"The recording does not hold {', '.join(unrecorded)}. Record again to compare them.")
     if not request.is_whole:
         sentences.append("The fit's own summary. pp.audit(fit, result) covers both.")

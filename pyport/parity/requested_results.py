@@ -53,6 +53,7 @@ def read_steps(text: Any) -> list[Step]:
 def _methods(subject: Any) -> dict[str, Callable[..., Any]]:
     """Only pyport's own, so that a plan cannot reach those of pandas or matplotlib, which write files."""
     found = inspect.getmembers(type(subject), inspect.isfunction)
+    own: dict[str, Callable[..., Any]]
     own = {name: method for name, method in found if name[0] != "_" and method.__module__.startswith("pyport.")}
     return own | _FUNCTIONS if isinstance(subject, Fit) else own
 

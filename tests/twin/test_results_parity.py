@@ -119,3 +119,10 @@ def test_a_changed_cell_of_a_comparison_fails(column):
     row = table.index[1]
     table.loc[row, column] = table.index[2] if column == "against" else table.loc[row, column] + 1
     assert pp.audit(table).outcome == "failed"
+
+
+def test_means_and_type_three_tests_keep_the_rows_that_have_gaps():
+    with quietly():
+        fit = pp.ace("y ~ x1 + age + sex", simulated(pairs=100), **PAIRS, contrasts={"sex": "sum"}, na_action="exclude")
+        report = pp.audit(fit, pp.emmeans(fit, "sex"), fit.anova())
+    assert report.passed, report

@@ -14,8 +14,6 @@ from pyport.formula.design import Design
 from pyport.formula.specification import predictor_variables, vector_name
 from pyport.formula.syntax import FunctionCall, Name, names_in
 from pyport.formula.values import Factor, Value, as_factor
-from pyport.parity.installation import SCRIPTS
-from pyport.parity.questions import ASKERS
 from pyport.results.call import remembered
 from pyport.results.parts import Lacking, has
 from pyport.results.text import Summary
@@ -95,12 +93,10 @@ def _predictions(fit: Fit, design: Design) -> list[Any]:
 
 def follow_ups(fit: Fit) -> list[Any]:
     solution, model = solution_of(fit), model_of(fit.call.function)
-    if "\nfits <- function" not in (SCRIPTS / f"{model.script}.R").read_text(encoding="utf-8"):
-        return []
     results: list[Any] = [summary(fit)]
     if has(solution.residuals):
         results.append(fit.residuals())
-    if "Fit.confint" in ASKERS and len(solution.fixed):
+    if len(solution.fixed):
         with suppress(MissingPartError):
             results.append(fit.confint("beta_", method="wald"))
     predictor = solution.predictor

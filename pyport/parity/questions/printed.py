@@ -155,8 +155,10 @@ class Proofreader:
             sigma = fit.varcorr().sdcor.iloc[-1] if "outcomes" in self.overall else fit.sigma()
             self._check(number, "Residual standard deviation", [sigma])
         elif line.startswith("Number of obs:"):
-            counts = fit.ngrps().values() if "groups:" in line else ()
-            self._check(number, "Number of obs", [fit.nobs(), *counts])
+            groups = fit.ngrps() if "groups:" in line else {}
+            for name in sorted(groups, key=len, reverse=True):  # A name may hold digits.
+                self.lines[number] = self.lines[number].replace(f" {name}, ", " , ")
+            self._check(number, "Number of obs", [fit.nobs(), *groups.values()])
         elif line.startswith("Correlation structure:"):
             for own, alpha in enumerate(fit.alpha, start=number + 1):
                 self._check(own, f"Working correlation {own - number}", [alpha])

@@ -14,8 +14,11 @@ from pyport.results.call import origin_of
 WITHOUT_COUNTERPART = {"plot", "chart", "worm_plot", "notes", "update", "refit", "simulate", "distribution"}
 # Each takes R many refits, and is the same code for every model, so only these checks call it.
 _ONLY_IN = {"influence": ("lmer",), "profile": ("lmer", "glm"), "centile_errors": ("gamlss",)}
+_NOT_IN_R = {"svymix": {"icc", "r2", "ranef"}, "growth_outcome": {"icc", "r2"}, "growth_norms": {"icc", "r2"}}
 _AGES = [-1.0, 0.0, 1.0]
 _CALLS: dict[str, Callable[[Any], Any]] = {
+    "confint": lambda fit: fit.confint(fit.fixef().index[-1]),
+    "profile": lambda fit: fit.profile(fit.fixef().index[-1]),
     "contest": lambda fit: fit.contest({fit.fixef().index[-1]: 1}),
     "centiles": lambda fit: fit.centiles(_AGES),
     "centile_errors": lambda fit: fit.centile_errors(_AGES, n=20, seed=1, progress=False),
@@ -40,9 +43,9 @@ def _of_functions(name: str, fit: Fit) -> Iterator[Any]:
 
 def results_of(name: str, fit: Fit) -> list[Any]:
     """Single numbers, such as `aic()`, are left to the audit of the fit."""
-    results = []
+    results, left_out = [], WITHOUT_COUNTERPART | _NOT_IN_R.get(fit.call.model, set())
     for method in public_methods(fit):
-        if method not in WITHOUT_COUNTERPART and name in _ONLY_IN.get(method, (name,)):
+        if method not in left_out and name in _ONLY_IN.get(method, (name,)):
             with suppress(MissingPartError):
                 results.append(_CALLS[method](fit) if method in _CALLS else getattr(fit, method)())
     return [*filter(origin_of, results), *_of_functions(name, fit)]
