@@ -25,7 +25,7 @@ sigma_of <- function(fit, model) {
   if (length(dispersion)) return(sqrt(dispersion))
   if (!inherits(fit, "estimated")) return(sigma(fit))
   variances <- audited(model, "variance")
-  c(sqrt(c(numeric(), variances$values[variances$terms == "Residual"])), fit[["stages"]]$unit, 1)[1]
+  c(sqrt(c(numeric(), variances$values[variances$terms == "Residual"])), fit[["sigma"]], 1)[1]
 }
 
 family_of <- function(fit) if (inherits(fit, "estimated")) make.link(fit$link) else family(fit)
@@ -131,3 +131,6 @@ predictor_variances <- function(fit, x, z) {
   rows <- Matrix::solve(factor, Matrix::t(cbind(z %*% lambda, x %*% unit)), system = "P")
   sigma(fit)^2 * Matrix::colSums(Matrix::solve(factor, rows, system = "L")^2)
 }
+
+# The random effects of MQL and PQL are those of a working model, and not the modes that `survey_effects` finds.
+is_linearised <- function(model) isTRUE(model$given[["method"]] != "ml")

@@ -114,7 +114,8 @@ result_predict <- function(fit, model, newdata = NULL, type = NULL, re_form = NU
   asked <- list(newdata = if (!is.null(newdata)) like_fitted(newdata, model), type = type, re_form = re_form,
                 allow_new_levels = allow_new_levels, offset = if (!is.null(offset)) as_language(offset),
                 se_fit = se_fit, interval = interval, level = level, errors = se_fit || !is.null(interval))
-  if (length(kept_terms(model, re_form)) && is.null(audited(model, "ranef")) && model$script != "svymix.R") {
+  has_modes <- !is.null(audited(model, "ranef")) || model$script == "svymix.R" && !is_linearised(model)
+  if (length(kept_terms(model, re_form)) && !has_modes) {
     names <- c("prediction", "prediction_error", "prediction_limits")
     return(unavailable(names, "R has no random effects for this model"))
   }

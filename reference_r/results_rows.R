@@ -6,6 +6,7 @@ fitted_means <- function(fit, model) {
   own <- audited(model, "fitted")
   if (length(own)) return(own)
   if (model$script == "svymix.R") {
+    if (is_linearised(model)) return(NULL)
     eta <- survey_effects(fit, model)$eta
     return(quantity(family_of(fit)$linkinv(eta), abs(family_of(fit)$mu.eta(eta)) * sigma_of(fit, model)))
   }

@@ -27,7 +27,7 @@ read_sample <- function(model) {
          matrix = function(frame) model.matrix(layout, frame, attr(x, "contrasts"))[, kept, drop = FALSE])
   }
   main <- equation(frames[[1]], model$contrasts)
-  aux <- equation(frames[[2]], model$aux_contrasts)
+  aux <- equation(frames[[2]], model$other_contrasts)
   outcome <- formulas[[1]][[2]]
   # The first stage's matrix, had every row's outcome been `value`.
   aux$at <- function(value) {
@@ -213,12 +213,9 @@ fits <- function(model) {
   tight <- observe({
     fit <- fit_sor(model, sample <- read_sample(model))
     main <- colnames(sample$main$x)
-    errors <- (sample$main$y - fit$mu)[order(sample$rows)]
-    pearson <- errors * fit$sigma / sqrt(rep_len(fit$v, length(errors))[order(sample$rows)])
     estimated(model, fit$estimates[main], fit$covariance[main, main, drop = FALSE],
               link = do.call(model$family, list())$link, formula = eval(as_language(model$formula)),
-              rows = sort(sample$rows), residuals = list(pearson = pearson, response = errors), sigma = fit$sigma,
-              stages = fit, sample = sample)
+              rows = sort(sample$rows), sigma = fit$sigma, stages = fit, sample = sample)
   })
   answers("numDeriv", NULL, tight, reference = OWN_CODE)
 }

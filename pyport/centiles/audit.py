@@ -8,7 +8,7 @@ from pyport.centiles.fit import GamlssFit
 from pyport.errors import silenced
 from pyport.fit.declaration import Declaration, Quantity, describe_contrasts
 from pyport.fit.fit import solution_of
-from pyport.fit.norm_questions import columns, other_contrasts
+from pyport.fit.norm_questions import columns
 from pyport.results.estimates import parameter_label
 
 _PROBABILITIES = np.array([0.004, 0.03, 0.5, 0.97, 0.996])
@@ -68,5 +68,5 @@ def declare(fit: GamlssFit) -> Declaration:
         "all_contrasts": [describe_contrasts(own) for own in solution.designs.values()],
     }
     equations = list(solution.design.equations.values())
-    hints = {"fitted": _claims(fit, family), "claimed_power": fit.power, "other_contrasts": other_contrasts(equations)}
+    hints = {"fitted": _claims(fit, family), "claimed_power": fit.power}
     return Declaration(options, quantities, hints, equations)

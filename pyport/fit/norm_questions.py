@@ -6,10 +6,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from pyport.fit.declaration import Asker, Quantity, Question, describe_contrasts
+from pyport.fit.declaration import Asker, Quantity, Question
 from pyport.fit.fit import Fit, solution_of
 from pyport.fit.model import model_of
-from pyport.formula.design import Design
 from pyport.formula.table import as_frame
 from pyport.results.call import MethodCall
 
@@ -86,8 +85,3 @@ def centile_askers(r_call: str) -> dict[str, Asker]:
 def columns(table: pd.DataFrame, names: Sequence[str], terms: Iterable[Any]) -> dict[str, Quantity]:
     labels = list(map(str, terms))
     return {name: Quantity.of(table[name], labels) for name in names}
-
-
-def other_contrasts(designs: Iterable[Design]) -> dict[str, Any]:
-    """Return what `contrasts=` gave the factors of the equations beside the main formula."""
-    return {name: own for design in designs for name, own in describe_contrasts(design).items()}

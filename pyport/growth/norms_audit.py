@@ -4,7 +4,6 @@ import numpy as np
 
 from pyport.fit.declaration import Declaration, Quantity, common_quantities, describe_contrasts, joined
 from pyport.fit.fit import solution_of
-from pyport.fit.norm_questions import other_contrasts
 from pyport.growth.norms_fit import GrowthNormsFit
 from pyport.results.estimates import parameter_label
 
@@ -43,4 +42,4 @@ def declare(fit: GrowthNormsFit) -> Declaration:
         "equations": [own.specification.formula.source for own in designs],
         "equation_contrasts": list(map(describe_contrasts, designs)),
     }
-    return Declaration(options, quantities, {"power": fit.boxcox, "other_contrasts": other_contrasts(designs)}, designs)
+    return Declaration(options, quantities, {"power": fit.boxcox}, designs)

@@ -42,5 +42,5 @@ def declare(fit: GrowthOutcomeFit) -> Declaration:
         "outcome": outcome.specification.formula.source,
         "outcome_contrasts": describe_contrasts(outcome),
     }
-    hints = _hints(solution) | {"other_contrasts": describe_contrasts(outcome)}
+    hints = _hints(solution)
     return Declaration(options, quantities, hints, [outcome])

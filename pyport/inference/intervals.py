@@ -31,12 +31,15 @@ def _choose(solution: Solution, parm: Parameters) -> tuple[list[int], list[str]]
     """Return the positions and names of the chosen rows."""
     others, coefficients = [own.label for own in solution.interval_parameters()], list(solution.fixed.names)
     names = others + coefficients
-    if parm is None:
-        return list(range(len(names))), names
-    chosen = {"beta_": coefficients, "theta_": others}.get(parm, [parm]) if isinstance(parm, str) else list(parm)
+    groups = {None: range(len(names)), "theta_": range(len(others)), "beta_": range(len(others), len(names))}
+    if isinstance(parm, str | None) and parm in groups:
+        return list(groups[parm]), [names[position] for position in groups[parm]]
+    chosen = [parm] if isinstance(parm, str) else list(() if parm is None else parm)
     for name in chosen:
         if name not in names:
             raise ModelError(f"There is no parameter {name!r}. {suggest(str(name), names)}")
+        if names.count(name) > 1:
+            raise ModelError(f"Two parameters are named {name!r}. Ask for 'beta_', the coefficients, or for 'theta_'.")
     return [names.index(name) for name in chosen], chosen
 
 

@@ -41,7 +41,7 @@ class Audited:
 
     @property
     def call(self) -> dict[str, Any]:
-        return typed_call(self.fit) | {"script": f"{self.model.script}.R"}
+        return typed_call(self.fit, self.declaration.equations) | {"script": f"{self.model.script}.R"}
 
 
 def _labels(results: Sequence[Any]) -> Iterator[str]:

@@ -1,11 +1,12 @@
 """A fit's call as the user typed it, so that R catches an option that pyport ignored or misread."""
 
 import numbers
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import numpy as np
 
+from pyport.fit.declaration import describe_contrasts
 from pyport.fit.fit import Fit, solution_of
 from pyport.fit.model import model_of
 from pyport.formula.coding import frame_name
@@ -42,17 +43,19 @@ def _row_option(specification: Specification, option: str, typed: Any, as_read: 
     return as_read if has_long_digits and as_read else typed  # R's parser would round them.
 
 
-def _contrasts(design: Design, typed: Any, as_read: dict[str, Any]) -> dict[str, Any]:
-    chosen = read_contrasts_option(typed)
-    contrasts = {}
-    for name in (name for name in map(frame_name, design.coding.terms.variables) if name in chosen):
-        own = chosen[name]
-        matrix = as_read.get(name) or {"matrix": np.asarray(own), "names": None}  # Completed, as R completes it.
-        contrasts[name] = full_name(own) if isinstance(own, str) else matrix
-    return {"contrasts": contrasts, "default_contrasts": list(chosen.get(OTHERS, ())) or None}
+def _contrasts(designs: Iterable[Design], chosen: dict[str, Any]) -> dict[str, Any]:
+    """Return those that were typed for these equations' factors."""
+    contrasts: dict[str, Any] = {}
+    for design in designs:
+        as_read = describe_contrasts(design)
+        for name in (name for name in map(frame_name, design.coding.terms.variables) if name in chosen):
+            own = chosen[name]
+            matrix = as_read.get(name) or {"matrix": np.asarray(own), "names": None}  # Completed, as R completes it.
+            contrasts[name] = full_name(own) if isinstance(own, str) else matrix
+    return contrasts
 
 
-def typed_call(fit: Fit) -> dict[str, Any]:
+def typed_call(fit: Fit, equations: Iterable[Design] = ()) -> dict[str, Any]:
     """`given` has the formula and the options that were typed. R's scripts supply their own defaults."""
     call, design = fit.call, solution_of(fit).design
     known, described = model_of(call.function).options, describe_call(design)
@@ -64,5 +67,7 @@ def typed_call(fit: Fit) -> dict[str, Any]:
             row_options[option] = _row_option(design.specification, option, typed, row_options.get(option))
         if option != "contrasts" and _is_plain(typed, len(design.specification.table)):
             given[option] = known[option].read(typed)
-    described |= _contrasts(design, call.options.get("contrasts"), described["contrasts"])
+    chosen = read_contrasts_option(call.options.get("contrasts"))
+    described |= {"contrasts": _contrasts([design], chosen), "other_contrasts": _contrasts(equations, chosen)}
+    described["default_contrasts"] = list(chosen.get(OTHERS, ())) or None
     return described | {"row_options": row_options, "given": given, "called": call.model}

@@ -224,3 +224,15 @@ def test_growth_models_limit_simulations_note_a_binary_outcome_and_undo_their_po
         linked.simulate(10**8)
     transformed, natural = (pp.emmeans(norms, "age", type=type).tidy().estimate for type in ("link", "response"))
     assert_close(natural, (1 + transformed / 2) ** 2, 1e-12)
+
+
+def test_intervals_tell_a_growth_term_from_its_effect_of_the_same_name():
+    from pyport.parity.validation.suite import cohort
+
+    with quietly():
+        fit = pp.growth_outcome(
+            "mass ~ age + I(age^2) + (age + I(age^2) | child)", cohort(), outcome="later ~ 1", method="ols"
+        )
+    assert fit.confint("beta_").mean(axis=1).tolist() == pytest.approx(fit.fixef().tolist())
+    with pytest.raises(pp.ModelError, match="Two parameters"):
+        fit.confint("I(age^2)")

@@ -108,6 +108,8 @@ def _table(result: Any, call: MethodCall) -> Question:
 def _coef(result: Any, call: MethodCall) -> Question:
     if not isinstance(result, dict):
         return _table(result, call)
+    if "ranef" not in _declared(call.subject):
+        raise ModelError(f"The audit of {call.subject.call.model} does not compare each level's coefficients.")
     cells = {
         f"{group}, {name}, {level}": value
         for group, table in result.items()

@@ -98,7 +98,8 @@ def _by_row(quantity: str) -> Asker:
 def _fitted(result: pd.Series, call: MethodCall) -> Question:
     if call.given.get("equation") not in (None, solution_of(call.subject).estimates.main):
         raise ModelError("Only the main equation's fitted values can be audited. Audit the centiles.")
-    own = {"fitted": Quantity.of(on_used_rows(result, solution_of(call.subject).design))}
+    values = on_used_rows(result, solution_of(call.subject).design)
+    own = {"fitted": Quantity.of(values[~np.isnan(values)])}  # A twin with a missing covariate has none.
     return Question((call.subject,), "results_rows", "fitted", {}, own, "fitted(m)")
 
 
