@@ -86,7 +86,8 @@ zygosity_model <- function(model, twins, kind, start) {
     labelled("Spreads", spreads, spread_starts, "Symm"),
     phenotype_parts(model, kind, start),
     mxMatrix("Full", length(owner), 2, FALSE, diag(1, length(owner), 2), name = "Y"),
-    mxAlgebra(Paths %&% (Spreads + Y %&% R), name = "S"),
+    # OpenMx's own operator for such products is masked by Matrix's once lme4 is attached.
+    mxAlgebra(Paths %*% (Spreads + Y %*% R %*% t(Y)) %*% t(Paths), name = "S"),
     mxAlgebra((Given %*% Means + Shifts %*% t(Y)) %*% t(Paths), name = "M"),
     mxExpectationNormal("S", "M", names(data), thresholds = if (cuts > 0) "Cuts" else NA))
 }
