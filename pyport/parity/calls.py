@@ -19,7 +19,7 @@ _FUNCTIONS = {
     "gamlss": "gamlss::gamlss",
     "lms": "gamlss::lms",
 }
-_NEGATIVE_BINOMIAL = {"glm": "MASS::glm.nb", "glmer": "lme4::glmer.nb"}
+_BY_FAMILY = {("glm", "negbin"): "MASS::glm.nb", ("glmer", "negbin"): "lme4::glmer.nb"}
 _RENAMED = {"reml": "REML", "nagq": "nAGQ"}
 _RENAMED |= {f"{parameter}_formula": f"{parameter}.formula" for parameter in ("sigma", "nu", "tau")}
 _FIT_ARGUMENT = re.compile(r"(?:(?<=\()|(?<=, ))m(\d?)(?=[,)$])")
@@ -65,7 +65,7 @@ def _arguments(model: str, call: Mapping[str, Any]) -> dict[str, str | None]:
     arguments: dict[str, str | None] = {"data": "d"}
     if model == "gamlss":
         arguments["family"] = given.get("family", "BCCG")
-    elif given.get("family", "").lower() == "negbin" and model in _NEGATIVE_BINOMIAL:
+    elif (model, given.get("family")) in _BY_FAMILY:
         arguments["link"] = given.get("link")
     elif given.get("family") or given.get("link"):
         arguments["family"] = _family(given)
@@ -84,9 +84,7 @@ def _r_call(own: Audited, answers: Mapping[str, Any]) -> str:
     if model not in _FUNCTIONS or not answers["default"]:
         uses = "".join(f", which uses {reference}" for reference in answers.get("reference") or [])
         return f"<no single call; see {script}{uses}>"
-    function, first = _FUNCTIONS[model], call["formula"]
-    if call["given"].get("family", "").lower() == "negbin":
-        function = _NEGATIVE_BINOMIAL.get(model, function)
+    function, first = _BY_FAMILY.get((model, call["given"].get("family")), _FUNCTIONS[model]), call["formula"]
     if model == "lms":
         first = ", ".join(side.strip() for side in first.split("~"))
     arguments = "".join(f", {name} = {text}" for name, text in _arguments(model, call).items() if text)

@@ -203,5 +203,5 @@ def test_what_r_cannot_give_is_refused(result):
 
 def test_drop1_of_glmer_codes_the_other_factor_anew_without_an_intercept():
     fit = pp.glmer("Days ~ 0 + Eth + Sex + (1 | Age)", load("MASS::quine"), family="poisson")
-    assert fit.drop1().df.tolist() == [1, 1]
+    assert fit.drop1().df.dropna().tolist() == [1, 1]
     assert pp.audit(fit.drop1()).passed

@@ -85,7 +85,7 @@ def test_equal_chances_on_the_command_line(tmp_path, levels):
     three().to_csv(file := tmp_path / "d.csv", index=False)
     fits, flags = [], [f"--cluster-weights={level}" for level in levels]
     CliRunner().invoke(ModelCommands("fit", (), fits.append), ["svymix", NESTED, str(file), "--weights=w", *flags])
-    assert_close(fits[0].fixef(), pp.svymix(NESTED, three(), weights="w", cluster_weights=1).fixef())
+    assert_close(fits[0].fit.fixef(), pp.svymix(NESTED, three(), weights="w", cluster_weights=1).fixef())
 
 
 @pytest.mark.r
