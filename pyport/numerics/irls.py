@@ -79,12 +79,14 @@ def irls(
         whitened = basis.columns @ terms[SCORE] @ inverse
         previous, decrement = decrement, float(whitened @ whitened)
         step = inverse @ whitened
-        converged = decrement <= _tolerance(family, terms, predictor)
+        tolerance = _tolerance(family, terms, predictor)
+        converged = decrement <= tolerance
         if converged:
             break
         move = step @ basis.columns
         # Newton's method converges quadratically, except towards an optimum at infinity.
-        if family.can_separate and 0.05 * previous < decrement < _SEPARATION_TOLERANCE and np.abs(move).max() > 1e-3:
+        is_flat = decrement < _SEPARATION_TOLERANCE * max(1.0, tolerance / _TOLERANCE)  # Both grow with the dispersion.
+        if family.can_separate and is_flat and decrement > 0.05 * previous and np.abs(move).max() > 1e-3:
             escape = basis.inverse @ step
             break
         for _ in range(40):

@@ -151,3 +151,10 @@ def test_summary_reads_as_r_prints_it(sleep, fitter, formula, options, start):
         for lines in (ours, theirs)
     ]
     assert words[0] == words[1]
+
+
+@pytest.mark.parametrize("weight", [1, 1e4, 1e8])
+def test_a_quasi_family_reports_separation_whatever_its_dispersion(weight):
+    frame = {"y": [0, 0, 0, 1, 5, 2, 9, 4], "a": list("uuuvvvvv"), "w": [weight] * 8}
+    with pytest.warns(pp.SeparationWarning):
+        assert not pp.glm("y ~ a", frame, family="quasipoisson", weights="w").converged
