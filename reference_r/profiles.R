@@ -20,7 +20,8 @@ curves_of <- function(fit, model, chosen) {
   profile <- r_profile(fit, model, chosen)
   sapply(chosen, simplify = FALSE, function(name) {
     curve <- if (inherits(fit, "merMod")) {
-      data.frame(zeta = profile$.zeta, value = profile[[name]])[profile$.par == name, ]
+      own <- own_names(fit, name)
+      data.frame(zeta = profile$.zeta, value = profile[[own]])[profile$.par == own, ]
     } else {
       data.frame(zeta = profile[[name]][[1]], value = profile[[name]]$par.vals[, name])
     }
@@ -42,7 +43,19 @@ r_profile <- function(fit, model, chosen, alpha = 0.002) {
 # The rows of `confint`.
 parameter_names <- function(fit) {
   if (!inherits(fit, "merMod")) return(as.character(names(estimates_of(fit))))
-  rownames(confint(fit, method = "Wald"))
+  names <- rownames(confint(fit, method = "Wald"))
+  if (packageVersion("lme4") >= "2.0") return(names)
+  # lme4 1.1 numbers a term's parameters down the columns of its triangle, and 2.0 has the deviations first.
+  sizes <- lengths(lme4::getME(fit, "cnms"))
+  is_correlation <- unlist(lapply(sizes, function(k) !diag(k)[lower.tri(diag(k), diag = TRUE)]))
+  places <- order(rep(seq_along(sizes), sizes * (sizes + 1) / 2), is_correlation)
+  replace(names, places, names[seq_along(places)])
+}
+
+# The names by which the installed lme4 knows the chosen parameters.
+own_names <- function(fit, chosen) {
+  if (!inherits(fit, "merMod")) return(chosen)
+  rownames(confint(fit, method = "Wald"))[match(chosen, parameter_names(fit))]
 }
 
 # Returns function(name), which gives a parameter's `estimate`, `bounds` and `rise(value)` in the minimised deviance.

@@ -54,14 +54,15 @@ wald_intervals <- function(fit, model, chosen, level, ddf, claimed) {
 
 profile_intervals <- function(fit, model, chosen, level, claimed) {
   if (inherits(fit, "merMod")) fit <- profiled_fit(fit, model)
+  own <- own_names(fit, chosen)
   limits <- then(observe(
     if (model$run != "tight" && !is_lm(fit)) {
-      if (inherits(fit, "merMod")) confint(fit, chosen, level, quiet = TRUE) else confint(fit, chosen, level)
+      if (inherits(fit, "merMod")) confint(fit, own, level, quiet = TRUE) else confint(fit, chosen, level)
     } else {
       profile <- r_profile(fit, model, chosen, (1 - level) / 4)
-      confint(profile, if (inherits(fit, "merMod")) chosen else match(chosen, names(coef(fit))), level)
+      confint(profile, if (inherits(fit, "merMod")) own else match(chosen, names(coef(fit))), level)
     }
-  ), function(found) matrix(if (is.matrix(found)) found[chosen, ] else found, ncol = 2))
+  ), function(found) matrix(if (is.matrix(found)) found[own, ] else found, ncol = 2))
   for (said in grep("^Waiting", limits$said, value = TRUE, invert = TRUE)) message(said)
   limits <- if (is.null(limits$value)) matrix(NA_real_, length(chosen), 2) else limits$value
   width <- limits[, 2] - limits[, 1]

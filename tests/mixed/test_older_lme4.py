@@ -48,3 +48,9 @@ def test_a_structure_that_it_lacks_is_named():
     report = pp.audit(pp.lmer("Reaction ~ Days + diag(Days | Subject)", load("lme4::sleepstudy")))
     assert not report.passed
     assert "diag() terms need a newer lme4" in report.doubts[0]
+
+
+@pytest.mark.full
+def test_profiled_parameters_are_matched_across_lme4s_two_numberings(sleep):
+    report = pp.audit(pp.lmer("Reaction ~ Days + (Days | Subject)", sleep).confint([".sig02", ".sig03"]))
+    assert report.tally == "4 match", report
