@@ -91,8 +91,7 @@ f_quantity <- function(fit, estimates, covariance) {
     correlation <- suppressWarnings(cov2cor(covariance[tested, tested, drop = FALSE]))
     if (anyNA(correlation) || rcond(correlation) < 1e-12) NA else sum(z * solve(correlation, z)) / sum(tested)
   }
-  singular <- is.na(value) & c(TRUE, FALSE, FALSE, TRUE)
-  without(f_values(value, sum(tested), df.residual(fit)), singular, "the robust covariance is singular")
+  f_values(value, sum(tested), df.residual(fit))
 }
 
 f_values <- function(value, count, df) {

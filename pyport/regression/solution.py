@@ -15,7 +15,7 @@ from pyport.formula.grouping import Grouping
 from pyport.formula.response import read_response
 from pyport.inference.term_tables import TEST_COLUMNS, by_term, refitted_table
 from pyport.inference.term_tests import GLM_RANK_TOLERANCE
-from pyport.numerics.arrays import Floats
+from pyport.numerics.arrays import Floats, Mask
 from pyport.numerics.families import GlmFamily, Response, ShapedFamily
 from pyport.numerics.irls import GlmSolution, estimate_shape, irls
 from pyport.numerics.optimiser import REJECTED, Point
@@ -171,11 +171,16 @@ class RegressionSolution(Solution):
         unexplained = self.deviance / null if null else math.nan
         return 1 - unexplained * (self.df_null / self.df_residual if adjusted else 1)
 
+    def _zero_errors(self) -> Mask:
+        """Which robust errors are only rounding, beside the model's own."""
+        plain = self.dispersion * ((self.found.basis.inverse @ self.found.root()) ** 2).sum(axis=1)
+        return self.fixed.covariance.diagonal() < 1e-14 * plain
+
     def f_test(self) -> tuple[float, int, int, float]:
         tested = np.s_[int(self.design.coding.terms.intercept) :]
         values, errors = self.fixed.values[tested], self.fixed.errors[tested]
         statistic = math.nan
-        if len(values) and errors.all():
+        if len(values) and errors.all() and not (self.robust and self._zero_errors()[tested].any()):
             correlation = self.fixed.covariance[tested, tested] / errors / errors[:, None]
             solved, _, rank, _ = np.linalg.lstsq(correlation, values / errors)
             statistic = float(values / errors @ solved) / len(values) if rank == len(values) else math.nan
@@ -206,14 +211,12 @@ class RegressionSolution(Solution):
             problems.append(
                 Problem("The fit is perfect to rounding, so its errors and tests mean nothing.", DataWarning)
             )
-        elif self.robust and not self.estimates.separated:
-            plain = self.dispersion * ((self.found.basis.inverse @ self.found.root()) ** 2).sum(axis=1)
-            if (zero := self.fixed.covariance.diagonal() < 1e-14 * plain).any():
-                message = (
-                    f"The robust error of {', '.join(np.array(self.fixed.names)[zero][:20])} is zero to rounding, "
-                    "because it rests on a single row or cluster. Its test means nothing."
-                )
-                problems.append(Problem(message, DataWarning))
+        elif self.robust and not self.estimates.separated and (zero := self._zero_errors()).any():
+            message = (
+                f"The robust error of {', '.join(np.array(self.fixed.names)[zero][:20])} is zero to rounding, "
+                "because it rests on a single row or cluster. Its test means nothing."
+            )
+            problems.append(Problem(message, DataWarning))
         return problems
 
     def _without_variation(self) -> Lacking | None:
